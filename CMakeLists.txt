@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/mortar/mortar.h version_line REGEX "define MORTAR_VERSION")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(mortar VERSION ${version} LANGUAGES C CXX
+        DESCRIPTION "Norms, RoPE and quantisation for transformers, at memory speed")
+
+option(BUILD_SHARED_LIBS "Build a shared library" ON)
+option(MORTAR_TOOLS "Build the mortar command" ${PROJECT_IS_TOP_LEVEL})
+option(MORTAR_TESTS "Build the tests and the examples" OFF)
+option(MORTAR_PYTHON "Build the Python package" OFF)
+option(MORTAR_SANITIZE "Build with ASan and UBSan" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# Every fused multiply-add is written out, so that the bits are the same on every target (N7).
+add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(MORTAR_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+include(GNUInstallDirs)
+add_subdirectory(src)
+if(MORTAR_TOOLS)
+  add_subdirectory(tools)
+endif()
+if(MORTAR_PYTHON)
+  add_subdirectory(python)
+endif()
+if(MORTAR_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()

@@ -1,0 +1,91 @@
+// The constants of mortar.h as C++ types.
+#pragma once
+
+#include <cstdint>
+
+#include "mortar/mortar.h"
+
+namespace mortar {
+
+enum class Status : int32_t {
+  ok = MORTAR_OK,
+  invalid_argument = MORTAR_INVALID_ARGUMENT,
+  invalid_shape = MORTAR_INVALID_SHAPE,
+  empty_row = MORTAR_EMPTY_ROW,
+  overflow = MORTAR_OVERFLOW,
+  unsupported_dtype = MORTAR_UNSUPPORTED_DTYPE,
+  overlap = MORTAR_OVERLAP,
+  out_of_range = MORTAR_OUT_OF_RANGE,
+  unsupported = MORTAR_UNSUPPORTED,
+  device_error = MORTAR_DEVICE_ERROR,
+  out_of_memory = MORTAR_OUT_OF_MEMORY,
+};
+
+enum class DType : int32_t {
+  none = 0,
+  f32 = MORTAR_F32,
+  f16 = MORTAR_F16,
+  bf16 = MORTAR_BF16,
+  int8 = MORTAR_INT8,
+  uint8 = MORTAR_UINT8,
+  fp8_e4m3 = MORTAR_FP8_E4M3,
+  fp8_e5m2 = MORTAR_FP8_E5M2,
+  int32 = MORTAR_INT32,
+  int64 = MORTAR_INT64,
+};
+
+enum class NormKind : int32_t {
+  rms = MORTAR_NORM_RMS,
+  layer = MORTAR_NORM_LAYER,
+  l2 = MORTAR_NORM_L2,
+  l2_floor = MORTAR_NORM_L2_FLOOR,
+};
+
+enum class Rounding : int32_t {
+  once = MORTAR_ROUNDING_ONCE,
+  before_weight = MORTAR_ROUNDING_BEFORE_WEIGHT,
+  each_step = MORTAR_ROUNDING_EACH_STEP,
+};
+
+enum class Scheme : int32_t {
+  symmetric = MORTAR_SCHEME_SYMMETRIC,
+  asymmetric = MORTAR_SCHEME_ASYMMETRIC,
+  torchao_symmetric = MORTAR_SCHEME_TORCHAO_SYMMETRIC,
+  torchao_no_clipping = MORTAR_SCHEME_TORCHAO_NO_CLIPPING,
+  executorch = MORTAR_SCHEME_EXECUTORCH,
+  decomposed_symmetric = MORTAR_SCHEME_DECOMPOSED_SYMMETRIC,
+  decomposed_asymmetric = MORTAR_SCHEME_DECOMPOSED_ASYMMETRIC,
+  onnx = MORTAR_SCHEME_ONNX,
+};
+
+enum class Pairing : int32_t {
+  half = MORTAR_PAIRING_HALF,
+  interleave = MORTAR_PAIRING_INTERLEAVE,
+  quarter = MORTAR_PAIRING_QUARTER,
+  interleave_half = MORTAR_PAIRING_INTERLEAVE_HALF,
+};
+
+enum class Table : int32_t { column = MORTAR_TABLE_COLUMN, pair = MORTAR_TABLE_PAIR };
+
+enum class Angles : int32_t { exact = MORTAR_ANGLES_EXACT, f32 = MORTAR_ANGLES_F32 };
+
+enum class Layout : int32_t {
+  bshd = MORTAR_LAYOUT_BSHD,
+  bhsd = MORTAR_LAYOUT_BHSD,
+  sbhd = MORTAR_LAYOUT_SBHD,
+  thd = MORTAR_LAYOUT_THD,
+};
+
+// Bytes per element; 0 for what is no dtype.
+constexpr int64_t size_of(DType dtype) {
+  constexpr int64_t kSizes[] = {0, 4, 2, 2, 1, 1, 1, 1, 4, 8};
+  return dtype > DType::none && dtype <= DType::int64 ? kSizes[static_cast<int>(dtype)] : 0;
+}
+
+constexpr const char* name_of(DType dtype) {
+  constexpr const char* kNames[] = {"f32",      "f16",      "bf16",  "int8", "uint8",
+                                    "fp8_e4m3", "fp8_e5m2", "int32", "int64"};
+  return size_of(dtype) != 0 ? kNames[static_cast<int>(dtype) - 1] : "an unknown dtype";
+}
+
+}  // namespace mortar

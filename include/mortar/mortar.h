@@ -1,0 +1,326 @@
+/* Mortar's C ABI. docs/api-c.md is the manual, and docs/numerics.md has the formulas.
+ *
+ * A struct that starts with `size` only ever grows: zero it, and set `size` to its sizeof.
+ * A NULL tensor is an absent one. An operation allocates nothing, may be called from many threads
+ * at once, and writes no output unless it returns MORTAR_OK. `launch` and `error` may be NULL. */
+#ifndef MORTAR_MORTAR_H_
+#define MORTAR_MORTAR_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define MORTAR_VERSION "0.1.0"
+#define MORTAR_MAX_RANK 8
+#define MORTAR_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Statuses ---- */
+
+typedef int32_t mortar_status;
+enum {
+  MORTAR_OK = 0,
+  MORTAR_INVALID_ARGUMENT = 1, /* a null or misaligned pointer, or an option that can't apply */
+  MORTAR_INVALID_SHAPE = 2,
+  MORTAR_EMPTY_ROW = 3,
+  MORTAR_OVERFLOW = 4,
+  MORTAR_UNSUPPORTED_DTYPE = 5,
+  MORTAR_OVERLAP = 6,
+  MORTAR_OUT_OF_RANGE = 7,
+  MORTAR_UNSUPPORTED = 8, /* a valid request that this build or device can't serve */
+  MORTAR_DEVICE_ERROR = 9,
+  MORTAR_OUT_OF_MEMORY = 10
+};
+
+/* Written only when a call fails. */
+typedef struct mortar_error {
+  char message[512];
+} mortar_error;
+
+MORTAR_API const char* mortar_version(void);
+MORTAR_API const char* mortar_status_name(mortar_status status);
+
+/* ---- Tensors ---- */
+
+typedef int32_t mortar_dtype;
+enum {
+  MORTAR_F32 = 1,
+  MORTAR_F16 = 2,
+  MORTAR_BF16 = 3,
+  MORTAR_INT8 = 4,
+  MORTAR_UINT8 = 5,
+  MORTAR_FP8_E4M3 = 6,
+  MORTAR_FP8_E5M2 = 7,
+  MORTAR_INT32 = 8,
+  MORTAR_INT64 = 9
+};
+
+typedef struct mortar_tensor {
+  void* data; /* the element whose indices are all 0 */
+  mortar_dtype dtype;
+  int32_t rank;
+  int64_t shape[MORTAR_MAX_RANK];
+  int64_t strides[MORTAR_MAX_RANK]; /* in elements, of any sign */
+} mortar_tensor;
+
+/* A row-major tensor. A bad rank or shape is reported by the operation that receives it. */
+static inline mortar_tensor mortar_contiguous(const void* data, mortar_dtype dtype, int32_t rank,
+                                              const int64_t* shape) {
+  mortar_tensor tensor = {(void*)data, dtype, rank, {0}, {0}};
+  uint64_t stride = 1;
+  for (int32_t axis = rank <= MORTAR_MAX_RANK ? rank : 0; axis > 0; --axis) {
+    tensor.shape[axis - 1] = shape[axis - 1];
+    tensor.strides[axis - 1] = (int64_t)stride;
+    stride *= (uint64_t)shape[axis - 1];
+  }
+  return tensor;
+}
+
+/* ---- Contexts ---- */
+
+typedef struct mortar_context mortar_context;
+
+typedef struct mortar_context_options {
+  size_t size;
+  const char* device; /* NULL: "cpu" */
+  const char* isa;    /* NULL: $MORTAR_ISA, or else the best that this CPU runs */
+  int64_t threads;    /* the caller's included; 0: $MORTAR_NUM_THREADS, or else every usable core */
+} mortar_context_options;
+
+/* The devices and instruction sets that work here, best first; NULL past the last. */
+MORTAR_API const char* mortar_device_name(int32_t index);
+MORTAR_API const char* mortar_isa_name(int32_t index);
+
+/* `options` may be NULL. The context starts its threads here. */
+MORTAR_API mortar_status mortar_context_create(const mortar_context_options* options,
+                                               mortar_context** context, mortar_error* error);
+MORTAR_API void mortar_context_destroy(mortar_context* context);
+
+/* Fills in what the context settled on. The strings live as long as the context. */
+MORTAR_API mortar_status mortar_context_describe(const mortar_context* context,
+                                                 mortar_context_options* options,
+                                                 mortar_error* error);
+
+/* ---- How one call runs ---- */
+
+/* Runs task(data, i) for each i in [0, count), on any threads, and returns when all are done. */
+typedef void (*mortar_parallel_for)(void* user, int64_t count, void (*task)(void*, int64_t),
+                                    void* data);
+
+typedef struct mortar_plan {
+  size_t size;
+  size_t workspace_bytes;
+  char kernel[64];
+} mortar_plan;
+
+typedef struct mortar_launch {
+  size_t size;
+  mortar_plan* plan; /* makes the call a query: it fills this in, and touches no tensor's data */
+  void* workspace;   /* at least plan->workspace_bytes; the CPU needs none */
+  size_t workspace_bytes;
+  mortar_parallel_for parallel_for; /* replaces the context's threads */
+  void* user;
+  int64_t part; /* with parts > 0: does share `part` of `parts`, on the calling thread */
+  int64_t parts;
+} mortar_launch;
+
+/* ---- Quantisation ---- */
+
+enum {
+  MORTAR_SCHEME_SYMMETRIC = 0,
+  MORTAR_SCHEME_ASYMMETRIC = 1,
+  MORTAR_SCHEME_TORCHAO_SYMMETRIC = 2,
+  MORTAR_SCHEME_TORCHAO_NO_CLIPPING = 3,
+  MORTAR_SCHEME_EXECUTORCH = 4,
+  MORTAR_SCHEME_DECOMPOSED_SYMMETRIC = 5,
+  MORTAR_SCHEME_DECOMPOSED_ASYMMETRIC = 6,
+  MORTAR_SCHEME_ONNX = 7
+};
+
+/* The last stage of a row: how to quantise it, and where the results go. */
+typedef struct mortar_quant {
+  size_t size;
+  mortar_dtype dtype; /* of the codes */
+  int32_t scheme;
+  const int32_t* quant_min; /* NULL: the dtype's own bound */
+  const int32_t* quant_max;
+  int64_t group_size;                     /* 0: the whole row */
+  const float* eps;                       /* the least scale; NULL: the scheme's own */
+  const mortar_tensor* static_scale;      /* f32; broadcasts to `scale` */
+  const mortar_tensor* static_zero_point; /* int32 or f32; likewise */
+  const mortar_tensor* smooth;            /* multiplies the row first; broadcasts to x */
+  const mortar_tensor* values;            /* out: x's shape; NULL only chooses the parameters */
+  const mortar_tensor* scale;             /* out: f32 [..., groups]; optional when static */
+  const mortar_tensor* zero_point;        /* out: int32 or f32 [..., groups]; optional if all 0 */
+} mortar_quant;
+
+typedef struct mortar_quantize_args {
+  size_t size;
+  const mortar_tensor* x;
+  mortar_dtype out_dtype; /* the float type that x is rounded to first; 0: its own */
+  const mortar_quant* quant;
+} mortar_quantize_args;
+
+typedef struct mortar_dequantize_args {
+  size_t size;
+  const mortar_tensor* values;
+  const mortar_tensor* scale;      /* f32; broadcasts to [..., groups] */
+  const mortar_tensor* zero_point; /* optional */
+  int64_t group_size;              /* 0: the whole row */
+  const mortar_tensor* out;
+} mortar_dequantize_args;
+
+MORTAR_API mortar_status mortar_quantize(const mortar_context* context,
+                                         const mortar_quantize_args* args,
+                                         const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_dequantize(const mortar_context* context,
+                                           const mortar_dequantize_args* args,
+                                           const mortar_launch* launch, mortar_error* error);
+
+/* ---- Norms ---- */
+
+enum {
+  MORTAR_NORM_RMS = 0,
+  MORTAR_NORM_LAYER = 1,
+  MORTAR_NORM_L2 = 2,      /* x / sqrt(sum + eps) */
+  MORTAR_NORM_L2_FLOOR = 3 /* x / max(sqrt(sum), eps) */
+};
+
+enum {
+  MORTAR_ROUNDING_ONCE = 0,
+  MORTAR_ROUNDING_BEFORE_WEIGHT = 1, /* norms: Llama's and ONNX's order */
+  MORTAR_ROUNDING_EACH_STEP = 2      /* RoPE: transformers' order */
+};
+
+typedef struct mortar_norm_args {
+  size_t size;
+  int32_t kind;
+  int32_t rounding;
+  const mortar_tensor* x;
+  const mortar_tensor* weight; /* optional; broadcasts to x */
+  const mortar_tensor* bias;   /* likewise */
+  float eps;
+  float weight_offset;
+  const int32_t* axis;          /* the axes from it to the last form a row; NULL: -1 */
+  const mortar_tensor* out;     /* may be x */
+  const mortar_tensor* mean;    /* optional out: f32, with the row's axes kept as 1 */
+  const mortar_tensor* inv_std; /* likewise */
+  mortar_dtype out_dtype;       /* the float type that `quant` sees; 0: x's */
+  const mortar_quant* quant;    /* in place of `out` */
+} mortar_norm_args;
+
+MORTAR_API mortar_status mortar_norm(const mortar_context* context, const mortar_norm_args* args,
+                                     const mortar_launch* launch, mortar_error* error);
+
+/* ---- RoPE from tables ---- */
+
+enum {
+  MORTAR_PAIRING_HALF = 0,
+  MORTAR_PAIRING_INTERLEAVE = 1,
+  MORTAR_PAIRING_QUARTER = 2,
+  MORTAR_PAIRING_INTERLEAVE_HALF = 3
+};
+
+enum { MORTAR_TABLE_COLUMN = 0, MORTAR_TABLE_PAIR = 1 };
+
+typedef struct mortar_apply_rope_args {
+  size_t size;
+  const mortar_tensor* x;
+  const mortar_tensor* cos; /* broadcasts against x's leading axes, or is [positions, width] */
+  const mortar_tensor* sin;
+  const mortar_tensor* position_ids; /* optional; broadcasts against x's leading axes */
+  int64_t rotary_dim;                /* 0: the whole head */
+  int32_t pairing;
+  int32_t table;
+  int32_t rounding;
+  const mortar_tensor* out; /* may be x */
+} mortar_apply_rope_args;
+
+MORTAR_API mortar_status mortar_apply_rope(const mortar_context* context,
+                                           const mortar_apply_rope_args* args,
+                                           const mortar_launch* launch, mortar_error* error);
+
+/* ---- RoPE from positions ---- */
+
+/* A frequency and a position axis per pair, a gain and a pairing. It never changes. */
+typedef struct mortar_rope mortar_rope;
+
+enum { MORTAR_ANGLES_EXACT = 0, MORTAR_ANGLES_F32 = 1 };
+enum { MORTAR_LAYOUT_BSHD = 0, MORTAR_LAYOUT_BHSD = 1, MORTAR_LAYOUT_SBHD = 2, MORTAR_LAYOUT_THD = 3 };
+
+typedef struct mortar_rope_options {
+  size_t size;
+  int64_t head_dim;
+  int64_t rotary_dim;        /* 0: the whole head */
+  double base;               /* pair k turns by base^(-2k / rotary_dim), unless ... */
+  const double* frequencies; /* ... these are given: radians per position, one per pair */
+  const int32_t* axes;       /* optional: the position axis of each pair */
+  int64_t num_axes;          /* 0: as many as `axes` names */
+  const double* gain;        /* NULL: 1 */
+  int32_t pairing;
+  int32_t angles;
+} mortar_rope_options;
+
+/* The arguments of ggml_rope_multi, each taken as it is given. */
+typedef struct mortar_ggml_rope_options {
+  size_t size;
+  int64_t head_dim;
+  int64_t n_dims;
+  int32_t mode;
+  int32_t angles;
+  int32_t sections[4];
+  int64_t n_ctx_orig;
+  double freq_base;
+  double freq_scale;
+  double ext_factor;
+  double attn_factor;
+  double beta_fast;
+  double beta_slow;
+  const double* freq_factors; /* optional */
+  int64_t num_freq_factors;   /* at least one per pair */
+} mortar_ggml_rope_options;
+
+MORTAR_API mortar_status mortar_rope_create(const mortar_rope_options* options, mortar_rope** rope,
+                                            mortar_error* error);
+MORTAR_API mortar_status mortar_rope_create_ggml(const mortar_ggml_rope_options* options,
+                                                 mortar_rope** rope, mortar_error* error);
+MORTAR_API void mortar_rope_destroy(mortar_rope* rope);
+
+/* Fills in options that would make the same rope. The arrays live as long as the rope. */
+MORTAR_API mortar_status mortar_rope_describe(const mortar_rope* rope, mortar_rope_options* options,
+                                              mortar_error* error);
+
+typedef struct mortar_rotate_args {
+  size_t size;
+  const mortar_rope* rope;
+  const mortar_tensor* x;
+  const mortar_tensor* positions; /* int32 or int64: [S] or [B, S], after the position axis if any */
+  int32_t layout;
+  int32_t rounding;
+  int32_t shift; /* 1: x is an earlier output; turn it further, without the gain */
+  const mortar_tensor* out; /* may be x */
+} mortar_rotate_args;
+
+typedef struct mortar_rope_tables_args {
+  size_t size;
+  const mortar_rope* rope;
+  const mortar_tensor* positions; /* any shape, after the position axis if any */
+  int32_t table;
+  const mortar_tensor* cos;       /* out: that shape, then the table's width */
+  const mortar_tensor* sin;
+} mortar_rope_tables_args;
+
+MORTAR_API mortar_status mortar_rotate(const mortar_context* context,
+                                       const mortar_rotate_args* args, const mortar_launch* launch,
+                                       mortar_error* error);
+MORTAR_API mortar_status mortar_rope_tables(const mortar_context* context,
+                                            const mortar_rope_tables_args* args,
+                                            const mortar_launch* launch, mortar_error* error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* MORTAR_MORTAR_H_ */

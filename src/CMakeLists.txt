@@ -1,0 +1,55 @@
+find_package(Threads REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/highway.cmake)
+
+add_library(mortar
+  api/context.cc
+  api/operations.cc
+  api/rope.cc
+  backends/cpu/angles.cc
+  backends/cpu/backend.cc
+  backends/cpu/head.cc
+  backends/cpu/norm.cc
+  backends/cpu/quantize.cc
+  backends/cpu/row.cc
+  backends/cpu/tiles.cc
+  backends/reference/backend.cc
+  core/pool.cc
+  ops/checker.cc
+  ops/lowering.cc
+  ops/norm.cc
+  ops/overlap.cc
+  ops/quantize.cc
+  ops/rope.cc
+  ops/spectrum.cc)
+add_library(mortar::mortar ALIAS mortar)
+target_include_directories(mortar
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE .)
+target_link_libraries(mortar PRIVATE Threads::Threads)
+set_target_properties(mortar PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(NOT SKBUILD) # a wheel can't hold the symbolic links
+  set_target_properties(mortar PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
+
+function(mortar_add_kernels isa highway_target)
+  add_library(mortar_${isa} OBJECT backends/cpu/simd/kernels.cc)
+  target_include_directories(mortar_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(mortar_${isa} PRIVATE mortar_highway)
+  target_compile_definitions(mortar_${isa} PRIVATE
+    MORTAR_KERNELS=kernels_${isa} HWY_BASELINE_TARGETS=${highway_target})
+  target_sources(mortar PRIVATE $<TARGET_OBJECTS:mortar_${isa}>)
+  string(TOUPPER ${isa} upper)
+  target_compile_definitions(mortar PRIVATE MORTAR_HAS_${upper})
+endfunction()
+
+mortar_add_kernels(portable HWY_SCALAR)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  mortar_add_kernels(avx2 HWY_AVX2)
+  mortar_add_kernels(avx512 HWY_AVX3)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  mortar_add_kernels(neon HWY_NEON)
+  # Highway can switch SVE on for single functions only with GCC.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    mortar_add_kernels(sve HWY_SVE)
+  endif()
+endif()

@@ -1,0 +1,124 @@
+// Devices and contexts. This is the only file that names a back end.
+#include "api/context.h"
+
+#include <charconv>
+#include <cinttypes>
+#include <cstdlib>
+#include <iterator>
+#include <string>
+#include <string_view>
+
+#include "api/create.h"
+#include "backends/cpu/backend.h"
+#include "backends/reference/backend.h"
+
+namespace mortar::api {
+namespace {
+
+constexpr int64_t kMaxThreads = 1024;
+
+// Null where the variable is unset or empty.
+const char* environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): Mortar never sets one
+  return value != nullptr && *value != '\0' ? value : nullptr;
+}
+
+bool refuse_name(ops::Checker& check, const char* argument, const char* (*name_at)(int32_t),
+                 const char* given) {
+  std::string names = name_at(0);
+  for (int32_t i = 1; name_at(i) != nullptr; ++i) names.append(", ").append(name_at(i));
+  return check.fail(Status::unsupported, "%s must be one that works here (%s), got \"%.100s\"",
+                    argument, names.c_str(), given);
+}
+
+bool open_cpu(ops::Checker& check, const mortar_context_options& options, mortar_context& context) {
+  const char* isa = options.isa != nullptr ? options.isa : environment("MORTAR_ISA");
+  context.backend = cpu::make_backend(isa != nullptr ? isa : cpu::isa_name(0));
+  return context.backend != nullptr ||
+         refuse_name(check, options.isa != nullptr ? "isa" : "MORTAR_ISA", cpu::isa_name, isa);
+}
+
+bool open_reference(ops::Checker&, const mortar_context_options&, mortar_context& context) {
+  context.backend = reference::make_backend();
+  return true;
+}
+
+struct Device {
+  const char* name;
+  bool (*open)(ops::Checker&, const mortar_context_options&, mortar_context&);
+};
+
+constexpr Device kDevices[] = {{"cpu", open_cpu}, {"reference", open_reference}};
+
+bool choose_threads(ops::Checker& check, int64_t& threads) {
+  if (threads != 0) {
+    return (threads > 0 && threads <= kMaxThreads) ||
+           check.fail(Status::out_of_range, "threads must be from 1 to %" PRId64 ", got %" PRId64,
+                      kMaxThreads, threads);
+  }
+  const char* text = environment("MORTAR_NUM_THREADS");
+  if (text == nullptr) {
+    threads = std::min(core::usable_cores(), kMaxThreads);
+    return true;
+  }
+  const std::string_view digits = text;
+  const bool parsed = std::from_chars(digits.begin(), digits.end(), threads).ptr == digits.end();
+  return (parsed && threads > 0 && threads <= kMaxThreads) ||
+         check.fail(Status::out_of_range,
+                    "MORTAR_NUM_THREADS must be from 1 to %" PRId64 ", got \"%.100s\"", kMaxThreads,
+                    text);
+}
+
+bool open(ops::Checker& check, const mortar_context_options& options, mortar_context& context) {
+  const std::string_view name = options.device != nullptr ? options.device : kDevices[0].name;
+  const Device* device = std::ranges::find(kDevices, name, &Device::name);
+  if (device == std::end(kDevices)) {
+    return refuse_name(check, "device", mortar_device_name, options.device);
+  }
+  int64_t threads = options.threads;
+  if (!choose_threads(check, threads) || !device->open(check, options, context)) return false;
+  context.device = device->name;
+  context.pool = std::make_unique<core::Pool>(threads);
+  return true;
+}
+
+}  // namespace
+}  // namespace mortar::api
+
+using namespace mortar;
+
+const char* mortar_version() { return MORTAR_VERSION; }
+
+const char* mortar_status_name(mortar_status status) {
+  constexpr const char* kNames[] = {
+      "ok",      "invalid_argument", "invalid_shape", "empty_row",    "overflow",
+      "unsupported_dtype", "overlap", "out_of_range", "unsupported", "device_error",
+      "out_of_memory"};
+  return status >= 0 && status < std::ssize(kNames) ? kNames[status] : "unknown";
+}
+
+const char* mortar_device_name(int32_t index) {
+  return index >= 0 && index < std::ssize(api::kDevices) ? api::kDevices[index].name : nullptr;
+}
+
+const char* mortar_isa_name(int32_t index) { return cpu::isa_name(index); }
+
+mortar_status mortar_context_create(const mortar_context_options* options, mortar_context** context,
+                                    mortar_error* error) {
+  const mortar_context_options defaults{sizeof(defaults)};
+  return api::create("context", options != nullptr ? options : &defaults, context, error, api::open);
+}
+
+void mortar_context_destroy(mortar_context* context) { delete context; }
+
+mortar_status mortar_context_describe(const mortar_context* context,
+                                      mortar_context_options* options, mortar_error* error) {
+  ops::Checker check("context", error);
+  if (check.given("context", context)) {
+    check.write("options", options,
+                {.device = context->device,
+                 .isa = context->backend->isa(),
+                 .threads = context->pool->threads()});
+  }
+  return check.status();
+}

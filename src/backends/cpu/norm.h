@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "backends/cpu/tiles.h"
+#include "core/normed_row.h"
+#include "core/tasks.h"
+
+namespace mortar::cpu {
+
+// The norm stage, a band at a time: one pass from memory for the sums, and one from the cache.
+class Normalizer {
+ public:
+  Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm,
+             Reader& x);
+
+  // Finds and stores the statistics of a band's rows.
+  void measure(const Block& band);
+
+  // Normalises a block of the band last measured, into a tile of any float dtype.
+  void apply(const Block& block, const Tile& out);
+
+ private:
+  void sum(const Block& band, float pivot, Moments* moments);
+  bool is_zero(const Block& row);
+  // False for a row that f32 would get wrong.
+  bool settle(const Block& row, Moments moments, RowScale& scale);
+  void apply_natively(const Block& block, const Tile& out);
+
+  const Kernels& kernels_;
+  const core::Grid& grid_;
+  const core::NormStage& norm_;
+  Reader& x_;
+  Reader weight_;
+  Reader bias_;
+  double inverse_width_;
+  uint64_t rare_rows_ = 0;  // a bit for each row of the band that takes the f64 path
+  std::array<RowScale, kTileRows> scales_;
+  std::array<core::RowStatistics, kTileRows> rare_statistics_;
+};
+
+}  // namespace mortar::cpu

@@ -1,0 +1,14 @@
+// Each runs rows [begin, end) of a task on the calling thread, with scratch on its stack.
+#pragma once
+
+#include "backends/cpu/kernels.h"
+#include "core/tasks.h"
+
+namespace mortar::cpu {
+
+void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64_t end);
+void run(const Kernels& kernels, const core::DequantizeTask& task, int64_t begin, int64_t end);
+void run(const Kernels& kernels, const core::HeadTask& task, int64_t begin, int64_t end);
+void run(const Kernels& kernels, const core::TablesTask& task, int64_t begin, int64_t end);
+
+}  // namespace mortar::cpu

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+
+#include "backends/cpu/norm.h"
+
+namespace mortar::cpu {
+
+// A span is the columns whose groups are settled together: a tile's worth, or one larger group.
+struct GroupSpans {
+  static constexpr int64_t kMostGroups = kTileRows;
+
+  GroupSpans(int64_t width, int64_t group_size)
+      : columns(group_size * rows_per_tile(group_size)),
+        band_rows(std::clamp<int64_t>(kMostGroups / (width / group_size), 1, rows_per_tile(width))) {}
+
+  int64_t columns;
+  int64_t band_rows;
+};
+
+// The rows that the quantiser sees: normalised, rounded by really storing them (N8), and smoothed.
+class QuantizerInput {
+ public:
+  // `norm` may be null.
+  QuantizerInput(const Kernels& kernels, const core::RowTask& task, Reader& x, Normalizer* norm);
+
+  DType dtype() const { return dtype_; }
+  int64_t reach() const;
+
+  void begin(const Block& band);
+  Tile read(const Block& block);
+  Tile read_last(const Block& block) { return plain_ ? x_.read_last(block) : read(block); }
+
+ private:
+  void round(const Block& block, const Tile& out);
+  void produce(const Block& block, const Tile& out);
+
+  const Kernels& kernels_;
+  const core::RowTask& task_;
+  Reader& x_;
+  Normalizer* norm_;
+  Reader smooth_;
+  DType dtype_;
+  bool plain_;  // x itself
+  bool held_;   // a band fits in the scratch; a wider one is produced again for each pass
+  Scratch<8192> scratch_;
+};
+
+// The quantising stage: one pass for each group's range, and one from the cache for its codes.
+class Quantizer {
+ public:
+  Quantizer(const Kernels& kernels, const core::RowTask& task, Reader& x, Normalizer* norm);
+
+  int64_t band_rows() const { return spans_.band_rows; }
+  void run(const Block& band);
+
+ private:
+  void choose(const Block& span, int64_t groups);
+  void encode(const Block& block, int64_t groups, const Tile& codes);
+
+  const Kernels& kernels_;
+  const core::RowTask& task_;
+  const core::QuantStage& quant_;
+  GroupSpans spans_;
+  QuantizerInput input_;
+  Writer out_;
+  uint64_t non_finite_ = 0;  // a bit for each group of the span that holds a NaN or an infinity
+  std::array<core::QParams, GroupSpans::kMostGroups> params_;
+};
+
+}  // namespace mortar::cpu

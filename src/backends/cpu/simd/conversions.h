@@ -1,0 +1,209 @@
+// Storage types live here, in load and store. Mortar owns these conversions because Highway 1.0
+// truncates to bf16, and has no exact f16 on targets without the instruction.
+#pragma once
+
+#include "backends/cpu/simd/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mortar::cpu::HWY_NAMESPACE {
+
+// Rounding to bf16 would carry a full NaN payload into the sign. Arithmetic on bf16 values never
+// makes one, so only values that came from another dtype need this first.
+HWY_INLINE V plain_nan(V v) { return hn::IfThenElse(hn::Eq(v, v), v, from_bits(bits(0x7FC00000))); }
+
+#if HWY_TARGET == HWY_SCALAR
+
+// With one lane, both orders are the same.
+template <Order, class T>
+HWY_INLINE void load_unit(const T* from, V& a, V& b) {
+  a = splat(static_cast<float>(static_cast<double>(from[0])));
+  b = splat(static_cast<float>(static_cast<double>(from[1])));
+}
+
+template <Order, class T>
+HWY_INLINE void store_unit(V a, V b, T* to) {
+  if constexpr (std::is_same_v<T, float>) {
+    to[0] = a.raw;
+    to[1] = b.raw;
+  } else {
+    to[0] = T::from(a.raw);
+    to[1] = T::from(b.raw);
+  }
+}
+
+template <Order>
+HWY_INLINE void store_low_bytes(VU a, VU b, uint8_t* to) {
+  to[0] = static_cast<uint8_t>(a.raw);
+  to[1] = static_cast<uint8_t>(b.raw);
+}
+
+HWY_INLINE V round_to_f16(V v) {
+  return splat(static_cast<float>(static_cast<double>(F16::from(v.raw))));
+}
+
+HWY_INLINE void deal_even_odd(V&, V&) {}
+
+#else
+
+using D16 = hn::Repartition<uint16_t, DF>;  // a unit of 16-bit values
+using H16 = hn::Rebind<uint16_t, DF>;       // half of one
+using HF16 = hn::Rebind<hwy::float16_t, DF>;
+constexpr D16 d16;
+constexpr H16 h16;
+
+HWY_INLINE void deal_even_odd(V& a, V& b) {
+  const V even = hn::ConcatEven(df, b, a);
+  b = hn::ConcatOdd(df, b, a);
+  a = even;
+}
+
+HWY_INLINE V widen_f16(hn::Vec<H16> v) { return hn::PromoteTo(df, hn::BitCast(HF16(), v)); }
+HWY_INLINE hn::Vec<H16> narrow_to_f16(V v) { return hn::BitCast(h16, hn::DemoteTo(HF16(), v)); }
+HWY_INLINE V round_to_f16(V v) { return widen_f16(narrow_to_f16(v)); }
+
+// One vector of adjacent columns.
+template <class T>
+HWY_INLINE V load_vector(const T* from) {
+  const hn::Rebind<uint8_t, DF> d8;
+  const hn::Rebind<int8_t, DF> signed8;
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(df, from);
+  } else if constexpr (std::is_same_v<T, F16>) {
+    return widen_f16(hn::LoadU(h16, &from->bits));
+  } else if constexpr (std::is_same_v<T, BF16>) {
+    return from_bits(hn::ShiftLeft<16>(hn::PromoteTo(du, hn::LoadU(h16, &from->bits))));
+  } else if constexpr (std::is_same_v<T, E5M2>) {
+    return widen_f16(hn::ShiftLeft<8>(hn::PromoteTo(h16, hn::LoadU(d8, &from->bits))));
+  } else if constexpr (std::is_same_v<T, E4M3>) {
+    // Its fields fit an f16 that is 256 times smaller. Only NaN carries into the spare exponent bit.
+    const auto code = hn::BitCast(signed8, hn::LoadU(d8, &from->bits));
+    const auto wide = hn::BitCast(h16, hn::PromoteTo(hn::RebindToSigned<H16>(), code));
+    const auto fields = hn::And(hn::ShiftLeft<7>(wide), hn::Set(h16, 0xBF80));
+    const auto nan = hn::And(hn::Add(fields, hn::Set(h16, 0x80)), hn::Set(h16, 0x4000));
+    return hn::Mul(widen_f16(hn::Or(fields, nan)), splat(256));
+  } else {
+    const auto codes = hn::LoadU(hn::Rebind<T, DF>(), from);
+    return hn::ConvertTo(df, hn::PromoteTo(hn::RebindToSigned<DF>(), codes));
+  }
+}
+
+template <Order kOrder, class T>
+HWY_INLINE void load_unit(const T* from, V& a, V& b) {
+  if constexpr (kOrder == Order::even_odd && std::is_same_v<T, BF16>) {
+    const VU both = hn::BitCast(du, hn::LoadU(d16, &from->bits));
+    a = from_bits(hn::ShiftLeft<16>(both));
+    b = from_bits(hn::And(both, bits(0xFFFF0000)));
+  } else {
+    a = load_vector(from);
+    b = load_vector(from + lanes());
+    if constexpr (kOrder == Order::even_odd) deal_even_odd(a, b);
+  }
+}
+
+// The upper and the lower 16 bits of each value, in column order.
+template <Order kOrder>
+HWY_INLINE hn::Vec<D16> upper_halves(VU a, VU b) {
+  if constexpr (kOrder == Order::natural) {
+    return hn::ConcatOdd(d16, hn::BitCast(d16, b), hn::BitCast(d16, a));
+  }
+  return hn::BitCast(d16, hn::Or(hn::ShiftRight<16>(a), hn::And(b, bits(0xFFFF0000))));
+}
+
+template <Order kOrder>
+HWY_INLINE hn::Vec<D16> lower_halves(VU a, VU b) {
+  if constexpr (kOrder == Order::natural) {
+    return hn::ConcatEven(d16, hn::BitCast(d16, b), hn::BitCast(d16, a));
+  }
+  return hn::BitCast(d16, hn::Or(hn::And(a, bits(0xFFFF)), hn::ShiftLeft<16>(b)));
+}
+
+template <Order kOrder, class T>
+HWY_INLINE void store_unit(V a, V b, T* to) {
+  if constexpr (std::is_same_v<T, BF16>) {
+    // Rounds up where the dropped half, with the kept half's last bit, is above 0x8000.
+    const auto kept = upper_halves<kOrder>(bits_of(a), bits_of(b));
+    const auto dropped = lower_halves<kOrder>(bits_of(a), bits_of(b));
+    const auto tie_broken = hn::Or(dropped, hn::And(kept, hn::Set(d16, 1)));
+    const auto carry = hn::ShiftRight<15>(hn::AverageRound(tie_broken, hn::Set(d16, 0x7FFE)));
+    hn::StoreU(hn::Add(kept, carry), d16, &to->bits);
+  } else if constexpr (std::is_same_v<T, F16> && kOrder == Order::natural) {
+    hn::StoreU(narrow_to_f16(a), h16, &to->bits);
+    hn::StoreU(narrow_to_f16(b), h16, &to->bits + lanes());
+  } else if constexpr (std::is_same_v<T, F16>) {
+    const VU even = hn::PromoteTo(du, narrow_to_f16(a));
+    const VU odd = hn::ShiftLeft<16>(hn::PromoteTo(du, narrow_to_f16(b)));
+    hn::StoreU(hn::BitCast(d16, hn::Or(even, odd)), d16, &to->bits);
+  } else if constexpr (kOrder == Order::natural) {
+    hn::StoreU(a, df, to);
+    hn::StoreU(b, df, to + lanes());
+  } else {
+    hn::StoreInterleaved2(a, b, df, to);
+  }
+}
+
+template <Order kOrder>
+HWY_INLINE void store_low_bytes(VU a, VU b, uint8_t* to) {
+  const hn::Rebind<uint8_t, D16> d8;
+  if constexpr (kOrder == Order::natural) {
+    hn::StoreU(hn::TruncateTo(d8, lower_halves<kOrder>(a, b)), d8, to);
+  } else {
+    const VU pairs = hn::Or(hn::And(a, bits(0xFF)), hn::ShiftLeft<8>(b));
+    hn::StoreU(hn::BitCast(d8, hn::TruncateTo(h16, pairs)), d8, to);
+  }
+}
+
+#endif
+
+template <Order kOrder, class T, class Count>
+HWY_INLINE void load(const T* from, Count count, V& a, V& b) {
+  with_source(from, count, [&](const T* whole) MORTAR_INLINED { load_unit<kOrder>(whole, a, b); });
+}
+
+template <Order kOrder, class T, class Count>
+HWY_INLINE void store(V a, V b, T* to, Count count) {
+  with_target(to, count, [&](T* whole) MORTAR_INLINED { store_unit<kOrder>(a, b, whole); });
+}
+
+// What storing v as T and loading it again would give.
+template <class T>
+HWY_INLINE V round_to(V v) {
+  if constexpr (std::is_same_v<T, F16>) return round_to_f16(v);
+  if constexpr (std::is_same_v<T, BF16>) {
+    const VU nudge = hn::Add(hn::And(hn::ShiftRight<16>(bits_of(v)), bits(1)), bits(0x7FFF));
+    return from_bits(hn::And(hn::Add(bits_of(v), nudge), bits(0xFFFF0000)));
+  }
+  return v;
+}
+
+template <class X, class Out>
+HWY_NOINLINE void convert_rows(const Tile x, const Tile out, Extent extent) {
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const X* from = x.row<X>(row);
+    Out* to = out.row<Out>(row);
+    for_each_unit(extent.columns, [&](int64_t i, auto count) MORTAR_INLINED {
+      V a;
+      V b;
+      prefetch(from + i, x.ahead);
+      load<Order::natural>(from + i, count, a, b);
+      store<Order::natural>(plain_nan(a), plain_nan(b), to + i, count);
+    });
+  }
+}
+
+inline void convert(const Tile& x, const Tile& out, Extent extent) {
+  with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
+    with_float_type(out.dtype,
+                    [&]<class Out>(Out) MORTAR_INLINED { convert_rows<X, Out>(x, out, extent); });
+  });
+}
+
+inline void stream(const std::byte* from, std::byte* to, int64_t bytes) {
+  const auto* source = reinterpret_cast<const uint32_t*>(from);
+  auto* target = reinterpret_cast<uint32_t*>(to);
+  for (int64_t i = 0; i < bytes / 4; i += lanes()) hn::Stream(hn::Load(du, source + i), du, target + i);
+}
+
+inline void fence() { hwy::FlushStream(); }
+
+}  // namespace mortar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

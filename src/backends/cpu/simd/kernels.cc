@@ -1,0 +1,26 @@
+// Compiled once per instruction set, with HWY_BASELINE_TARGETS and MORTAR_KERNELS naming it.
+// Highway applies the target to the kernels alone, so no inline function that other files share is
+// ever built with instructions that the CPU may lack.
+#include "backends/cpu/simd/conversions.h"
+#include "backends/cpu/simd/norm.h"
+#include "backends/cpu/simd/quantize.h"
+#include "backends/cpu/simd/rope.h"
+
+namespace mortar::cpu {
+
+namespace simd = HWY_NAMESPACE;
+
+const Kernels MORTAR_KERNELS = {
+    .convert = simd::convert,
+    .stream = simd::stream,
+    .fence = simd::fence,
+    .moments = simd::moments,
+    .normalize = simd::normalize,
+    .range = simd::range,
+    .encode = simd::encode,
+    .decode = simd::decode,
+    .cos_sin = simd::cos_sin,
+    .rotate = simd::rotate,
+};
+
+}  // namespace mortar::cpu

@@ -1,0 +1,200 @@
+// n = fma(x - pivot, scale, shift);  y = fma(n, weight + offset, bias), rounded once on store.
+// With round_before_weight, n and n * weight are each rounded to x's type as well.
+// Reads x twice, the second time from the cache, and writes y once.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cpu/simd/conversions.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mortar::cpu::HWY_NAMESPACE {
+
+// The order of a sum comes from the column numbers alone (N6, N7). Within a block, column j goes to
+// lane j mod 64 in f32. The lanes fold to 16, which add up over a segment in f64, and a fixed tree
+// ends the segment. No square passes through more than six f32 roundings, which N2 needs for a row
+// with one outlier.
+constexpr int64_t kSumLanes = 64;
+constexpr int64_t kSumBlock = 256;
+constexpr int64_t kWideLanes = 16;
+
+class WideSum {
+ public:
+  // Adds the sum of each pair of neighbouring lanes, for the unit that starts at lane `first`.
+  template <Order kOrder>
+  HWY_INLINE void add(int64_t first, V a, V b) {
+    if constexpr (kOrder == Order::natural) deal_even_odd(a, b);
+    alignas(kCacheLine) float folded[kMaxLanes];
+    hn::Store(hn::Add(a, b), df, folded);
+    const hn::CappedTag<double, kMaxLanes / 2> dd;
+    const hn::Rebind<float, decltype(dd)> half;
+    for (int64_t i = 0; i < lanes(); i += static_cast<int64_t>(hn::Lanes(dd))) {
+      double* sums = lanes_ + first / 2 + i;
+      hn::Store(hn::Add(hn::Load(dd, sums), hn::PromoteTo(dd, hn::Load(half, folded + i))), dd, sums);
+    }
+  }
+
+  HWY_INLINE double total() const {
+    double four[4];
+    for (int i = 0; i < 4; ++i) {
+      four[i] = (lanes_[i] + lanes_[i + 8]) + (lanes_[i + 4] + lanes_[i + 12]);
+    }
+    return (four[0] + four[2]) + (four[1] + four[3]);
+  }
+
+ private:
+  alignas(kCacheLine) double lanes_[kWideLanes] = {};
+};
+
+enum class Centre { none, zero, pivot };
+
+template <Order kOrder>
+HWY_INLINE void zero_past(Part part, V& a, V& b) {
+  const int64_t in_a = kOrder == Order::natural ? std::min(part.count, lanes()) : (part.count + 1) / 2;
+  a = hn::IfThenElseZero(hn::FirstN(df, in_a), a);
+  b = hn::IfThenElseZero(hn::FirstN(df, part.count - in_a), b);
+}
+
+template <Centre kCentre, class X>
+HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sums,
+                          WideSum& squares) {
+  constexpr Order kOrder = kCheapOrder<X>;
+  for (int64_t first = 0; first < kSumLanes / 2; first += unit()) {
+    V sum_a = hn::Zero(df);
+    V sum_b = sum_a;
+    const auto add_unit = [&](int64_t i, V& square_a, V& square_b) MORTAR_INLINED {
+      V a;
+      V b;
+      const Part part{columns - i};
+      if (part.count >= unit()) {
+        load<kOrder>(x + i, Whole{}, a, b);
+      } else if (part.count > 0) {
+        load<kOrder>(x + i, part, a, b);
+      } else {
+        return;
+      }
+      if constexpr (kCentre == Centre::pivot) {
+        a = hn::Sub(a, splat(pivot));
+        b = hn::Sub(b, splat(pivot));
+        if (part.count < unit()) zero_past<kOrder>(part, a, b);
+      }
+      sum_a = hn::Add(sum_a, a);
+      sum_b = hn::Add(sum_b, b);
+      square_a = fused(a, a, square_a);
+      square_b = fused(b, b, square_b);
+    };
+    V low_a = sum_a;
+    V low_b = sum_a;
+    V high_a = sum_a;
+    V high_b = sum_a;
+    for (int64_t i = 0; i < columns; i += kSumLanes) {
+      add_unit(first + i, low_a, low_b);
+      add_unit(first + i + kSumLanes / 2, high_a, high_b);
+    }
+    squares.add<kOrder>(first, hn::Add(low_a, high_a), hn::Add(low_b, high_b));
+    if constexpr (kCentre != Centre::none) sums.add<kOrder>(first, sum_a, sum_b);
+  }
+}
+
+template <Centre kCentre, class X>
+HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* moments) {
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const X* from = x.row<X>(row);
+    for (int64_t i = 0; i < extent.columns;) {
+      const int64_t end = std::min(i + kSumSegment, extent.columns);
+      WideSum sums;
+      WideSum squares;
+      for (; i + kSumBlock <= end; i += kSumBlock) {
+        sum_block<kCentre>(from + i, kSumBlock, pivot, sums, squares);
+      }
+      if (i < end) sum_block<kCentre>(from + i, end - i, pivot, sums, squares);
+      i = end;
+      moments[row].squares += squares.total();
+      if constexpr (kCentre != Centre::none) moments[row].sum += sums.total();
+    }
+  }
+}
+
+inline void moments(const Tile& x, Extent extent, bool centre, float pivot, Moments* moments) {
+  with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
+    if (!centre) return sum_rows<Centre::none, X>(x, extent, 0, moments);
+    if (pivot == 0) return sum_rows<Centre::zero, X>(x, extent, 0, moments);
+    sum_rows<Centre::pivot, X>(x, extent, pivot, moments);
+  });
+}
+
+template <class X, class W, class Out>
+HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent, const RowScale* scales,
+                                 const Affine affine) {
+  constexpr Order kOrder = kCheapOrder<X, W, Out>;
+  const bool has_offset = affine.weight_offset != 0;
+  const bool stepwise = affine.round_before_weight;
+  const auto tamed = [](V y) MORTAR_INLINED {
+    return std::is_same_v<X, BF16> && !std::is_same_v<W, BF16> ? plain_nan(y) : y;
+  };
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const X* from = x.row<X>(row);
+    const W* weight = affine.weight.row<W>(row);
+    const W* bias = affine.bias.row<W>(row);
+    Out* to = out.row<Out>(row);
+    const RowScale scale = scales[row];
+    const bool has_pivot = scale.pivot != 0;
+    for_each_unit(extent.columns, [&](int64_t i, auto count) MORTAR_INLINED {
+      V a;
+      V b;
+      prefetch(from + i, x.ahead);
+      load<kOrder>(from + i, count, a, b);
+      if (has_pivot) {
+        a = hn::Sub(a, splat(scale.pivot));
+        b = hn::Sub(b, splat(scale.pivot));
+      }
+      a = fused(a, splat(scale.scale), splat(scale.shift));
+      b = fused(b, splat(scale.scale), splat(scale.shift));
+
+      V gain_a = splat(1);
+      V gain_b = gain_a;
+      if (weight != nullptr) {
+        load<kOrder>(weight + i, count, gain_a, gain_b);
+        if (has_offset) {
+          gain_a = hn::Add(gain_a, splat(affine.weight_offset));
+          gain_b = hn::Add(gain_b, splat(affine.weight_offset));
+        }
+      }
+      if (stepwise) {
+        a = round_to<X>(a);
+        b = round_to<X>(b);
+      }
+      if (bias == nullptr) {
+        a = hn::Mul(a, gain_a);
+        b = hn::Mul(b, gain_b);
+      } else {
+        V bias_a;
+        V bias_b;
+        load<kOrder>(bias + i, count, bias_a, bias_b);
+        if (stepwise) {
+          a = hn::Add(round_to<X>(tamed(hn::Mul(a, gain_a))), bias_a);
+          b = hn::Add(round_to<X>(tamed(hn::Mul(b, gain_b))), bias_b);
+        } else {
+          a = fused(a, gain_a, bias_a);
+          b = fused(b, gain_b, bias_b);
+        }
+      }
+      store<kOrder>(tamed(a), tamed(b), to + i, count);
+    });
+  }
+}
+
+inline void normalize(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
+                      const Affine& affine) {
+  const DType weights = affine.weight.data != nullptr ? affine.weight.dtype : affine.bias.dtype;
+  with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
+    with_f32_or<X>(weights, [&]<class W>(W) MORTAR_INLINED {
+      with_f32_or<X>(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
+        normalize_rows<X, W, Out>(x, out, extent, scales, affine);
+      });
+    });
+  });
+}
+
+}  // namespace mortar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,164 @@
+// Kernels step through a row in units of two f32 vectors. This file has the units and their tails.
+#pragma once
+
+#include <bit>
+#include <cfloat>
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+
+#include "backends/cpu/kernels.h"
+#include "hwy/cache_control.h"
+#include "hwy/highway.h"
+
+// A lambda needs the target's attributes spelled out.
+#define MORTAR_INLINED HWY_ATTR __attribute__((always_inline))
+
+HWY_BEFORE_NAMESPACE();
+namespace mortar::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using core::BF16;
+using core::E4M3;
+using core::E5M2;
+using core::F16;
+
+constexpr int64_t kMaxLanes = 16;
+constexpr int64_t kMaxUnit = 2 * kMaxLanes;
+
+using DF = hn::CappedTag<float, kMaxLanes>;
+using DU = hn::RebindToUnsigned<DF>;
+using V = hn::Vec<DF>;
+using VU = hn::Vec<DU>;
+constexpr DF df;
+constexpr DU du;
+
+HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(df)); }
+HWY_INLINE int64_t unit() { return 2 * lanes(); }
+HWY_INLINE V splat(float value) { return hn::Set(df, value); }
+HWY_INLINE VU bits(uint32_t value) { return hn::Set(du, value); }
+HWY_INLINE VU bits_of(V v) { return hn::BitCast(du, v); }
+HWY_INLINE V from_bits(VU v) { return hn::BitCast(df, v); }
+
+// How a unit's columns are dealt to its two vectors: the first and second half, or even and odd.
+enum class Order { natural, even_odd };
+
+// Two bf16 values fill an f32 lane, so even and odd columns come apart without a shuffle.
+template <class... Ts>
+constexpr Order kCheapOrder = (std::is_same_v<Ts, BF16> && ...) ? Order::even_odd : Order::natural;
+
+// A whole unit, or its first `count` columns.
+struct Whole {};
+struct Part {
+  int64_t count;
+};
+
+template <class Body>
+HWY_INLINE void for_each_unit(int64_t columns, const Body& body) {
+  int64_t i = 0;
+  for (; i + unit() <= columns; i += unit()) body(i, Whole{});
+  if (i < columns) body(i, Part{columns - i});
+}
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_SVE
+// Copies `bytes` bytes, and zeroes the rest of the kCapacity at `to`.
+template <size_t kCapacity>
+HWY_INLINE void pad_bytes(const void* from, size_t bytes, void* to) {
+  const hn::CappedTag<uint8_t, kCapacity> d;
+  for (size_t at = 0; at < kCapacity; at += hn::Lanes(d)) {
+    const auto mask = hn::FirstN(d, bytes > at ? bytes - at : 0);
+    hn::StoreU(hn::MaskedLoad(mask, d, static_cast<const uint8_t*>(from) + at), d,
+               static_cast<uint8_t*>(to) + at);
+  }
+}
+
+// Copies the first `bytes` of the kCapacity at `from`.
+template <size_t kCapacity>
+HWY_INLINE void trim_bytes(const void* from, size_t bytes, void* to) {
+  const hn::CappedTag<uint8_t, kCapacity> d;
+  for (size_t at = 0; at < bytes; at += hn::Lanes(d)) {
+    hn::BlendedStore(hn::LoadU(d, static_cast<const uint8_t*>(from) + at),
+                     hn::FirstN(d, bytes - at), d, static_cast<uint8_t*>(to) + at);
+  }
+}
+#else
+// Masked byte moves may touch their whole vector here.
+template <size_t kCapacity>
+HWY_INLINE void pad_bytes(const void* from, size_t bytes, void* to) {
+  std::memset(to, 0, kCapacity);
+  std::memcpy(to, from, bytes);
+}
+
+template <size_t kCapacity>
+HWY_INLINE void trim_bytes(const void* from, size_t bytes, void* to) {
+  std::memcpy(to, from, bytes);
+}
+#endif
+
+// read(pointer) may load a whole unit. Past a part, it finds zeros.
+template <class T, class Read>
+HWY_INLINE void with_source(const T* from, Whole, const Read& read) {
+  read(from);
+}
+
+template <class T, class Read>
+HWY_INLINE void with_source(const T* from, Part part, const Read& read) {
+  alignas(kCacheLine) T padded[kMaxUnit];
+  pad_bytes<sizeof(padded)>(from, part.count * sizeof(T), padded);
+  read(padded);
+}
+
+// write(pointer) stores a whole unit. Past a part, nothing is kept.
+template <class T, class Write>
+HWY_INLINE void with_target(T* to, Whole, const Write& write) {
+  write(to);
+}
+
+template <class T, class Write>
+HWY_INLINE void with_target(T* to, Part part, const Write& write) {
+  alignas(kCacheLine) T padded[kMaxUnit];
+  write(padded);
+  trim_bytes<sizeof(padded)>(padded, part.count * sizeof(T), to);
+}
+
+// Prefetches the unit that lies `ahead` bytes on, which need not exist.
+template <class T>
+HWY_INLINE void prefetch(const T* at, int64_t ahead) {
+  for (size_t line = 0; line < 2 * hn::MaxLanes(df) * sizeof(T); line += kCacheLine) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + ahead + line));
+  }
+}
+
+// a * b + c with one rounding, on every target.
+HWY_INLINE V fused(V a, V b, V c) {
+#if HWY_TARGET == HWY_SCALAR
+  // The product is exact in f64. Rounding the sum twice is wrong only on a tie or a subnormal, so
+  // only those pay for the C library's slow emulation.
+  const double sum = static_cast<double>(a.raw) * b.raw + c.raw;
+  const bool tie = (std::bit_cast<uint64_t>(sum) & 0x1FFFFFFF) == 0x10000000;
+  const bool subnormal = sum != 0 && std::abs(sum) < FLT_MIN;
+  return splat(tie || subnormal ? std::fma(a.raw, b.raw, c.raw) : static_cast<float>(sum));
+#else
+  static_assert(HWY_NATIVE_FMA);
+  return hn::MulAdd(a, b, c);
+#endif
+}
+
+// Calls body(T{}) with the type that a float dtype is stored as.
+template <class Body>
+HWY_INLINE void with_float_type(DType dtype, const Body& body) {
+  if (dtype == DType::f32) return body(float{});
+  if (dtype == DType::f16) return body(F16{});
+  body(BF16{});
+}
+
+// The same, for a dtype known to be f32 or X's.
+template <class X, class Body>
+HWY_INLINE void with_f32_or(DType dtype, const Body& body) {
+  if (std::is_same_v<X, float> || dtype == DType::f32) return body(float{});
+  body(X{});
+}
+
+}  // namespace mortar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,177 @@
+// Moves blocks of a view to and from the tiles that kernels work on. A dense view of the right dtype
+// is used where it lies. Any other is staged, so strides and odd dtype mixes never reach a kernel.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cpu/kernels.h"
+#include "core/view.h"
+
+namespace mortar::cpu {
+
+// A staged tile stays in the first-level cache, and the stack stays small at any width.
+constexpr int64_t kTileElements = kSumSegment;
+constexpr int64_t kTileRows = 64;
+
+// Part of a grid. Its rows step along the last row axis, or the one before it.
+struct Block {
+  int64_t row;
+  int64_t column;
+  Extent extent;
+  int axis_from_end = 0;
+
+  Block columns(int64_t first, int64_t count) const {
+    return {row, first, {extent.rows, count}, axis_from_end};
+  }
+};
+
+// Row i of a block, as a block.
+inline Block row_of(const core::Grid& grid, const Block& block, int64_t i) {
+  const int64_t step = block.axis_from_end == 0 ? 1 : grid.rows.shape[grid.rows.rank - 1];
+  return {block.row + i * step, block.column, {1, block.extent.columns}, block.axis_from_end};
+}
+
+template <int64_t kFloats = kTileElements>
+struct alignas(kCacheLine) Scratch {
+  static constexpr int64_t kBytes = kFloats * int64_t{sizeof(float)};
+  float floats[kFloats];
+
+  std::byte* bytes() { return reinterpret_cast<std::byte*>(floats); }
+  Tile tile(DType dtype, int64_t columns) { return {bytes(), columns * size_of(dtype), dtype}; }
+};
+
+// How many rows of this width make a tile.
+constexpr int64_t rows_per_tile(int64_t width) {
+  return std::clamp<int64_t>(kTileElements / width, 1, kTileRows);
+}
+
+// Cuts rows [begin, end) into bands: blocks of whole rows.
+template <class Visit>
+void for_each_band(const core::Grid& grid, int64_t begin, int64_t end, int64_t most_rows,
+                   const Visit& visit) {
+  const int64_t run = grid.rows.shape[grid.rows.rank - 1];
+  for (int64_t left = run - begin % run; begin < end;) {
+    const int64_t rows = std::min({most_rows, left, end - begin});
+    visit(Block{begin, 0, {rows, grid.columns.count}});
+    begin += rows;
+    left = left > rows ? left - rows : run;
+  }
+}
+
+// Cuts a block into blocks of the same rows.
+template <class Visit>
+void for_each_block(const Block& whole, int64_t most_columns, const Visit& visit) {
+  const int64_t end = whole.column + whole.extent.columns;
+  for (int64_t column = whole.column; column < end; column += most_columns) {
+    visit(whole.columns(column, std::min(most_columns, end - column)));
+  }
+}
+
+// A kernel that writes only f32 or its input's dtype reaches any other through f32.
+template <class Kernel>
+void write_through(const Kernels& kernels, DType input, const Tile& out, Extent extent,
+                   const Kernel& kernel) {
+  if (out.dtype == input || out.dtype == DType::f32) return kernel(out);
+  Scratch<> scratch;
+  const Tile wide = scratch.tile(DType::f32, extent.columns);
+  kernel(wide);
+  kernels.convert(wide, out, extent);
+}
+
+// Keeps the bits where the dtypes are the same.
+void copy(const Kernels& kernels, const Tile& from, const Tile& to, Extent extent);
+
+// A view, and copies of blocks of up to kTileElements out of it and into it.
+class Operand {
+ public:
+  Operand(const Kernels& kernels, const core::Grid& grid, const core::View& view)
+      : kernels_(kernels), grid_(grid), view_(view) {}
+
+  const core::View& view() const { return view_; }
+
+  // Where a block starts. It is a true tile only if the view is dense.
+  Tile locate(const Block& block) const {
+    const int64_t stride = view_.row_strides[grid_.rows.rank - 1 - block.axis_from_end];
+    return {grid_.address(view_, block.row, block.column), stride, view_.dtype};
+  }
+
+  // The block as a tile of the view's dtype, where it lies or else in `scratch`.
+  Tile gather(const Block& block, Scratch<>& scratch, int64_t byte_offset = 0) const;
+  void load(const Block& block, const Tile& to) const;
+  void store(const Tile& from, const Block& block) const;
+
+ protected:
+  const Kernels& kernels_;
+  const core::Grid& grid_;
+  const core::View& view_;
+};
+
+class Reader : public Operand {
+ public:
+  Reader(const Kernels& kernels, const core::Grid& grid, const core::View& view, DType as)
+      : Operand(kernels, grid, view), as_(as), direct_(view.dense && view.dtype == as) {}
+
+  // The most columns that one read may ask for.
+  int64_t reach() const { return direct_ ? grid_.columns.count : kTileElements; }
+
+  // Valid until the next read. An absent view gives a tile without data.
+  Tile read(const Block& block) {
+    if (direct_) return locate(block);
+    return view_ ? stage(block) : Tile{};
+  }
+
+  // The same, for the last pass over a block, which prefetches the next band meanwhile.
+  Tile read_last(const Block& block) {
+    Tile tile = read(block);
+    if (direct_) tile.ahead = tile.stride * block.extent.rows;
+    return tile;
+  }
+
+ private:
+  Tile stage(Block block);
+
+  DType as_;
+  bool direct_;
+  Scratch<> scratch_;
+};
+
+// A large output is staged and streamed out in whole cache lines, whatever its alignment. That saves
+// reading each line before it is written, a third of all traffic.
+class Writer : public Operand {
+ public:
+  Writer(const Kernels& kernels, const core::Grid& grid, const core::View& view, bool in_place);
+  ~Writer();
+  Writer(const Writer&) = delete;
+  Writer& operator=(const Writer&) = delete;
+
+  // fill(tile) must write the whole block, in the view's dtype.
+  template <class Fill>
+  void write(const Block& block, const Fill& fill) {
+    if (!view_.dense) {
+      const Tile staged = scratch_.tile(view_.dtype, block.extent.columns);
+      fill(staged);
+      return store(staged, block);
+    }
+    const Tile place = locate(block);
+    const int64_t row_bytes = block.extent.columns * size_of(view_.dtype);
+    if (!streams_ || (block.extent.rows > 1 && place.stride != row_bytes)) return fill(place);
+    if (place.data != line_ + filled_) restart(place.data);
+    fill(Tile{scratch_.bytes() + filled_, row_bytes, view_.dtype});
+    drain(block.extent.rows * row_bytes);
+  }
+
+ private:
+  void restart(std::byte* address);
+  void drain(int64_t added);
+  void flush();
+
+  bool streams_;
+  // The scratch mirrors the output from the start of cache line `line_`. Bytes [skipped_, filled_)
+  // are still to be written.
+  std::byte* line_ = nullptr;
+  int64_t skipped_ = 0;
+  int64_t filled_ = 0;
+  Scratch<kTileElements + 2 * kCacheLine / sizeof(float)> scratch_;
+};
+
+}  // namespace mortar::cpu

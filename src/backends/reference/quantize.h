@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/tasks.h"
+
+namespace mortar::reference {
+
+// Quantises the row whose columns `unrounded` gives. The schemes are defined by their f32 steps.
+template <class Row>
+void quantize(const core::RowTask& task, int64_t row, const Row& unrounded) {
+  const core::Grid& grid = task.grid;
+  const core::QuantStage& quant = *task.quant;
+  const auto value = [&](int64_t column) {
+    const double x = core::round_to(quant.input_dtype, unrounded(column));
+    return static_cast<float>(quant.smooth ? x * grid.load(quant.smooth, row, column) : x);
+  };
+  for (int64_t group = 0; group < grid.columns.count / quant.group_size; ++group) {
+    const int64_t begin = group * quant.group_size;
+    const int64_t end = begin + quant.group_size;
+    float lo = 0;
+    float hi = 0;
+    for (int64_t column = begin; column < end; ++column) {
+      const float x = value(column);
+      lo = std::min(lo, x);
+      hi = std::isnan(x) ? x : std::max(hi, x);
+    }
+    core::QParams params = core::choose_qparams(quant.book, lo, hi);
+    const float chosen_scale = params.scale;
+    if (quant.static_scale) params = quant.static_params(grid, row, group);
+    grid.store(quant.scale, row, group, std::isnan(chosen_scale) ? chosen_scale : params.scale);
+    grid.store(quant.zero_point, row, group, params.zero_point);
+    for (int64_t column = begin; task.out && column < end; ++column) {
+      grid.store(task.out, row, column, core::encode(quant.book, params, value(column)));
+    }
+  }
+}
+
+inline void dequantize(const core::DequantizeTask& task, int64_t row) {
+  const core::Grid& grid = task.grid;
+  for (int64_t column = 0; column < grid.columns.count; ++column) {
+    const int64_t group = column / task.group_size;
+    const double zero_point = task.zero_point ? grid.load(task.zero_point, row, group) : 0;
+    const double steps = grid.load(task.values, row, column) - zero_point;
+    grid.store(task.out, row, column, steps * grid.load(task.scale, row, group));
+  }
+}
+
+}  // namespace mortar::reference

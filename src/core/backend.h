@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/schedule.h"
+#include "core/tasks.h"
+
+namespace mortar::core {
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // The instruction set that its kernels use.
+  virtual const char* isa() const = 0;
+
+  virtual void run(const RowTask& task, const Schedule& schedule) const = 0;
+  virtual void run(const DequantizeTask& task, const Schedule& schedule) const = 0;
+  virtual void run(const HeadTask& task, const Schedule& schedule) const = 0;
+  virtual void run(const TablesTask& task, const Schedule& schedule) const = 0;
+};
+
+}  // namespace mortar::core

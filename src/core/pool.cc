@@ -1,0 +1,117 @@
+#include "core/pool.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+
+namespace mortar::core {
+namespace {
+
+// Waking a sleeper takes 7-16 us, so a worker stays up over the gap between back-to-back calls.
+constexpr std::chrono::microseconds kSpinTime{50};
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// Returns whether `done` came true within kSpinTime.
+template <class Predicate>
+bool spin_until(const Predicate& done) {
+  if (done()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < 16; ++i) {
+      if (done()) return true;
+      relax();
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+}  // namespace
+
+int64_t usable_cores() {
+#if defined(__linux__)
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+Pool::Pool(int64_t threads) : owner_(getpid()) {
+  crew_->workers.reserve(threads - 1);
+  try {
+    while (this->threads() < threads) crew_->workers.emplace_back([this] { work(); });
+  } catch (const std::exception&) {
+    // threads() tells the caller how many started.
+  }
+}
+
+Pool::~Pool() {
+  if (getpid() != owner_) {
+    [[maybe_unused]] const Crew* abandoned = crew_.release();
+    return;
+  }
+  stopping_ = true;
+  wake_workers();
+  for (std::thread& worker : crew_->workers) worker.join();
+}
+
+void Pool::parallel_for(void* pool, int64_t count, void (*task)(void*, int64_t), void* data) {
+  auto& self = *static_cast<Pool*>(pool);
+  if (self.taken_.exchange(true, std::memory_order_acquire)) {
+    for (int64_t i = 0; i < count; ++i) task(data, i);
+    return;
+  }
+  self.run(count, task, data);
+  self.taken_.store(false, std::memory_order_release);
+}
+
+void Pool::run(int64_t count, void (*task)(void*, int64_t), void* data) {
+  task_ = task;
+  data_ = data;
+  count_ = count;
+  unfinished_.store(count, std::memory_order_relaxed);
+  unclaimed_ = count;
+  if (sleepers_ > 0 && getpid() == owner_) wake_workers();
+  while (run_one_chunk()) {
+  }
+  const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == 0; };
+  while (!spin_until(finished)) std::this_thread::yield();
+}
+
+bool Pool::run_one_chunk() {
+  int64_t left = unclaimed_.load(std::memory_order_relaxed);
+  do {
+    if (left == 0) return false;
+  } while (!unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire));
+  task_(data_, count_ - left);
+  unfinished_.fetch_sub(1, std::memory_order_release);
+  return true;
+}
+
+void Pool::work() {
+  const auto wanted = [&] { return unclaimed_ > 0 || stopping_; };
+  while (!stopping_) {
+    if (run_one_chunk() || spin_until(wanted)) continue;
+    std::unique_lock lock(crew_->mutex);
+    ++sleepers_;
+    crew_->wake.wait(lock, wanted);
+    --sleepers_;
+  }
+}
+
+void Pool::wake_workers() {
+  // Once the lock has been free, every worker has either seen the news or begun to wait.
+  { const std::lock_guard lock(crew_->mutex); }
+  crew_->wake.notify_all();
+}
+
+}  // namespace mortar::core

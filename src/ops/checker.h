@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+
+#include "mortar/enums.hpp"
+#include "ops/shape.h"
+
+namespace mortar::ops {
+
+// The dtypes that an argument may have.
+struct DTypes {
+  uint32_t mask = 0;
+  const char* text;
+
+  constexpr DTypes(std::initializer_list<DType> dtypes, const char* description)
+      : text(description) {
+    for (const DType dtype : dtypes) mask |= 1U << static_cast<int>(dtype);
+  }
+  constexpr bool has(int32_t dtype) const {
+    return static_cast<uint32_t>(dtype) < 32 && ((mask >> dtype) & 1) != 0;
+  }
+};
+
+inline constexpr DTypes kF32{{DType::f32}, "f32"};
+inline constexpr DTypes kFloats{{DType::f32, DType::f16, DType::bf16}, "f32, f16 or bf16"};
+inline constexpr DTypes kIndices{{DType::int32, DType::int64}, "int32 or int64"};
+
+// Validates one call without allocating. Each check returns whether it passed, so that checks chain
+// with &&. One that fails has recorded the status and the message. Checks on a null tensor pass,
+// except `given`.
+class Checker {
+ public:
+  Checker(const char* operation, mortar_error* error) : operation_(operation), error_(error) {}
+
+  void rename(const char* operation) { operation_ = operation; }
+  // A query has no data, so its pointers go unchecked.
+  void ignore_data() { has_data_ = false; }
+  bool has_data() const { return has_data_; }
+  mortar_status status() const { return static_cast<mortar_status>(status_); }
+
+  [[gnu::cold, gnu::format(printf, 3, 4)]] bool fail(Status status, const char* format, ...);
+
+  bool given(const char* name, const void* pointer) {
+    return pointer != nullptr || fail(Status::invalid_argument, "%s must be given, got null", name);
+  }
+
+  // Reads a size-prefixed struct as this release defines it. What an older caller lacks is zero.
+  template <class Struct>
+  bool read(const char* name, const Struct* source, Struct& copy) {
+    if (!given(name, source)) return false;
+    if (source->size != sizeof(Struct)) return read_resized(name, source, &copy, sizeof(Struct));
+    copy = *source;
+    return true;
+  }
+
+  // Fills in as much of a size-prefixed struct as the caller has.
+  template <class Struct>
+  bool write(const char* name, Struct* target, Struct value) {
+    if (!given(name, target) || !sized(name, target->size)) return false;
+    value.size = target->size;
+    std::memcpy(target, &value, std::min(value.size, sizeof(Struct)));
+    return true;
+  }
+
+  template <class Enum>
+  bool option(const char* name, int32_t value, Enum last) {
+    return (value >= 0 && value <= static_cast<int32_t>(last)) ||
+           fail(Status::invalid_argument, "%s must be from 0 to %d, got %d", name,
+                static_cast<int>(last), value);
+  }
+
+  bool rounding(int32_t value, Rounding allowed);
+  bool dtype(const char* name, int32_t value, const DTypes& allowed);
+  bool finite(const char* name, double value);
+  bool positive(const char* name, double value);
+  bool not_negative(const char* name, double value);
+
+  // These check a tensor in itself, and note it for `disjoint`.
+  bool input(const char* name, const mortar_tensor* tensor, const DTypes& dtypes);
+  bool output(const char* name, const mortar_tensor* tensor, const DTypes& dtypes,
+              const Shape& shape, const mortar_tensor* may_replace = nullptr);
+
+  // A required input, whose axes from `axis` on form rows that are not empty.
+  bool rows(const char* name, const mortar_tensor* tensor, const DTypes& dtypes, int32_t axis = -1);
+
+  bool shape(const char* name, const mortar_tensor* tensor, const Shape& expected);
+  bool broadcasts(const char* name, const mortar_tensor* tensor, const Shape& target);
+
+  // No output shares memory with another tensor, unless it exactly replaces the one that it may.
+  bool disjoint();
+
+ private:
+  struct Operand {
+    const char* name;
+    const mortar_tensor* tensor;
+    const mortar_tensor* may_replace;
+    bool written;
+    uintptr_t begin;
+    uintptr_t end;
+  };
+
+  bool sized(const char* name, size_t size);
+  bool read_resized(const char* name, const void* source, void* copy, size_t known);
+  bool add(const char* name, const mortar_tensor& tensor, const DTypes& dtypes, bool written,
+           const mortar_tensor* may_replace);
+
+  const char* operation_;
+  mortar_error* error_;
+  bool has_data_ = true;
+  Status status_ = Status::ok;
+  int count_ = 0;
+  std::array<Operand, 24> operands_;
+};
+
+}  // namespace mortar::ops

@@ -1,0 +1,88 @@
+#include "ops/lowering.h"
+
+#include <algorithm>
+#include <span>
+
+namespace mortar::ops {
+namespace {
+
+void take_axes(core::Axes& axes, const Shape& shape, int begin, int end) {
+  axes.rank = std::max(end - begin, 1);
+  for (int axis = begin; axis < end; ++axis) {
+    axes.shape[axis - begin] = shape.sizes[axis];
+    axes.count *= shape.sizes[axis];
+  }
+}
+
+}  // namespace
+
+Lowering::Lowering(core::Grid& grid, const Shape& shape, int first_column_axis)
+    : grid_(grid), rank_(shape.rank), first_column_axis_(first_column_axis) {
+  take_axes(grid.rows, shape, 0, first_column_axis);
+  take_axes(grid.columns, shape, first_column_axis, shape.rank);
+}
+
+void Lowering::bind(core::View& view, const mortar_tensor* tensor, int rank) {
+  if (tensor == nullptr) return;
+  view = {static_cast<std::byte*>(tensor->data), DType{tensor->dtype}, true, {}, {}};
+  const int64_t bytes = size_of(view.dtype);
+  for (int own = 0, axis = rank - tensor->rank; axis < rank; ++own, ++axis) {
+    const int64_t stride = tensor->shape[own] > 1 ? tensor->strides[own] * bytes : 0;
+    if (axis < first_column_axis_) {
+      view.row_strides[axis] = stride;
+    } else {
+      view.column_strides[axis - first_column_axis_] = stride;
+    }
+  }
+  int64_t packed = bytes;
+  for (int axis = grid_.columns.rank - 1; axis >= 0; --axis) {
+    const int64_t size = grid_.columns.shape[axis];
+    view.dense &= size == 1 || view.column_strides[axis] == packed;
+    packed *= size;
+  }
+  views_[count_++] = &view;
+}
+
+void Lowering::merge_rows() {
+  core::Axes& rows = grid_.rows;
+  const std::span views(views_.data(), count_);
+  int kept = 0;
+  for (int axis = 1; axis < rows.rank; ++axis) {
+    const int64_t size = rows.shape[axis];
+    if (size == 1) continue;
+    const bool even = std::ranges::all_of(views, [&](const core::View* view) {
+      return view->row_strides[kept] == view->row_strides[axis] * size;
+    });
+    if (even || rows.shape[kept] == 1) {
+      rows.shape[kept] *= size;
+    } else {
+      rows.shape[++kept] = size;
+    }
+    for (core::View* view : views) view->row_strides[kept] = view->row_strides[axis];
+  }
+  rows.rank = kept + 1;
+}
+
+void Lowering::move_heads_last(std::initializer_list<const core::View*> angles) {
+  core::Axes& rows = grid_.rows;
+  const std::span views(views_.data(), count_);
+  const auto append_unit_axis = [&] {
+    for (core::View* view : views) view->row_strides[rows.rank] = 0;
+    rows.shape[rows.rank++] = 1;
+  };
+  const auto moves = [&](int axis) {
+    return std::ranges::any_of(
+        angles, [&](const core::View* view) { return *view && view->row_strides[axis] != 0; });
+  };
+  int heads = rows.rank - 1;
+  while (heads >= 0 && moves(heads)) --heads;
+  if (heads < 0) return append_unit_axis();
+  if (rows.rank == 1) append_unit_axis();
+  const auto move_last = [&](core::PerAxis& values) {
+    std::rotate(&values[heads], &values[heads] + 1, values.data() + rows.rank);
+  };
+  move_last(rows.shape);
+  for (core::View* view : views) move_last(view->row_strides);
+}
+
+}  // namespace mortar::ops

@@ -1,0 +1,22 @@
+// Each operation checks its arguments and lowers them to a task. False means that `check` has
+// recorded why not.
+#pragma once
+
+#include "core/tasks.h"
+#include "ops/checker.h"
+#include "ops/lowering.h"
+
+namespace mortar::ops {
+
+bool lower(Checker& check, const mortar_norm_args& args, core::RowTask& task);
+bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task);
+bool lower(Checker& check, const mortar_dequantize_args& args, core::DequantizeTask& task);
+bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& task);
+bool lower(Checker& check, const mortar_rotate_args& args, core::HeadTask& task);
+bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask& task);
+
+// Ends a row task with a quantiser, which sees rows of x's shape in `out_dtype` (0: x's).
+bool lower_quant(Checker& check, const mortar_quant* quant, const mortar_tensor& x,
+                 mortar_dtype out_dtype, Lowering& lowering, core::RowTask& task);
+
+}  // namespace mortar::ops

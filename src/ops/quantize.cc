@@ -1,0 +1,214 @@
+#include <cfloat>
+#include <cinttypes>
+#include <cmath>
+
+#include "ops/ops.h"
+
+namespace mortar::ops {
+namespace {
+
+using core::Codebook;
+using core::CodeRule;
+
+constexpr DTypes kCodes{{DType::int8, DType::uint8, DType::fp8_e4m3, DType::fp8_e5m2},
+                        "int8, uint8, fp8_e4m3 or fp8_e5m2"};
+constexpr DTypes kZeroPoints{{DType::int32, DType::f32}, "int32 or f32"};
+
+struct SchemeFacts {
+  const char* name;
+  CodeRule rule;
+  float eps;
+  bool centred;  // its zero point is always 0
+};
+
+constexpr SchemeFacts kSchemes[] = {
+    {"symmetric", CodeRule::reciprocal, 0, true},
+    {"asymmetric", CodeRule::reciprocal, 0, false},
+    {"torchao_symmetric", CodeRule::reciprocal, 0, false},
+    {"torchao_no_clipping", CodeRule::reciprocal, 0, false},
+    {"executorch", CodeRule::reciprocal, 6.25e-5F, false},
+    {"decomposed_symmetric", CodeRule::shifted, 1e-5F, true},
+    {"decomposed_asymmetric", CodeRule::shifted_wide, 0x1p-23F, false},
+    {"onnx", CodeRule::divide, 0, false},
+};
+
+bool choose_fp8_range(Checker& check, const mortar_quant& quant, Codebook& book) {
+  if (book.scheme != Scheme::symmetric) {
+    return check.fail(Status::invalid_argument, "scheme must be symmetric for fp8, got %s",
+                      kSchemes[quant.scheme].name);
+  }
+  if (quant.quant_min != nullptr || quant.quant_max != nullptr) {
+    return check.fail(Status::invalid_argument,
+                      "quant_min and quant_max must go with an integer dtype, got %s",
+                      name_of(book.dtype));
+  }
+  book.max = static_cast<float>(core::round_to(book.dtype, HUGE_VAL));
+  book.min = -book.max;
+  return true;
+}
+
+bool choose_integer_range(Checker& check, const mortar_quant& quant, Codebook& book) {
+  const int least = book.dtype == DType::int8 ? -128 : 0;
+  const int most = least + 255;
+  const int min = quant.quant_min != nullptr ? *quant.quant_min : least;
+  const int max = quant.quant_max != nullptr ? *quant.quant_max : most;
+  if (min >= max) {
+    return check.fail(Status::out_of_range, "quant_min must be below quant_max, got %d and %d", min,
+                      max);
+  }
+  if (min < least || max > most) {
+    return check.fail(Status::out_of_range,
+                      "quant_min and quant_max must be from %d to %d for %s, got %d and %d", least,
+                      most, name_of(book.dtype), min, max);
+  }
+  book.min = static_cast<float>(min);
+  book.max = static_cast<float>(max);
+  if (quant.static_scale != nullptr) return true;
+
+  const SchemeFacts& scheme = kSchemes[quant.scheme];
+  const bool needs_negatives = book.scheme == Scheme::torchao_no_clipping;
+  if (!scheme.centred && !needs_negatives) return true;
+  if (book.dtype == DType::uint8) {
+    return check.fail(Status::invalid_argument,
+                      "scheme %s must have signed codes, got uint8; asymmetric suits uint8",
+                      scheme.name);
+  }
+  return (max > 0 && (needs_negatives ? min < 0 : min <= 0)) ||
+         check.fail(Status::out_of_range,
+                    "quant_min and quant_max must lie either side of 0 for scheme %s, got %d and %d",
+                    scheme.name, min, max);
+}
+
+bool choose_codebook(Checker& check, const mortar_quant& quant, Codebook& book) {
+  if (!check.dtype("quant.dtype", quant.dtype, kCodes) ||
+      !check.option("scheme", quant.scheme, Scheme::onnx)) {
+    return false;
+  }
+  book.dtype = DType{quant.dtype};
+  book.scheme = Scheme{quant.scheme};
+  book.rule = kSchemes[quant.scheme].rule;
+  book.eps = quant.eps != nullptr ? *quant.eps : kSchemes[quant.scheme].eps;
+  return check.not_negative("quant.eps", book.eps) &&
+         (core::is_fp8(book.dtype) ? choose_fp8_range(check, quant, book)
+                                   : choose_integer_range(check, quant, book));
+}
+
+// Replaces a group size of 0 by the width.
+bool choose_group(Checker& check, int64_t width, int64_t& group_size) {
+  if (group_size == 0) group_size = width;
+  return (group_size > 0 && width % group_size == 0) ||
+         check.fail(Status::invalid_shape,
+                    "group_size must divide the width %" PRId64 ", got %" PRId64, width, group_size);
+}
+
+bool check_static_values(Checker& check, const mortar_quant& quant, const Codebook& book) {
+  const bool fp8 = core::is_fp8(book.dtype);
+  const auto usable_zero_point = [&](double zero) {
+    const double min = fp8 ? 0 : book.min;
+    const double max = fp8 ? 0 : book.max;
+    return (zero >= min && zero <= max && zero == std::rint(zero)) ||
+           check.fail(Status::out_of_range,
+                      "the static zero_point must be a whole number from %g to %g, got %g", min, max,
+                      zero);
+  };
+  const auto usable_scale = [&](const std::byte* address) {
+    const auto scale = core::read<float>(address);
+    return (scale >= FLT_MIN && scale <= FLT_MAX) ||
+           check.fail(Status::out_of_range,
+                      "the static scale must be finite and at least 2^-126, got %g", scale);
+  };
+  if (!all_elements(*quant.static_scale, usable_scale)) return false;
+  if (quant.static_zero_point == nullptr) return usable_zero_point(0);
+  return all_elements(*quant.static_zero_point, [&](const std::byte* address) {
+    return usable_zero_point(core::load(DType{quant.static_zero_point->dtype}, address));
+  });
+}
+
+bool check_parameters(Checker& check, const mortar_quant& quant, const Codebook& book,
+                      const Shape& groups) {
+  if (!check.output("scale", quant.scale, kF32, groups) ||
+      !check.output("zero_point", quant.zero_point, kZeroPoints, groups)) {
+    return false;
+  }
+  if (quant.static_scale == nullptr) {
+    if (quant.static_zero_point != nullptr) {
+      return check.fail(Status::invalid_argument,
+                        "a static zero_point must come with a static scale, got none");
+    }
+    return check.given("scale", quant.scale) &&
+           (kSchemes[quant.scheme].centred || check.given("zero_point", quant.zero_point));
+  }
+  return check.input("the static scale", quant.static_scale, kF32) &&
+         check.broadcasts("the static scale", quant.static_scale, groups) &&
+         check.input("the static zero_point", quant.static_zero_point, kZeroPoints) &&
+         check.broadcasts("the static zero_point", quant.static_zero_point, groups) &&
+         (!check.has_data() || check_static_values(check, quant, book));
+}
+
+}  // namespace
+
+bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor& x,
+                 mortar_dtype out_dtype, Lowering& lowering, core::RowTask& task) {
+  mortar_quant quant;
+  if (!check.read("quant", given, quant)) return false;
+  core::QuantStage& stage = task.quant.emplace();
+  const Shape shape = Shape::of(x);
+  if (out_dtype == 0) out_dtype = x.dtype;
+  stage.input_dtype = DType{out_dtype};
+  stage.group_size = quant.group_size;
+
+  const bool valid =
+      check.dtype("out_dtype", out_dtype, kFloats) && choose_codebook(check, quant, stage.book) &&
+      choose_group(check, shape.last(), stage.group_size) &&
+      check.input("smooth", quant.smooth, kFloats) &&
+      check.broadcasts("smooth", quant.smooth, shape) &&
+      check.output("values", quant.values, {{stage.book.dtype}, name_of(stage.book.dtype)}, shape) &&
+      check_parameters(check, quant, stage.book,
+                       shape.leading().followed_by(shape.last() / stage.group_size));
+  if (!valid) return false;
+
+  lowering.bind(task.out, quant.values);
+  lowering.bind(stage.smooth, quant.smooth);
+  lowering.bind(stage.static_scale, quant.static_scale);
+  lowering.bind(stage.static_zero_point, quant.static_zero_point);
+  lowering.bind(stage.scale, quant.scale);
+  lowering.bind(stage.zero_point, quant.zero_point);
+  return true;
+}
+
+bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task) {
+  mortar_quant quant;
+  if (!check.read("quant", args.quant, quant)) return false;
+  if (quant.values == nullptr) check.rename("choose_qparams");
+  if (!check.rows("x", args.x, kFloats)) return false;
+  Lowering lowering(task.grid, Shape::of(*args.x), args.x->rank - 1);
+  lowering.bind(task.x, args.x);
+  if (!lower_quant(check, &quant, *args.x, args.out_dtype, lowering, task)) return false;
+  lowering.merge_rows();
+  return check.disjoint();
+}
+
+bool lower(Checker& check, const mortar_dequantize_args& args, core::DequantizeTask& task) {
+  task.group_size = args.group_size;
+  if (!check.rows("values", args.values, kCodes)) return false;
+  const Shape shape = Shape::of(*args.values);
+  if (!choose_group(check, shape.last(), task.group_size)) return false;
+  const Shape groups = shape.leading().followed_by(shape.last() / task.group_size);
+  const bool valid = check.given("scale", args.scale) && check.input("scale", args.scale, kF32) &&
+                     check.broadcasts("scale", args.scale, groups) &&
+                     check.input("zero_point", args.zero_point, kZeroPoints) &&
+                     check.broadcasts("zero_point", args.zero_point, groups) &&
+                     check.given("out", args.out) &&
+                     check.output("out", args.out, kFloats, shape) && check.disjoint();
+  if (!valid) return false;
+
+  Lowering lowering(task.grid, shape, shape.rank - 1);
+  lowering.bind(task.values, args.values);
+  lowering.bind(task.scale, args.scale);
+  lowering.bind(task.zero_point, args.zero_point);
+  lowering.bind(task.out, args.out);
+  lowering.merge_rows();
+  return true;
+}
+
+}  // namespace mortar::ops

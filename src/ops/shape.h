@@ -1,0 +1,51 @@
+#pragma once
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdint>
+#include <cstdio>
+
+#include "core/view.h"
+
+namespace mortar::ops {
+
+struct Shape {
+  int rank = 0;
+  core::PerAxis sizes{};
+
+  static Shape of(const mortar_tensor& tensor) {
+    Shape shape{tensor.rank};
+    std::copy_n(tensor.shape, MORTAR_MAX_RANK, shape.sizes.begin());
+    return shape;
+  }
+
+  Shape first(int axes) const { return {axes, sizes}; }
+  Shape leading() const { return first(rank - 1); }
+  Shape followed_by(int64_t size) const {
+    Shape longer{rank + 1, sizes};
+    longer.sizes[rank] = size;
+    return longer;
+  }
+  int64_t last() const { return sizes[rank - 1]; }
+};
+
+// A shape as Python prints it, for the length of one expression.
+class ShapeText {
+ public:
+  explicit ShapeText(const Shape& shape) {
+    char* end = text_ + std::snprintf(text_, 2, "(");
+    for (int axis = 0; axis < shape.rank; ++axis) {
+      end += std::snprintf(end, kAxisChars, "%s%" PRId64, axis > 0 ? ", " : "", shape.sizes[axis]);
+    }
+    std::snprintf(end, 3, "%s)", shape.rank == 1 ? "," : "");
+  }
+  explicit ShapeText(const mortar_tensor& tensor) : ShapeText(Shape::of(tensor)) {}
+
+  const char* c_str() const { return text_; }
+
+ private:
+  static constexpr int kAxisChars = 23;
+  char text_[MORTAR_MAX_RANK * kAxisChars + 4];
+};
+
+}  // namespace mortar::ops
