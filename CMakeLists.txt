@@ -25,12 +25,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Every fused multiply-add is written out, so that the bits are the same on every target (N7).
 add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict) # fires inside std::string's operator+
+endif()
 if(MORTAR_SANITIZE)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
 include(GNUInstallDirs)
+set(mortar_origin "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
 add_subdirectory(src)
 if(MORTAR_TOOLS)
   add_subdirectory(tools)

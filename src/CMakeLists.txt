@@ -1,6 +1,10 @@
 find_package(Threads REQUIRED)
 include(${PROJECT_SOURCE_DIR}/cmake/highway.cmake)
 
+add_library(mortar_core OBJECT core/pool.cc)
+target_include_directories(mortar_core PRIVATE .)
+target_link_libraries(mortar_core PUBLIC Threads::Threads)
+
 add_library(mortar
   api/context.cc
   api/operations.cc
@@ -13,7 +17,7 @@ add_library(mortar
   backends/cpu/row.cc
   backends/cpu/tiles.cc
   backends/reference/backend.cc
-  core/pool.cc
+  $<TARGET_OBJECTS:mortar_core>
   ops/checker.cc
   ops/lowering.cc
   ops/norm.cc

@@ -1,0 +1,11 @@
+// Mortar's C++20 API: headers only, over the C ABI. docs/api-c.md is the manual.
+//
+//   mortar::rms_norm(context, {.x = x, .weight = w, .eps = 1e-6f, .out = y});
+//
+// A call that is refused throws mortar::Error, and has written nothing.
+#pragma once
+
+#include "mortar/norm.hpp"
+#include "mortar/quantize.hpp"
+#include "mortar/rope.hpp"
+#include "mortar/types.hpp"

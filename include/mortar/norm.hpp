@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+
+#include "mortar/quantize.hpp"
+
+namespace mortar {
+
+// See mortar_norm_args.
+struct NormArgs {
+  Tensor x;
+  Tensor weight;
+  Tensor bias;
+  std::optional<float> eps;  // by default 1e-6 for RMSNorm, and 1e-5 for LayerNorm
+  float weight_offset = 0;
+  Rounding rounding = Rounding::once;
+  int32_t axis = -1;
+  Tensor out;
+  Tensor mean;
+  Tensor inv_std;
+  DType out_dtype = DType::none;  // the float type that `quant` sees
+  std::optional<Quant> quant;     // writes `quantized` in place of `out`
+  Quantized quantized;
+};
+
+namespace detail {
+
+inline void norm(const Context& context, NormKind kind, float eps, const NormArgs& args,
+                 const Launch& launch) {
+  auto c = sized<mortar_norm_args>();
+  c.kind = code(kind);
+  c.rounding = code(args.rounding);
+  c.x = args.x.get();
+  c.weight = args.weight.get();
+  c.bias = args.bias.get();
+  c.eps = args.eps.value_or(eps);
+  c.weight_offset = args.weight_offset;
+  c.axis = &args.axis;
+  c.out = args.out.get();
+  c.mean = args.mean.get();
+  c.inv_std = args.inv_std.get();
+  c.out_dtype = code(args.out_dtype);
+  mortar_quant quant;
+  if (args.quant) {
+    quant = lower(*args.quant, args.quantized);
+    c.quant = &quant;
+  }
+  run(mortar_norm, context, c, launch);
+}
+
+}  // namespace detail
+
+inline void rms_norm(const Context& context, const NormArgs& args, const Launch& launch = {}) {
+  detail::norm(context, NormKind::rms, 1e-6F, args, launch);
+}
+
+inline void layer_norm(const Context& context, const NormArgs& args, const Launch& launch = {}) {
+  detail::norm(context, NormKind::layer, 1e-5F, args, launch);
+}
+
+enum class EpsMode { inside, floor };
+
+struct L2NormArgs {
+  Tensor x;
+  float eps = 1e-6F;
+  EpsMode eps_mode = EpsMode::inside;
+  Tensor out;
+};
+
+inline void l2_norm(const Context& context, const L2NormArgs& args, const Launch& launch = {}) {
+  auto c = detail::sized<mortar_norm_args>();
+  c.kind = args.eps_mode == EpsMode::inside ? MORTAR_NORM_L2 : MORTAR_NORM_L2_FLOOR;
+  c.x = args.x.get();
+  c.eps = args.eps;
+  c.out = args.out.get();
+  detail::run(mortar_norm, context, c, launch);
+}
+
+}  // namespace mortar

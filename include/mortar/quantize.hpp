@@ -1,0 +1,101 @@
+#pragma once
+
+#include <optional>
+
+#include "mortar/types.hpp"
+
+namespace mortar {
+
+// See mortar_quant.
+struct Quant {
+  DType dtype = DType::int8;
+  Scheme scheme = Scheme::symmetric;
+  std::optional<int32_t> quant_min;
+  std::optional<int32_t> quant_max;
+  int64_t group_size = 0;
+  std::optional<float> eps;
+  Tensor scale;  // makes it static
+  Tensor zero_point;
+};
+
+struct Quantized {
+  Tensor values;
+  Tensor scale;
+  Tensor zero_point;
+};
+
+namespace detail {
+
+template <class T>
+const T* pointer(const std::optional<T>& value) {
+  return value ? &*value : nullptr;
+}
+
+inline mortar_quant lower(const Quant& quant, const Quantized& out) {
+  auto c = sized<mortar_quant>();
+  c.dtype = code(quant.dtype);
+  c.scheme = code(quant.scheme);
+  c.quant_min = pointer(quant.quant_min);
+  c.quant_max = pointer(quant.quant_max);
+  c.group_size = quant.group_size;
+  c.eps = pointer(quant.eps);
+  c.static_scale = quant.scale.get();
+  c.static_zero_point = quant.zero_point.get();
+  c.values = out.values.get();
+  c.scale = out.scale.get();
+  c.zero_point = out.zero_point.get();
+  return c;
+}
+
+}  // namespace detail
+
+struct QuantizeArgs {
+  Tensor x;
+  Quant quant;
+  Tensor smooth;
+  DType out_dtype = DType::none;  // the float type that x is rounded to first
+  Quantized out;
+};
+
+inline void quantize(const Context& context, const QuantizeArgs& args, const Launch& launch = {}) {
+  mortar_quant quant = detail::lower(args.quant, args.out);
+  quant.smooth = args.smooth.get();
+  auto c = detail::sized<mortar_quantize_args>();
+  c.x = args.x.get();
+  c.out_dtype = detail::code(args.out_dtype);
+  c.quant = &quant;
+  detail::run(mortar_quantize, context, c, launch);
+}
+
+struct ChooseQParamsArgs {
+  Tensor x;
+  Quant quant;
+  DType out_dtype = DType::none;
+  Tensor scale;
+  Tensor zero_point;
+};
+
+inline void choose_qparams(const Context& context, const ChooseQParamsArgs& args,
+                           const Launch& launch = {}) {
+  quantize(context, {args.x, args.quant, {}, args.out_dtype, {{}, args.scale, args.zero_point}},
+           launch);
+}
+
+struct DequantizeArgs {
+  Quantized quantized;
+  int64_t group_size = 0;
+  Tensor out;
+};
+
+inline void dequantize(const Context& context, const DequantizeArgs& args,
+                       const Launch& launch = {}) {
+  auto c = detail::sized<mortar_dequantize_args>();
+  c.values = args.quantized.values.get();
+  c.scale = args.quantized.scale.get();
+  c.zero_point = args.quantized.zero_point.get();
+  c.group_size = args.group_size;
+  c.out = args.out.get();
+  detail::run(mortar_dequantize, context, c, launch);
+}
+
+}  // namespace mortar

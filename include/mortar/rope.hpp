@@ -1,0 +1,206 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "mortar/types.hpp"
+
+namespace mortar {
+
+// See mortar_apply_rope_args.
+struct ApplyRopeArgs {
+  Tensor x;
+  Tensor cos;
+  Tensor sin;
+  Pairing pairing = Pairing::half;
+  Table table = Table::column;
+  int64_t rotary_dim = 0;
+  Tensor position_ids;
+  Rounding rounding = Rounding::once;
+  Tensor out;
+};
+
+inline void apply_rope(const Context& context, const ApplyRopeArgs& args,
+                       const Launch& launch = {}) {
+  auto c = detail::sized<mortar_apply_rope_args>();
+  c.x = args.x.get();
+  c.cos = args.cos.get();
+  c.sin = args.sin.get();
+  c.position_ids = args.position_ids.get();
+  c.rotary_dim = args.rotary_dim;
+  c.pairing = detail::code(args.pairing);
+  c.table = detail::code(args.table);
+  c.rounding = detail::code(args.rounding);
+  c.out = args.out.get();
+  detail::run(mortar_apply_rope, context, c, launch);
+}
+
+struct RopeOptions {
+  int64_t head_dim = 0;
+  double base = 10000;
+  Pairing pairing = Pairing::half;
+  int64_t rotary_dim = 0;
+  Angles angles = Angles::exact;
+};
+
+struct FrequencyOptions {
+  int64_t head_dim = 0;
+  std::span<const double> frequencies;
+  std::span<const int32_t> axes;  // empty, or one per frequency
+  int64_t num_axes = 0;
+  double gain = 1;
+  Pairing pairing = Pairing::half;
+  Angles angles = Angles::exact;
+};
+
+struct GgmlOptions {
+  int64_t head_dim = 0;
+  int64_t n_dims = 0;
+  int32_t mode = 0;
+  std::array<int32_t, 4> sections = {};
+  int64_t n_ctx_orig = 0;
+  double freq_base = 10000;
+  double freq_scale = 1;
+  double ext_factor = 0;
+  double attn_factor = 1;
+  double beta_fast = 32;
+  double beta_slow = 1;
+  std::span<const double> freq_factors;
+  Angles angles = Angles::exact;
+};
+
+// See mortar_rotate_args.
+struct RotateArgs {
+  Tensor x;
+  Tensor positions;
+  Layout layout = Layout::bshd;
+  Rounding rounding = Rounding::once;
+  Tensor out;
+};
+
+struct ShiftArgs {
+  Tensor x;
+  Tensor delta;
+  Layout layout = Layout::bshd;
+  Tensor out;
+};
+
+struct TablesArgs {
+  Tensor positions;
+  Table table = Table::column;
+  Tensor cos;
+  Tensor sin;
+};
+
+// A model's RoPE settings. It never changes, and copies share it.
+class Rope {
+ public:
+  explicit Rope(const RopeOptions& options) {
+    auto c = detail::sized<mortar_rope_options>();
+    c.head_dim = options.head_dim;
+    c.rotary_dim = options.rotary_dim;
+    c.base = options.base;
+    c.pairing = detail::code(options.pairing);
+    c.angles = detail::code(options.angles);
+    *this = Rope(mortar_rope_create, c);
+  }
+
+  static Rope from_frequencies(const FrequencyOptions& options) {
+    if (options.frequencies.empty() ||
+        (!options.axes.empty() && options.axes.size() != options.frequencies.size())) {
+      const std::string message = "Rope: frequencies and axes must have an entry per pair, got " +
+                                  std::to_string(options.frequencies.size()) + " and " +
+                                  std::to_string(options.axes.size());
+      throw Error(Status::invalid_shape, message.c_str());
+    }
+    auto c = detail::sized<mortar_rope_options>();
+    c.head_dim = options.head_dim;
+    c.rotary_dim = 2 * std::ssize(options.frequencies);
+    c.frequencies = options.frequencies.data();
+    c.axes = options.axes.empty() ? nullptr : options.axes.data();
+    c.num_axes = options.num_axes;
+    c.gain = &options.gain;
+    c.pairing = detail::code(options.pairing);
+    c.angles = detail::code(options.angles);
+    return {mortar_rope_create, c};
+  }
+
+  static Rope from_ggml(const GgmlOptions& options) {
+    auto c = detail::sized<mortar_ggml_rope_options>();
+    c.head_dim = options.head_dim;
+    c.n_dims = options.n_dims;
+    c.mode = options.mode;
+    c.angles = detail::code(options.angles);
+    std::ranges::copy(options.sections, c.sections);
+    c.n_ctx_orig = options.n_ctx_orig;
+    c.freq_base = options.freq_base;
+    c.freq_scale = options.freq_scale;
+    c.ext_factor = options.ext_factor;
+    c.attn_factor = options.attn_factor;
+    c.beta_fast = options.beta_fast;
+    c.beta_slow = options.beta_slow;
+    c.freq_factors = options.freq_factors.empty() ? nullptr : options.freq_factors.data();
+    c.num_freq_factors = std::ssize(options.freq_factors);
+    return {mortar_rope_create_ggml, c};
+  }
+
+  void operator()(const Context& context, const RotateArgs& args, const Launch& launch = {}) const {
+    detail::run(mortar_rotate, context, lower(args), launch);
+  }
+
+  // Turns an earlier output further, without applying the gain again.
+  void shift(const Context& context, const ShiftArgs& args, const Launch& launch = {}) const {
+    const RotateArgs rotation{args.x, args.delta, args.layout, Rounding::once, args.out};
+    mortar_rotate_args c = lower(rotation);
+    c.shift = 1;
+    detail::run(mortar_rotate, context, c, launch);
+  }
+
+  void tables(const Context& context, const TablesArgs& args, const Launch& launch = {}) const {
+    auto c = detail::sized<mortar_rope_tables_args>();
+    c.rope = get();
+    c.positions = args.positions.get();
+    c.table = detail::code(args.table);
+    c.cos = args.cos.get();
+    c.sin = args.sin.get();
+    detail::run(mortar_rope_tables, context, c, launch);
+  }
+
+  int64_t head_dim() const { return settled_.head_dim; }
+  int64_t rotary_dim() const { return settled_.rotary_dim; }
+  int64_t num_axes() const { return settled_.num_axes; }
+  std::span<const double> frequencies() const { return {settled_.frequencies, pairs()}; }
+  std::span<const int32_t> axes() const { return {settled_.axes, pairs()}; }
+  double gain() const { return *settled_.gain; }
+  Pairing pairing() const { return Pairing{settled_.pairing}; }
+  Angles angles() const { return Angles{settled_.angles}; }
+  const mortar_rope* get() const { return handle_.get(); }
+
+ private:
+  template <class Options>
+  Rope(mortar_status (*create)(const Options*, mortar_rope**, mortar_error*),
+       const Options& options) {
+    mortar_rope* made = nullptr;
+    detail::call(create, &options, &made);
+    handle_.reset(made, mortar_rope_destroy);
+    detail::call(mortar_rope_describe, made, &settled_);
+  }
+
+  size_t pairs() const { return static_cast<size_t>(settled_.rotary_dim / 2); }
+
+  mortar_rotate_args lower(const RotateArgs& args) const {
+    auto c = detail::sized<mortar_rotate_args>();
+    c.rope = get();
+    c.x = args.x.get();
+    c.positions = args.positions.get();
+    c.layout = detail::code(args.layout);
+    c.rounding = detail::code(args.rounding);
+    c.out = args.out.get();
+    return c;
+  }
+
+  std::shared_ptr<mortar_rope> handle_;
+  mortar_rope_options settled_ = detail::sized<mortar_rope_options>();
+};
+
+}  // namespace mortar

@@ -1,0 +1,27 @@
+add_library(mortar_problems STATIC
+  problems/array.cc
+  problems/compare.cc
+  problems/families.cc
+  problems/problem.cc)
+# Of src/, the tools use only core/: the scalar formats, and the pool for the benchmark's copy.
+target_include_directories(mortar_problems PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(mortar_problems PUBLIC mortar::mortar)
+
+add_executable(mortar_command
+  main.cc
+  bench/run.cc
+  bench/workloads.cc
+  check/accuracy.cc
+  check/cases.cc
+  check/invariance.cc
+  check/quantizer.cc
+  check/run.cc)
+target_link_libraries(mortar_command PRIVATE mortar_problems mortar_core)
+set_target_properties(mortar_command PROPERTIES
+  OUTPUT_NAME mortar RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+if(NOT SKBUILD)
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(mortar_command PROPERTIES INSTALL_RPATH ${mortar_origin}/${bin_to_lib})
+  install(TARGETS mortar_command)
+endif()

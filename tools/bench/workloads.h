@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "problems/problem.h"
+
+namespace mortar::tools {
+
+struct Workload {
+  std::string name;
+  int64_t heads;
+  int64_t width;  // of a head, or of the whole row where there is one head
+  std::function<Problem(Random&, const Array& x)> make;
+};
+
+// Every operation on rows of one width, which RoPE sees as heads of 128.
+std::vector<Workload> operations(int64_t width);
+
+// The row work of one Qwen3-8B layer, with int8 activations for its matrix products.
+std::vector<Workload> qwen3_layer();
+
+// Compares the outputs that a problem holds with the reference's, on its first and last tokens.
+void verify(const Problem& problem, const Context& reference);
+
+}  // namespace mortar::tools

@@ -1,0 +1,65 @@
+// The conformance suite. It uses the public API alone, and any back end goes through it.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "problems/compare.h"
+#include "problems/families.h"
+
+namespace mortar::tools {
+
+// What a check has to work with.
+struct Trial {
+  const Context& device;  // under test, on one thread
+  const Context& reference;
+  Random random;  // seeded by the check's name
+
+  // A problem of a random dtype, on ordinary values.
+  Problem draw(const Family& family, const Shape& shape) {
+    return family.draw(random, bell_array(random, draw_float(random), shape));
+  }
+  Problem draw(const Family& family) { return draw(family, draw_shape(random, family.least_width)); }
+};
+
+enum class Applies {
+  always,
+  beside_reference,  // it compares with the reference, so says nothing of the reference itself
+  to_simd,           // it compares with the CPU's portable kernels
+};
+
+struct Check {
+  std::string name;
+  std::function<void(Trial&)> run;  // throws if it fails
+  Applies applies = Applies::always;
+};
+
+class Suite {
+ public:
+  void add(const std::string& name, const std::function<void(Trial&)>& run,
+           Applies applies = Applies::always) {
+    checks_.push_back({name, run, applies});
+  }
+
+  // A check for every family, or for those that are named.
+  void add_each(const std::string& name, void (*run)(Trial&, const Family&),
+                Applies applies = Applies::always, const std::vector<std::string>& only = {}) {
+    for (const Family& family : families()) {
+      if (!only.empty() && std::ranges::find(only, family.name) == only.end()) continue;
+      add(name + ": " + family.name, [run, &family](Trial& trial) { run(trial, family); }, applies);
+    }
+  }
+
+  const std::vector<Check>& checks() const { return checks_; }
+
+ private:
+  std::vector<Check> checks_;
+};
+
+void add_accuracy_checks(Suite& suite);
+void add_invariance_checks(Suite& suite);
+void add_quantizer_checks(Suite& suite);
+void add_known_cases(Suite& suite);
+
+}  // namespace mortar::tools

@@ -1,0 +1,116 @@
+#include "problems/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <sstream>
+
+#include "core/pairing.h"
+
+namespace mortar::tools {
+namespace {
+
+[[noreturn]] void differ(const std::string& what, int64_t index, double got, double want) {
+  std::ostringstream text;
+  text.precision(9);
+  text << what << ": element " << index << " is " << got << ", not " << want;
+  throw Failure(text.str());
+}
+
+bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+}  // namespace
+
+double ulp(DType dtype, double value) {
+  const int mantissa = dtype == DType::f32 ? 23 : (dtype == DType::f16 ? 10 : 7);
+  const int least_exponent = dtype == DType::f16 ? -14 : -126;
+  return std::ldexp(1.0, std::max(std::ilogb(value), least_exponent) - mantissa);
+}
+
+void expect_same_bits(const Array& got, const Array& want, const std::string& what) {
+  expect(got.describe() == want.describe(), what + ": the shapes or dtypes differ");
+  const Array a = got.copy();
+  const Array b = want.copy();
+  if (a.count() == 0 || std::memcmp(a.data, b.data, a.bytes()) == 0) return;
+  for (int64_t i = 0, count = a.count(); i < count; ++i) {
+    const bool equal = std::memcmp(a.address(i), b.address(i), size_of(a.type())) == 0;
+    if (!equal && !(std::isnan(a[i]) && std::isnan(b[i]))) differ(what, i, a[i], b[i]);
+  }
+}
+
+void expect_same_bits(const Arrays& got, const Arrays& want, const std::string& what) {
+  for (size_t i = 0; i < want.size(); ++i) {
+    expect_same_bits(got[i], want[i], what + ", output " + std::to_string(i));
+  }
+}
+
+void expect_near(const Array& got, const std::vector<double>& want, double tolerance,
+                 const std::string& what) {
+  for (int64_t i = 0, count = got.count(); i < count; ++i) {
+    const double expected = want[i % want.size()];
+    if (!same(got[i], expected) && !(std::abs(got[i] - expected) <= tolerance)) {
+      differ(what, i, got[i], expected);
+    }
+  }
+}
+
+void Accuracy::add(const Problem& problem, const Array& got, const Array& want) {
+  // The reference's own store takes up to half an ulp of N2's four.
+  constexpr double kUlps = 3.5;
+  // A rounding to 16 bits, on store or on the way, may fall the other way.
+  const DType x = problem.inputs[0].type();
+  DType coarsest = got.type();
+  if (problem.rounds_stepwise && ulp(x, 1) > ulp(coarsest, 1)) coarsest = x;
+  Tally& tally = coarsest == DType::f16 ? f16_ : bf16_;
+
+  std::vector<double> row(want.width());
+  for (int64_t first = 0, count = want.count(); first < count; first += want.width()) {
+    double largest = 0;
+    for (int64_t j = 0; j < want.width(); ++j) {
+      row[j] = want[first + j];
+      if (std::isfinite(row[j])) largest = std::max(largest, std::abs(row[j]));
+    }
+    const double slack = kUlps * ulp(DType::f32, largest);
+    for (int64_t j = 0; j < want.width(); ++j) {
+      const double value = got[first + j];
+      const double error = std::abs(value - row[j]);
+      if (coarsest != DType::f32) ++tally.outputs;
+      if (same(value, row[j]) || (got.type() == DType::f32 && error <= slack)) continue;
+      const double flip = problem.rounds_stepwise ? 4 * ulp(coarsest, largest) : ulp(coarsest, row[j]);
+      if (coarsest == DType::f32 || !(error <= slack + flip)) {
+        differ(problem.describe(), first + j, value, row[j]);
+      }
+      ++tally.missed;
+    }
+  }
+}
+
+void Accuracy::expect_share() const {
+  for (const Tally& tally : {f16_, bf16_}) {
+    expect(tally.missed * 1000 <= tally.outputs,
+           std::to_string(tally.missed) + " of " + std::to_string(tally.outputs) +
+               " outputs are not the correctly rounded value");
+  }
+}
+
+void expect_angles(const Problem& problem, const Array& got, const Array& want) {
+  const Rope& rope = problem.rope.value();
+  const int64_t pairs = rope.rotary_dim() / 2;
+  for (int64_t first = 0, count = want.count(); first < count; first += want.width()) {
+    for (int64_t k = 0; k < pairs; ++k) {
+      const auto [a, b] = core::written_columns(rope.pairing(), pairs, k);
+      const double length = std::hypot(want[first + a], want[first + b]);
+      for (const int64_t i : {first + a, first + b}) {
+        const double stored = got.type() == DType::f32 ? 0 : ulp(got.type(), want[i]);
+        if (!(std::abs(got[i] - want[i]) <= 1e-6 * length + stored)) {
+          differ(problem.describe(), i, got[i], want[i]);
+        }
+      }
+    }
+    for (int64_t i = first + 2 * pairs; i < first + want.width(); ++i) {
+      if (got[i] != want[i]) differ(problem.describe(), i, got[i], want[i]);
+    }
+  }
+}
+
+}  // namespace mortar::tools

@@ -1,0 +1,29 @@
+// Each operation, with all of its options drawn at random.
+#pragma once
+
+#include <span>
+
+#include "problems/problem.h"
+
+namespace mortar::tools {
+
+struct Family {
+  const char* name;
+  Problem (*draw)(Random& random, const Array& x);
+  int64_t least_width = 1;
+};
+
+std::span<const Family> families();
+
+DType draw_float(Random& random);
+// Half the time `usual`, so that the tuned combinations get as many draws as all the others.
+DType draw_float(Random& random, DType usual);
+Pairing draw_pairing(Random& random, int64_t width);
+NormSpec draw_norm(Random& random, const Array& x, NormKind kind);
+QuantSpec draw_quant(Random& random, int64_t width);
+PositionSpec draw_positions(Random& random, const Array& x);
+
+// A few rows. Widths fall on both sides of every vector, block and tile boundary.
+Shape draw_shape(Random& random, int64_t least_width = 1);
+
+}  // namespace mortar::tools

@@ -1,0 +1,232 @@
+#include "problems/problem.h"
+
+#include <cmath>
+
+#include "core/formats.h"
+
+namespace mortar::tools {
+namespace {
+
+Shape with_width(Shape shape, int64_t width) {
+  shape.back() = width;
+  return shape;
+}
+
+Array output_like(const Array& x, DType dtype) {
+  return {dtype != DType::none ? dtype : x.type(), x.sizes()};
+}
+
+Array per_column(Random& random, DType dtype, const Array& x, double deviation, double mean) {
+  if (dtype == DType::none) return {};
+  return bell_array(random, dtype, {1, 1, 1, x.width()}, deviation, mean);
+}
+
+Array integers(Random& random, DType dtype, const Shape& shape, int64_t least, int64_t most) {
+  return Array::generate(dtype, shape,
+                         [&](int64_t) { return static_cast<double>(random.integer(least, most)); });
+}
+
+template <class... Options>
+std::string named(const char* operation, Options... options) {
+  return (std::string(operation) + ... + (" " + std::to_string(static_cast<int64_t>(options))));
+}
+
+Shape groups_of(const Shape& shape, const Quant& quant) {
+  return with_width(shape, quant.group_size != 0 ? shape.back() / quant.group_size : 1);
+}
+
+// A scale and a zero point that any of the ranges drawn here allows.
+Arrays given_parameters(Random& random, const Shape& shape, const QuantSpec& spec) {
+  const Shape groups = groups_of(shape, spec.quant);
+  const Array scale =
+      Array::generate(DType::f32, groups, [&](int64_t) { return random.uniform(0.002, 0.1); });
+  if (core::is_fp8(spec.quant.dtype) || spec.zero_point == DType::none) return {scale, {}};
+  return {scale, integers(random, spec.zero_point, groups, 0, 7)};
+}
+
+void add_quantizer(Random& random, const QuantSpec& spec, Problem& problem) {
+  const Shape shape = problem.inputs[0].sizes();
+  for (const Array& given : spec.is_static ? given_parameters(random, shape, spec) : Arrays(2)) {
+    problem.inputs.push_back(given);
+  }
+  const Shape groups = groups_of(shape, spec.quant);
+  problem.outputs = {{spec.quant.dtype, shape},
+                     {DType::f32, groups},
+                     spec.zero_point != DType::none ? Array(spec.zero_point, groups) : Array()};
+  problem.name += named(" scheme, bounds:", spec.quant.scheme, spec.quant.quant_min.value_or(-999),
+                        spec.quant.quant_max.value_or(999));
+}
+
+// The static parameters are the last two inputs.
+Quant with_static_parameters(Quant quant, const Arrays& inputs) {
+  quant.scale = static_cast<const Tensor&>(inputs[inputs.size() - 2]);
+  quant.zero_point = static_cast<const Tensor&>(inputs.back());
+  return quant;
+}
+
+// A cosine and sine with only exact arithmetic, so that every platform draws the same.
+std::pair<double, double> point_on_circle(Random& random) {
+  const double t = random.uniform(-3, 3);
+  return {(1 - t * t) / (1 + t * t), 2 * t / (1 + t * t)};
+}
+
+}  // namespace
+
+Problem Problem::with_fresh_outputs() const {
+  Problem fresh = *this;
+  for (Array& output : fresh.outputs) {
+    if (output) output = Array(output.type(), output.sizes());
+  }
+  return fresh;
+}
+
+Arrays Problem::solve(const Context& context, const Launch& launch) const {
+  const Problem fresh = with_fresh_outputs();
+  fresh.run(context, launch);
+  return fresh.outputs;
+}
+
+Problem Problem::slice(int axis, int64_t first, int64_t count) const {
+  Problem part = *this;
+  for (Arrays* arrays : {&part.inputs, &part.outputs}) {
+    for (Array& array : *arrays) {
+      if (array && array.shape[axis] > 1) array = array.slice(axis, first, count);
+    }
+  }
+  return part;
+}
+
+int64_t Problem::bytes() const {
+  int64_t total = 0;
+  for (const Array& input : inputs) total += input.bytes();
+  for (const Array& output : outputs) total += output.bytes();
+  return total;
+}
+
+std::string Problem::describe() const {
+  std::string text = name + ";";
+  for (const Array& input : inputs) text += " " + input.describe();
+  text += " ->";
+  for (const Array& output : outputs) text += " " + output.describe();
+  return text;
+}
+
+Array bell_array(Random& random, DType dtype, const Shape& shape, double deviation, double mean) {
+  return Array::generate(dtype, shape, [&](int64_t) { return mean + deviation * random.bell(); });
+}
+
+Problem norm_problem(Random& random, const Array& x, const NormSpec& spec) {
+  const auto statistic = [&](bool wanted) {
+    return wanted ? Array(DType::f32, with_width(x.sizes(), 1)) : Array();
+  };
+  Problem problem{
+      named("norm kind, rounding, offset:", spec.kind, spec.rounding, spec.weight_offset),
+      {x, per_column(random, spec.weight, x, 0.3, 1 - spec.weight_offset),
+       per_column(random, spec.bias, x, 0.3, 0)},
+      {output_like(x, spec.out), statistic(spec.statistics && spec.kind == NormKind::layer),
+       statistic(spec.statistics)}};
+  problem.rounds_stepwise = spec.rounding != Rounding::once;
+  if (spec.quant) add_quantizer(random, *spec.quant, problem);
+  problem.operation = [spec](const Context& context, const Arrays& in, const Arrays& out,
+                             const Launch& launch) {
+    NormArgs args{in[0], in[1], in[2], spec.eps, spec.weight_offset, spec.rounding};
+    if (spec.quant) {
+      args.out_dtype = spec.out;
+      args.quant = with_static_parameters(spec.quant->quant, in);
+      args.quantized = {out[0], out[1], out[2]};
+    } else {
+      args = {in[0], in[1], in[2], spec.eps, spec.weight_offset, spec.rounding, -1, out[0], out[1], out[2]};
+    }
+    if (spec.kind == NormKind::rms) return rms_norm(context, args, launch);
+    if (spec.kind == NormKind::layer) return layer_norm(context, args, launch);
+    const EpsMode mode = spec.kind == NormKind::l2 ? EpsMode::inside : EpsMode::floor;
+    l2_norm(context, {in[0], spec.eps, mode, out[0]}, launch);
+  };
+  return problem;
+}
+
+Problem table_problem(Random& random, const Array& x, const TableSpec& spec) {
+  constexpr int64_t kTableRows = 11;
+  const int64_t columns = spec.rotary_dim != 0 ? spec.rotary_dim : x.width();
+  const int64_t width = spec.table == Table::column ? columns : columns / 2;
+  const Shape shape = {1, spec.gathered ? 1 : x.shape[kTokenAxis], 1,
+                       spec.gathered ? kTableRows * width : width};
+  const Array cos(spec.tables, shape);
+  const Array sin(spec.tables, shape);
+  for (int64_t i = 0, count = cos.count(); i < count; ++i) {
+    const auto [c, s] = point_on_circle(random);
+    cos.set(i, c);
+    sin.set(i, s);
+  }
+  Array ids;
+  if (spec.gathered) {
+    ids = integers(random, random.pick({DType::int32, DType::int64}),
+                   {x.shape[kBatchAxis], x.shape[kTokenAxis], 1, 1}, 0, kTableRows - 1);
+  }
+  const auto operation = [spec, width](const Context& context, const Arrays& in, const Arrays& out,
+                                       const Launch& launch) {
+    // A gathered table is kept as one long row, so that no slice cuts it.
+    const auto table = [&](const Array& array) -> Tensor {
+      if (!spec.gathered) return array;
+      const int64_t step = array.strides[kColumnAxis];
+      return {array.data, array.type(), {kTableRows, width}, {width * step, step}};
+    };
+    apply_rope(context,
+               {in[0], table(in[1]), table(in[2]), spec.pairing, spec.table, spec.rotary_dim,
+                in[3] ? in[3].drop_axis(kColumnAxis) : Array(), spec.rounding, out[0]},
+               launch);
+  };
+  return {named("apply_rope pairing, table, rotary_dim, rounding:", spec.pairing, spec.table,
+                spec.rotary_dim, spec.rounding),
+          {x, cos, sin, ids},
+          {output_like(x, spec.out)},
+          operation,
+          spec.rounding != Rounding::once};
+}
+
+Problem position_problem(Random& random, const Array& x, const PositionSpec& spec) {
+  const Shape shape = {x.shape[kBatchAxis], x.shape[kTokenAxis], 1, spec.rope.num_axes()};
+  const auto operation = [spec](const Context& context, const Arrays& in, const Arrays& out,
+                                const Launch& launch) {
+    Array positions = in[1].drop_axis(kHeadAxis).swap_axes(1, 2).swap_axes(0, 1);
+    if (spec.rope.num_axes() == 1) positions = positions.drop_axis(0);
+    if (spec.shift) return spec.rope.shift(context, {in[0], positions, Layout::bshd, out[0]}, launch);
+    spec.rope(context, {in[0], positions, Layout::bshd, spec.rounding, out[0]}, launch);
+  };
+  return {named("rope pairing, rotary_dim, angles, rounding, shift:", spec.rope.pairing(),
+                spec.rope.rotary_dim(), spec.rope.angles(), spec.rounding, spec.shift),
+          {x, integers(random, spec.positions, shape, -spec.farthest, spec.farthest - 1)},
+          {output_like(x, spec.out)},
+          operation,
+          spec.rounding != Rounding::once,
+          spec.rope};
+}
+
+Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec, DType smooth,
+                         DType rounded_to) {
+  Problem problem{named("quantize out_dtype:", rounded_to),
+                  {x, per_column(random, smooth, x, 0.3, 1)}};
+  add_quantizer(random, spec, problem);
+  problem.operation = [spec, rounded_to](const Context& context, const Arrays& in,
+                                         const Arrays& out, const Launch& launch) {
+    quantize(context,
+             {in[0], with_static_parameters(spec.quant, in), in[1], rounded_to, {out[0], out[1], out[2]}},
+             launch);
+  };
+  return problem;
+}
+
+Problem dequantize_problem(Random& random, const Shape& shape, const QuantSpec& spec, DType out) {
+  const DType codes = spec.quant.dtype;
+  const int64_t least = codes == DType::int8 ? -128 : 0;
+  const Array values = core::is_fp8(codes) ? bell_array(random, codes, shape, 100)
+                                           : integers(random, codes, shape, least, least + 255);
+  const Arrays parameters = given_parameters(random, shape, spec);
+  const auto operation = [spec](const Context& context, const Arrays& in, const Arrays& outputs,
+                                const Launch& launch) {
+    dequantize(context, {{in[0], in[1], in[2]}, spec.quant.group_size, outputs[0]}, launch);
+  };
+  return {"dequantize", {values, parameters[0], parameters[1]}, {{out, shape}}, operation};
+}
+
+}  // namespace mortar::tools

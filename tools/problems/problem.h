@@ -1,0 +1,100 @@
+// Any operation with its operands, in one form, so that a check or a benchmark is written once.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "problems/array.h"
+#include "problems/random.h"
+
+namespace mortar::tools {
+
+constexpr int kBatchAxis = 0;
+constexpr int kTokenAxis = 1;
+constexpr int kHeadAxis = 2;
+constexpr int kColumnAxis = 3;
+
+using Arrays = std::vector<Array>;
+
+// Every operand is absent or has those four axes, of size 1 where it is broadcast. The first input
+// is x, and the first output has its shape.
+struct Problem {
+  std::string name;
+  Arrays inputs;
+  Arrays outputs;
+  std::function<void(const Context&, const Arrays&, const Arrays&, const Launch&)> operation;
+  bool rounds_stepwise = false;
+  std::optional<Rope> rope;  // where the angles come from positions
+
+  void run(const Context& context, const Launch& launch = {}) const {
+    operation(context, inputs, outputs, launch);
+  }
+  // Runs into fresh outputs.
+  Arrays solve(const Context& context, const Launch& launch = {}) const;
+  Problem with_fresh_outputs() const;
+  // The same operands, cut down along one of the first three axes.
+  Problem slice(int axis, int64_t first, int64_t count) const;
+
+  int64_t bytes() const;
+  std::string describe() const;
+};
+
+// A dtype of none leaves an optional operand out, and gives an output the dtype of x.
+
+struct QuantSpec {
+  Quant quant;
+  bool is_static = false;
+  DType zero_point = DType::int32;
+};
+
+struct NormSpec {
+  NormKind kind = NormKind::rms;
+  DType weight = DType::none;
+  DType bias = DType::none;
+  float eps = 1e-6F;
+  float weight_offset = 0;
+  Rounding rounding = Rounding::once;
+  bool statistics = false;
+  DType out = DType::none;
+  std::optional<QuantSpec> quant;
+};
+
+struct TableSpec {
+  DType tables = DType::f32;
+  Pairing pairing = Pairing::half;
+  Table table = Table::column;
+  int64_t rotary_dim = 0;
+  bool gathered = false;
+  Rounding rounding = Rounding::once;
+  DType out = DType::none;
+};
+
+struct PositionSpec {
+  Rope rope;
+  DType positions = DType::int32;
+  int64_t farthest = 4096;  // positions are drawn from [-farthest, farthest)
+  bool shift = false;
+  Rounding rounding = Rounding::once;
+  DType out = DType::none;
+};
+
+Array bell_array(Random& random, DType dtype, const Shape& shape, double deviation = 1,
+                 double mean = 0);
+
+// Each draws the values of the other operands. Their order is given as inputs; outputs.
+
+// x, weight, bias; y, mean, inv_std. With a quantiser: x, weight, bias, then as `quantize_problem`.
+Problem norm_problem(Random& random, const Array& x, const NormSpec& spec);
+// x, cos, sin, ids; y
+Problem table_problem(Random& random, const Array& x, const TableSpec& spec);
+// x, positions; y
+Problem position_problem(Random& random, const Array& x, const PositionSpec& spec);
+// x, smooth, static scale, static zero point; values, scale, zero point
+Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec,
+                         DType smooth = DType::none, DType rounded_to = DType::none);
+// values, scale, zero point; y
+Problem dequantize_problem(Random& random, const Shape& shape, const QuantSpec& spec, DType out);
+
+}  // namespace mortar::tools
