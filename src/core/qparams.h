@@ -26,6 +26,7 @@ struct Codebook {
   float min;  // the least and greatest code
   float max;
   float eps;
+  bool fits;  // the scheme picks scales that keep every code in range without clamping
 };
 
 struct QParams {
@@ -105,8 +106,8 @@ inline QParams choose_qparams(const Codebook& book, float lo, float hi) {
 inline double encode(const Codebook& book, QParams params, float x) {
   if (std::isnan(params.scale)) return params.zero_point;
   const float level = book.rule == CodeRule::divide ? x / params.scale : x * (1 / params.scale);
+  if (std::isnan(x)) return is_fp8(book.dtype) ? std::abs(x) : params.zero_point;
   if (is_fp8(book.dtype)) return level;
-  if (std::isnan(x)) return params.zero_point;
   double code = std::rint(level) + params.zero_point;
   if (book.rule == CodeRule::shifted) code = std::rint(level + params.zero_point);
   if (book.rule == CodeRule::shifted_wide) {

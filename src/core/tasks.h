@@ -29,11 +29,6 @@ struct QuantStage {
   View static_zero_point;
   View scale;
   View zero_point;
-
-  QParams static_params(const Grid& grid, int64_t row, int64_t group) const {
-    const double zero = static_zero_point ? grid.load(static_zero_point, row, group) : 0;
-    return {static_cast<float>(grid.load(static_scale, row, group)), static_cast<float>(zero)};
-  }
 };
 
 // load -> [centre, normalise, weight, bias] -> [choose scale, quantise] -> store

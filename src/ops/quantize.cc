@@ -88,9 +88,12 @@ bool choose_codebook(Checker& check, const mortar_quant& quant, Codebook& book) 
   book.scheme = Scheme{quant.scheme};
   book.rule = kSchemes[quant.scheme].rule;
   book.eps = quant.eps != nullptr ? *quant.eps : kSchemes[quant.scheme].eps;
-  return check.not_negative("quant.eps", book.eps) &&
-         (core::is_fp8(book.dtype) ? choose_fp8_range(check, quant, book)
-                                   : choose_integer_range(check, quant, book));
+  const bool valid = check.not_negative("quant.eps", book.eps) &&
+                     (core::is_fp8(book.dtype) ? choose_fp8_range(check, quant, book)
+                                               : choose_integer_range(check, quant, book));
+  book.fits =
+      quant.static_scale == nullptr && kSchemes[quant.scheme].centred && book.min <= -book.max;
+  return valid;
 }
 
 // Replaces a group size of 0 by the width.

@@ -11,7 +11,7 @@ namespace {
 // An entry per pair, for the token of `row`.
 void form_angles(const Kernels& kernels, const core::Grid& grid, const core::PositionAngles& angles,
                  int64_t row, Piece piece, float* cos, float* sin) {
-  std::array<uint32_t, kTileElements / 2 + kAngleSlack> phases;
+  std::array<uint32_t, kTileElements / 2 + kSlack> phases;
   const auto form_phases = [&](const auto& position_of) {
     for (int64_t i = 0, k = piece.first; i < piece.pairs; ++i, ++k) {
       phases[i] = angles.precision == Angles::exact
@@ -39,15 +39,23 @@ void AngleCache::load_entry(const core::AngleTable& table, int64_t row, Piece pi
   const core::View& ids = task_.tables->ids;
   const int64_t id = ids ? core::load_index(ids.dtype, task_.grid.address(ids, row)) : 0;
   const Operand operand(kernels_, task_.grid, table.view);
-  const auto load_run = [&](int64_t column, int64_t at, int64_t count) {
+  const int64_t token_stride = table.view.row_strides[task_.grid.rows.rank - 2];
+  const auto load_run = [&](int64_t column, int64_t count, const Tile& place) {
     Scratch<> scratch;
     const Block run{row, column, {1, count}};
-    kernels_.convert(operand.gather(run, scratch, id * table.entry_stride), to.from(0, at),
-                     run.extent);
+    Tile entries = operand.gather(run, scratch, id * table.entry_stride);
+    // The next token most likely has the next id.
+    if (table.view.dense) entries.ahead = ids ? table.entry_stride : token_stride;
+    kernels_.convert(entries, place, run.extent);
   };
-  if (layout() == Table::pair) return load_run(piece.first, 0, piece.pairs);
+  if (layout() == Table::pair) return load_run(piece.first, piece.pairs, to);
+  if (task_.pairing == Pairing::interleave) {
+    Scratch<kTileElements + kSlack> zipped;
+    load_run(2 * piece.first, 2 * piece.pairs, zipped.tile(DType::f32, 2 * piece.pairs));
+    return kernels_.unzip(zipped.floats, piece.pairs, to.row<float>(0));
+  }
   piece.for_each_run(core::written_columns(task_.pairing, task_.pairs, piece.first), task_.pairs,
-                     load_run);
+                     [&](int64_t column, int64_t at, int64_t count) { load_run(column, count, to.from(0, at)); });
 }
 
 Rotation AngleCache::load(int64_t row, int64_t tokens, Piece piece) {

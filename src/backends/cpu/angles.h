@@ -52,8 +52,8 @@ class AngleCache {
 
   const Kernels& kernels_;
   const core::HeadTask& task_;
-  Scratch<kFloats + kAngleSlack> cos_;
-  Scratch<kFloats + kAngleSlack> sin_;
+  Scratch<kFloats + kSlack> cos_;
+  Scratch<kFloats + kSlack> sin_;
 };
 
 }  // namespace mortar::cpu

@@ -1,5 +1,6 @@
 // The head pipeline:  per token: angles;  per head: load -> rotate -> store
 #include <cstdlib>
+#include <numeric>
 
 #include "backends/cpu/angles.h"
 #include "backends/cpu/pipelines.h"
@@ -17,7 +18,11 @@ class Rotator {
         in_place_(task.x.data == task.out.data),
         angles_(kernels, task),
         x_(kernels, task.grid, task.x, task.x.dtype),
-        out_(kernels, task.grid, task.out, in_place_) {}
+        out_(kernels, task.grid, task.out,
+             std::gcd(width_, task.pairing == Pairing::quarter ? task.pairs / 2 : task.pairs), in_place_) {
+    const bool staged = !writes_natively(task.x.dtype, task.out.dtype) || saves_input();
+    band_rows_ = rows_per_band(width_, staged ? kTileElements : std::min(x_.reach(), out_.reach()));
+  }
 
   void run(int64_t begin, int64_t end) {
     if (width_ > kTileElements) {
@@ -44,31 +49,31 @@ class Rotator {
   }
 
  private:
+  // Whether results would land on columns that have not been read yet.
+  bool saves_input() const { return in_place_ && task_.pairing == Pairing::interleave_half; }
   int64_t head_stride() const { return task_.x.row_strides[task_.grid.rows.rank - 1]; }
 
   // Tiles run along one token's heads, as in BSHD.
   void rotate_token(int64_t row, int64_t heads) {
     Rotation rotation = angles_.load(row, 1, {0, task_.pairs});
     rotation.stride = 0;
-    const int64_t step = rows_per_tile(width_);
-    for (int64_t head = 0; head < heads; head += step) {
-      const Block block{row + head, 0, {std::min(step, heads - head), width_}};
-      rotate(block, x_.read_last(block), rotation);
+    for (int64_t head = 0; head < heads; head += band_rows_) {
+      const Block block{row + head, 0, {std::min(band_rows_, heads - head), width_}};
+      rotate(block, x_.read(block, Pass::only), rotation);
     }
   }
 
   // Tiles run along one head's tokens, as in BHSD.
   void rotate_tokens(int64_t row, int64_t tokens) {
     const Rotation all = angles_.load(row, tokens, {0, task_.pairs});
-    const int64_t step = rows_per_tile(width_);
     for (int64_t head = 0; head < heads_; ++head) {
-      for (int64_t token = 0; token < tokens; token += step) {
+      for (int64_t token = 0; token < tokens; token += band_rows_) {
         const Block block{
-            row + token * heads_ + head, 0, {std::min(step, tokens - token), width_}, 1};
+            row + token * heads_ + head, 0, {std::min(band_rows_, tokens - token), width_}, 1};
         Rotation rotation = all;
         rotation.cos += token * all.stride;
         rotation.sin += token * all.stride;
-        Tile x = x_.read_last(block);
+        Tile x = x_.read(block, Pass::only);
         if (task_.x.dense && heads_ > 1) x.ahead = head_stride();
         rotate(block, x, rotation);
       }
@@ -77,7 +82,7 @@ class Rotator {
 
   void rotate(const Block& block, Tile x, const Rotation& rotation) {
     Scratch<> scratch;
-    if (in_place_ && task_.pairing == Pairing::interleave_half) {
+    if (saves_input()) {
       const Tile saved = scratch.tile(x.dtype, width_);
       copy(kernels_, x, saved, block.extent);
       x = saved;
@@ -96,7 +101,7 @@ class Rotator {
   void rotate_wide(int64_t row) {
     const int64_t pairs = task_.pairs;
     Pairing pairing = task_.pairing;
-    if (in_place_ && pairing == Pairing::interleave_half) {
+    if (saves_input()) {
       core::unzip(task_.grid, task_.x, row, pairs);
       pairing = Pairing::half;
     }
@@ -130,6 +135,7 @@ class Rotator {
   AngleCache angles_;
   Reader x_;
   Writer out_;
+  int64_t band_rows_;
 };
 
 }  // namespace

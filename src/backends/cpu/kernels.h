@@ -13,16 +13,24 @@ constexpr int64_t kCacheLine = 64;
 // Sums restart at multiples of this many columns, so a row may be fed in pieces cut there.
 constexpr int64_t kSumSegment = 1024;
 
+// Kernels step by a power of two of columns, at most this, from the start of a row or a group.
+constexpr int64_t kMaxUnit = 32;
+// Kernels may run this many entries past the end of the arrays that are said to have slack.
+constexpr int64_t kSlack = 2 * kMaxUnit;
+// The most groups in one call.
+constexpr int64_t kMaxGroups = 64;
+
 // Rows of adjacent elements.
 struct Tile {
   std::byte* data = nullptr;
   int64_t stride = 0;  // bytes between rows
   DType dtype = DType::none;
-  int64_t ahead = 0;  // bytes from what is read now to what should be prefetched
+  bool streams = false;  // a kernel's output: its units are aligned, and should bypass the cache
+  int64_t ahead = 0;     // a kernel's input: bytes from a row's start to where its prefetches start
 
   Tile from(int64_t row, int64_t column) const {
     if (data == nullptr) return *this;
-    return {data + row * stride + column * size_of(dtype), stride, dtype, ahead};
+    return {data + row * stride + column * size_of(dtype), stride, dtype, streams, ahead};
   }
   template <class T>
   T* row(int64_t index) const {
@@ -56,15 +64,20 @@ struct Affine {
   bool round_before_weight = false;
 };
 
-// The stored bits of a group's extremes, which start at 0. Integer order puts NaN past infinity,
-// and is the same on every instruction set, as float min and max are not.
-struct RangeBits {
-  int32_t highest;  // the greatest as signed integers
-  uint32_t lowest;  // the greatest as unsigned integers; negative only if its sign bit is set
+// Per group, the f32 bits of the greatest value, then the greatest bits as an unsigned integer,
+// which are those of the least value if any is negative. Both start at 0. Integer order puts NaN
+// past infinity, and is the same on every instruction set, as float min and max are not.
+struct Ranges {
+  uint32_t bits[2 * kMaxGroups + kSlack];
 };
 
-// The tables hold no NaN with a payload, and may be read up to kAngleSlack floats past their end.
-constexpr int64_t kAngleSlack = 64;
+struct GroupParams {
+  float scale[kMaxGroups];
+  float zero_point[kMaxGroups];
+};
+
+// The tables have slack, and no NaN with a payload. With an entry per column, the entries of the
+// pairs' first members come before those of their second members, even when pairs are neighbours.
 struct Rotation {
   const float* cos;
   const float* sin;
@@ -74,7 +87,8 @@ struct Rotation {
   bool round_each_step;
 };
 
-// Where noted, a kernel writes only f32 or its input's dtype. Per-group arrays are row-major.
+// A kernel that is one of two passes over a row prefetches half a byte for each that it reads, and
+// any other a whole one. Groups are numbered in row-major order.
 struct Kernels {
   // Between any float dtypes. Every NaN comes out as the plain one.
   void (*convert)(const Tile& x, const Tile& out, Extent extent);
@@ -89,16 +103,19 @@ struct Kernels {
   void (*normalize)(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
                     const Affine& affine);
 
-  // Widens ranges[group].
-  void (*range)(const Tile& x, Extent extent, int64_t group_size, RangeBits* ranges);
+  // Sets the ranges, or with `widen` adds to them.
+  void (*range)(const Tile& x, Extent extent, int64_t group_size, bool widen, Ranges& ranges);
+  void (*choose)(const core::Codebook& book, const Ranges& ranges, int64_t groups,
+                 GroupParams& params);
   // Writes any code for a group that is not finite.
   void (*encode)(const Tile& x, const Tile& codes, Extent extent, int64_t group_size,
-                 const core::QParams* params, const core::Codebook& book);
+                 const GroupParams& params, const core::Codebook& book);
   void (*decode)(const Tile& codes, const Tile& out, Extent extent, int64_t group_size,
-                 const core::QParams* params);
+                 const GroupParams& params);
 
-  // May read and write up to kAngleSlack entries past `count`.
+  // The arrays of these two have slack. `unzip` puts the even entries before the odd ones.
   void (*cos_sin)(const uint32_t* phases, int64_t count, float gain, float* cos, float* sin);
+  void (*unzip)(const float* from, int64_t pairs, float* to);
   // The extent's columns are all rotated. Writes f32 or x's dtype; in place unless interleave-half.
   void (*rotate)(const Tile& x, const Tile& out, Extent extent, const Rotation& rotation);
 };

@@ -32,17 +32,16 @@ Normalizer::Normalizer(const Kernels& kernels, const core::Grid& grid, const cor
 void Normalizer::sum(const Block& band, float pivot, Moments* moments) {
   std::fill_n(moments, band.extent.rows, Moments{});
   for_each_block(band, x_.reach(), [&](const Block& block) {
-    kernels_.moments(x_.read(block), block.extent, norm_.kind == NormKind::layer, pivot, moments);
+    kernels_.moments(x_.read(block, Pass::first), block.extent, norm_.kind == NormKind::layer, pivot, moments);
   });
 }
 
 bool Normalizer::is_zero(const Block& row) {
-  RangeBits range{};
+  Ranges range;
   for_each_block(row, x_.reach(), [&](const Block& block) {
-    kernels_.range(x_.read(block), block.extent, block.extent.columns, &range);
+    kernels_.range(x_.read(block), block.extent, block.extent.columns, block.column > 0, range);
   });
-  const uint32_t negative_zero = 1U << (8 * size_of(x_.view().dtype) - 1);
-  return range.highest == 0 && range.lowest <= negative_zero;
+  return std::bit_cast<float>(range.bits[0]) == 0 && std::bit_cast<float>(range.bits[1]) == 0;
 }
 
 bool Normalizer::settle(const Block& row, Moments moments, RowScale& scale) {
@@ -91,7 +90,7 @@ void Normalizer::apply(const Block& block, const Tile& out) {
 }
 
 void Normalizer::apply_natively(const Block& block, const Tile& out) {
-  const Tile x = x_.read_last(block);
+  const Tile x = x_.read(block, Pass::second);
   const Affine affine{weight_.read(block), bias_.read(block), norm_.weight_offset,
                       norm_.round_before_weight};
   if (rare_rows_ == 0) return kernels_.normalize(x, out, block.extent, scales_.data(), affine);

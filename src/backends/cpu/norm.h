@@ -15,6 +15,12 @@ class Normalizer {
   Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm,
              Reader& x);
 
+  // The most elements that `apply` may write at once in a dtype.
+  int64_t reach(DType out) const {
+    if (!writes_natively(x_.view().dtype, out)) return kTileElements;
+    return std::min({x_.reach(), weight_.reach(), bias_.reach()});
+  }
+
   // Finds and stores the statistics of a band's rows.
   void measure(const Block& band);
 

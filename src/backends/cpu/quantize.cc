@@ -1,5 +1,7 @@
 #include "backends/cpu/quantize.h"
 
+#include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -10,17 +12,42 @@ namespace {
 
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
-float value_of(DType dtype, uint32_t bits) {
-  if (dtype == DType::f16) {
-    return static_cast<float>(static_cast<double>(core::F16{static_cast<uint16_t>(bits)}));
+// Calls visit(address, index among the span's groups) for a per-group view.
+template <class Visit>
+void for_each_parameter(const core::Grid& grid, const core::View& view, const Block& span,
+                        int64_t group_size, const Visit& visit) {
+  const int64_t groups = span.extent.columns / group_size;
+  const int64_t row_stride = view.row_strides[grid.rows.rank - 1];
+  const int64_t group_stride = view.column_strides[0];
+  std::byte* first = grid.address(view, span.row, span.column / group_size);
+  for (int64_t row = 0; row < span.extent.rows; ++row) {
+    for (int64_t group = 0; group < groups; ++group) {
+      visit(first + row * row_stride + group * group_stride, row * groups + group);
+    }
   }
-  return std::bit_cast<float>(dtype == DType::bf16 ? bits << 16 : bits);
 }
 
-core::QParams choose_for(const core::Codebook& book, DType dtype, RangeBits range) {
-  const float lowest = value_of(dtype, range.lowest);
-  return core::choose_qparams(book, std::signbit(lowest) ? lowest : 0,
-                              value_of(dtype, range.highest));
+// Parameters are f32 or int32. An absent view reads as zeros, and takes nothing.
+void load_parameters(const core::Grid& grid, const core::View& view, const Block& span,
+                     int64_t group_size, float* values) {
+  if (!view) {
+    std::fill_n(values, span.extent.rows * span.extent.columns / group_size, 0);
+    return;
+  }
+  const bool whole = view.dtype == DType::int32;
+  for_each_parameter(grid, view, span, group_size, [&](const std::byte* address, int64_t i) {
+    values[i] = whole ? static_cast<float>(core::read<int32_t>(address)) : core::read<float>(address);
+    if (std::isnan(values[i])) values[i] = kNaN;
+  });
+}
+
+void store_parameters(const core::Grid& grid, const core::View& view, const Block& span,
+                      int64_t group_size, const float* values) {
+  if (!view) return;
+  const bool whole = view.dtype == DType::int32;
+  for_each_parameter(grid, view, span, group_size, [&](std::byte* address, int64_t i) {
+    whole ? core::write(address, static_cast<int32_t>(values[i])) : core::write(address, values[i]);
+  });
 }
 
 }  // namespace
@@ -38,18 +65,25 @@ QuantizerInput::QuantizerInput(const Kernels& kernels, const core::RowTask& task
       plain_(norm == nullptr && !task.quant->smooth && dtype_ == task.x.dtype),
       held_(!plain_ && task.grid.columns.count * size_of(dtype_) <= decltype(scratch_)::kBytes) {}
 
+int64_t QuantizerInput::production_reach() const {
+  if (task_.quant->smooth) return kTileElements;
+  return norm_ != nullptr ? norm_->reach(dtype_) : x_.reach();
+}
+
 int64_t QuantizerInput::reach() const {
   if (plain_) return x_.reach();
-  return held_ ? task_.grid.columns.count : kTileElements;
+  const int64_t width = task_.grid.columns.count;
+  return held_ ? std::max(width, std::min(production_reach(), kBandElements)) : kTileElements;
 }
 
 void QuantizerInput::begin(const Block& band) {
   if (!held_) return;
-  for_each_block(band, kTileElements, [&](const Block& block) { produce(block, read(block)); });
+  for_each_block(band, production_reach(),
+                 [&](const Block& block) { produce(block, read(block, Pass::only)); });
 }
 
-Tile QuantizerInput::read(const Block& block) {
-  if (plain_) return x_.read(block);
+Tile QuantizerInput::read(const Block& block, Pass pass) {
+  if (plain_) return x_.read(block, pass);
   if (held_) return scratch_.tile(dtype_, task_.grid.columns.count).from(0, block.column);
   const Tile tile = scratch_.tile(dtype_, block.extent.columns);
   produce(block, tile);
@@ -58,7 +92,7 @@ Tile QuantizerInput::read(const Block& block) {
 
 void QuantizerInput::round(const Block& block, const Tile& out) {
   if (norm_ != nullptr) return norm_->apply(block, out);
-  kernels_.convert(x_.read_last(block), out, block.extent);
+  kernels_.convert(x_.read(block, Pass::only), out, block.extent);
 }
 
 void QuantizerInput::produce(const Block& block, const Tile& out) {
@@ -66,7 +100,7 @@ void QuantizerInput::produce(const Block& block, const Tile& out) {
   Scratch<> scratch;
   Tile rounded = scratch.tile(task_.quant->input_dtype, block.extent.columns);
   if (norm_ == nullptr && rounded.dtype == task_.x.dtype) {
-    rounded = x_.read_last(block);
+    rounded = x_.read(block, Pass::first);
   } else {
     round(block, rounded);
   }
@@ -80,9 +114,10 @@ Quantizer::Quantizer(const Kernels& kernels, const core::RowTask& task, Reader& 
     : kernels_(kernels),
       task_(task),
       quant_(*task.quant),
-      spans_(task.grid.columns.count, quant_.group_size),
       input_(kernels, task, x, norm),
-      out_(kernels, task.grid, task.out, false) {}
+      out_(kernels, task.grid, task.out, quant_.group_size, false),
+      reach_(task.out ? std::min(input_.reach(), out_.reach()) : input_.reach()),
+      spans_(task.grid.columns.count, quant_.group_size, reach_) {}
 
 void Quantizer::run(const Block& band) {
   input_.begin(band);
@@ -90,39 +125,41 @@ void Quantizer::run(const Block& band) {
     const int64_t groups = span.extent.columns / quant_.group_size;
     choose(span, groups);
     if (!task_.out) return;
-    for_each_block(span, kTileElements, [&](const Block& block) {
+    for_each_block(span, reach_, [&](const Block& block) {
       out_.write(block, [&](const Tile& codes) { encode(block, groups, codes); });
     });
   });
 }
 
 void Quantizer::choose(const Block& span, int64_t groups) {
-  std::array<RangeBits, GroupSpans::kMostGroups> ranges;
-  std::fill_n(ranges.begin(), span.extent.rows * groups, RangeBits{});
-  for_each_block(span, input_.reach(), [&](const Block& block) {
-    kernels_.range(task_.out ? input_.read(block) : input_.read_last(block), block.extent,
-                   std::min(quant_.group_size, block.extent.columns), ranges.data());
-  });
-
   const core::Grid& grid = task_.grid;
-  const int64_t first_group = span.column / quant_.group_size;
+  const int64_t size = quant_.group_size;
+  const int64_t count = span.extent.rows * groups;
+  Ranges ranges;
+  for_each_block(span, input_.reach(), [&](const Block& block) {
+    kernels_.range(input_.read(block, Pass::first), block.extent,
+                   std::min(size, block.extent.columns), block.column > span.column, ranges);
+  });
+  kernels_.choose(quant_.book, ranges, count, params_);
   non_finite_ = 0;
-  for (int64_t row = span.row, i = 0; row < span.row + span.extent.rows; ++row) {
-    for (int64_t group = first_group; group < first_group + groups; ++group, ++i) {
-      const core::QParams chosen = choose_for(quant_.book, input_.dtype(), ranges[i]);
-      const bool finite = !std::isnan(chosen.scale);
-      if (!finite) non_finite_ |= uint64_t{1} << i;
-      params_[i] = quant_.static_scale ? quant_.static_params(grid, row, group) : chosen;
-      grid.store(quant_.scale, row, group, finite ? params_[i].scale : kNaN);
-      grid.store(quant_.zero_point, row, group, params_[i].zero_point);
+  for (int64_t i = 0; i < count; ++i) non_finite_ |= uint64_t{std::isnan(params_.scale[i])} << i;
+
+  GroupParams reported;
+  if (quant_.static_scale) {
+    load_parameters(grid, quant_.static_scale, span, size, params_.scale);
+    load_parameters(grid, quant_.static_zero_point, span, size, params_.zero_point);
+    for (int64_t i = 0; i < count; ++i) {
+      reported.scale[i] = ((non_finite_ >> i) & 1) != 0 ? kNaN : params_.scale[i];
     }
   }
+  store_parameters(grid, quant_.scale, span, size, (quant_.static_scale ? reported : params_).scale);
+  store_parameters(grid, quant_.zero_point, span, size, params_.zero_point);
 }
 
 void Quantizer::encode(const Block& block, int64_t groups, const Tile& codes) {
-  const Tile x = input_.read_last(block);
+  const Tile x = input_.read(block, Pass::second);
   const int64_t group_size = std::min(quant_.group_size, block.extent.columns);
-  kernels_.encode(x, codes, block.extent, group_size, params_.data(), quant_.book);
+  kernels_.encode(x, codes, block.extent, group_size, params_, quant_.book);
   for (uint64_t left = non_finite_; left != 0; left &= left - 1) {
     const int i = std::countr_zero(left);
     const int64_t row = i / groups;
@@ -130,33 +167,25 @@ void Quantizer::encode(const Block& block, int64_t groups, const Tile& codes) {
     for (int64_t column = first; column < first + group_size; ++column) {
       const auto value = static_cast<float>(core::load(x.dtype, x.from(row, column).data));
       core::store(codes.dtype, codes.from(row, column).data,
-                  core::encode(quant_.book, params_[i], std::isnan(value) ? kNaN : value));
+                  core::encode(quant_.book, {params_.scale[i], params_.zero_point[i]}, value));
     }
   }
 }
 
 void run(const Kernels& kernels, const core::DequantizeTask& task, int64_t begin, int64_t end) {
   const core::Grid& grid = task.grid;
-  const GroupSpans spans(grid.columns.count, task.group_size);
   Reader values(kernels, grid, task.values, task.values.dtype);
-  Writer out(kernels, grid, task.out, false);
-  const auto parameter = [&](const core::View& view, int64_t row, int64_t group) {
-    const auto value = static_cast<float>(view ? grid.load(view, row, group) : 0);
-    return std::isnan(value) ? kNaN : value;
-  };
+  Writer out(kernels, grid, task.out, task.group_size, false);
+  const int64_t reach = std::min(values.reach(), out.reach());
+  const GroupSpans spans(grid.columns.count, task.group_size, reach);
   const auto decode_span = [&](const Block& span) {
-    std::array<core::QParams, GroupSpans::kMostGroups> params;
-    const int64_t first_group = span.column / task.group_size;
-    const int64_t end_group = first_group + span.extent.columns / task.group_size;
-    for (int64_t row = span.row, i = 0; row < span.row + span.extent.rows; ++row) {
-      for (int64_t group = first_group; group < end_group; ++group, ++i) {
-        params[i] = {parameter(task.scale, row, group), parameter(task.zero_point, row, group)};
-      }
-    }
-    for_each_block(span, kTileElements, [&](const Block& block) {
+    GroupParams params;
+    load_parameters(grid, task.scale, span, task.group_size, params.scale);
+    load_parameters(grid, task.zero_point, span, task.group_size, params.zero_point);
+    for_each_block(span, reach, [&](const Block& block) {
       out.write(block, [&](const Tile& tile) {
-        kernels.decode(values.read_last(block), tile, block.extent,
-                       std::min(task.group_size, block.extent.columns), params.data());
+        kernels.decode(values.read(block, Pass::only), tile, block.extent,
+                       std::min(task.group_size, block.extent.columns), params);
       });
     });
   };

@@ -1,18 +1,15 @@
 #pragma once
 
-#include <array>
-
 #include "backends/cpu/norm.h"
 
 namespace mortar::cpu {
 
-// A span is the columns whose groups are settled together: a tile's worth, or one larger group.
+// A span is the columns whose groups are settled together: as many as a block may hold, or one
+// larger group.
 struct GroupSpans {
-  static constexpr int64_t kMostGroups = kTileRows;
-
-  GroupSpans(int64_t width, int64_t group_size)
-      : columns(group_size * rows_per_tile(group_size)),
-        band_rows(std::clamp<int64_t>(kMostGroups / (width / group_size), 1, rows_per_tile(width))) {}
+  GroupSpans(int64_t width, int64_t group_size, int64_t reach)
+      : columns(group_size * rows_per_band(group_size, reach)),
+        band_rows(std::max<int64_t>(1, columns / width)) {}
 
   int64_t columns;
   int64_t band_rows;
@@ -25,13 +22,14 @@ class QuantizerInput {
   QuantizerInput(const Kernels& kernels, const core::RowTask& task, Reader& x, Normalizer* norm);
 
   DType dtype() const { return dtype_; }
+  // The most elements that one read may ask for, and that a band of several rows may have.
   int64_t reach() const;
 
   void begin(const Block& band);
-  Tile read(const Block& block);
-  Tile read_last(const Block& block) { return plain_ ? x_.read_last(block) : read(block); }
+  Tile read(const Block& block, Pass pass);
 
  private:
+  int64_t production_reach() const;
   void round(const Block& block, const Tile& out);
   void produce(const Block& block, const Tile& out);
 
@@ -61,11 +59,12 @@ class Quantizer {
   const Kernels& kernels_;
   const core::RowTask& task_;
   const core::QuantStage& quant_;
-  GroupSpans spans_;
   QuantizerInput input_;
   Writer out_;
+  int64_t reach_;
+  GroupSpans spans_;
   uint64_t non_finite_ = 0;  // a bit for each group of the span that holds a NaN or an infinity
-  std::array<core::QParams, GroupSpans::kMostGroups> params_;
+  GroupParams params_;
 };
 
 }  // namespace mortar::cpu

@@ -77,14 +77,18 @@ Tile Reader::stage(Block block) {
 }
 
 Writer::Writer(const Kernels& kernels, const core::Grid& grid, const core::View& view,
-               bool in_place)
-    : Operand(kernels, grid, view),
-      // In place, the lines are in the cache already.
-      streams_(!in_place &&
-               grid.rows.count * grid.columns.count * size_of(view.dtype) >= kLeastStreamedBytes) {}
+               int64_t period, bool in_place)
+    : Operand(kernels, grid, view) {
+  // In place, the lines are in the cache already.
+  const int64_t bytes = grid.rows.count * grid.columns.count * size_of(view.dtype);
+  if (in_place || bytes < kLeastStreamedBytes) return;
+  uint64_t offsets = reinterpret_cast<uintptr_t>(view.data) | period * size_of(view.dtype);
+  for (int axis = 0; axis < grid.rows.rank; ++axis) offsets |= view.row_strides[axis];
+  method_ = offsets % kCacheLine == 0 && period % kMaxUnit == 0 ? Method::streamed : Method::staged;
+}
 
 Writer::~Writer() {
-  if (line_ == nullptr) return;
+  if (method_ == Method::cached) return;
   flush();
   kernels_.fence();
 }

@@ -11,7 +11,11 @@ namespace mortar::cpu {
 
 // A staged tile stays in the first-level cache, and the stack stays small at any width.
 constexpr int64_t kTileElements = kSumSegment;
-constexpr int64_t kTileRows = 64;
+constexpr int64_t kTileRows = kMaxGroups;
+// The most elements that a block may have where nothing is staged.
+constexpr int64_t kAnySize = int64_t{1} << 60;
+// Narrow rows that need no staging go in bands of this size, to spread the cost of a kernel call.
+constexpr int64_t kBandElements = 4096;
 
 // Part of a grid. Its rows step along the last row axis, or the one before it.
 struct Block {
@@ -40,9 +44,9 @@ struct alignas(kCacheLine) Scratch {
   Tile tile(DType dtype, int64_t columns) { return {bytes(), columns * size_of(dtype), dtype}; }
 };
 
-// How many rows of this width make a tile.
-constexpr int64_t rows_per_tile(int64_t width) {
-  return std::clamp<int64_t>(kTileElements / width, 1, kTileRows);
+// How many rows of this width make a band, where a block may have `reach` elements.
+constexpr int64_t rows_per_band(int64_t width, int64_t reach) {
+  return std::clamp<int64_t>(std::min(reach, kBandElements) / width, 1, kTileRows);
 }
 
 // Cuts rows [begin, end) into bands: blocks of whole rows.
@@ -67,11 +71,14 @@ void for_each_block(const Block& whole, int64_t most_columns, const Visit& visit
   }
 }
 
-// A kernel that writes only f32 or its input's dtype reaches any other through f32.
+// Whether a kernel that writes only f32 or its input's dtype can write this one.
+constexpr bool writes_natively(DType input, DType out) { return out == input || out == DType::f32; }
+
+// Such a kernel reaches any other dtype through a tile of f32.
 template <class Kernel>
 void write_through(const Kernels& kernels, DType input, const Tile& out, Extent extent,
                    const Kernel& kernel) {
-  if (out.dtype == input || out.dtype == DType::f32) return kernel(out);
+  if (writes_natively(input, out.dtype)) return kernel(out);
   Scratch<> scratch;
   const Tile wide = scratch.tile(DType::f32, extent.columns);
   kernel(wide);
@@ -106,13 +113,15 @@ class Operand {
   const core::View& view_;
 };
 
+enum class Pass { only, first, second };
+
 class Reader : public Operand {
  public:
   Reader(const Kernels& kernels, const core::Grid& grid, const core::View& view, DType as)
       : Operand(kernels, grid, view), as_(as), direct_(view.dense && view.dtype == as) {}
 
-  // The most columns that one read may ask for.
-  int64_t reach() const { return direct_ ? grid_.columns.count : kTileElements; }
+  // The most elements that one read may ask for.
+  int64_t reach() const { return direct_ || !view_ ? kAnySize : kTileElements; }
 
   // Valid until the next read. An absent view gives a tile without data.
   Tile read(const Block& block) {
@@ -120,10 +129,14 @@ class Reader : public Operand {
     return view_ ? stage(block) : Tile{};
   }
 
-  // The same, for the last pass over a block, which prefetches the next band meanwhile.
-  Tile read_last(const Block& block) {
+  // The same, for a kernel that is to prefetch its share of the next band meanwhile.
+  Tile read(const Block& block, Pass pass) {
     Tile tile = read(block);
-    if (direct_) tile.ahead = tile.stride * block.extent.rows;
+    if (!direct_) return tile;
+    tile.ahead = tile.stride * block.extent.rows;
+    const int64_t half = size_of(tile.dtype) / 2;
+    if (pass == Pass::first) tile.ahead -= block.column * half;
+    if (pass == Pass::second) tile.ahead += (grid_.columns.count - block.column) * half;
     return tile;
   }
 
@@ -135,14 +148,20 @@ class Reader : public Operand {
   Scratch<> scratch_;
 };
 
-// A large output is staged and streamed out in whole cache lines, whatever its alignment. That saves
-// reading each line before it is written, a third of all traffic.
+// A large output bypasses the cache. That saves reading each line before it is written, a third of
+// all traffic. Kernels stream it themselves where it is aligned. Otherwise it is staged, and copied
+// out in whole lines.
 class Writer : public Operand {
  public:
-  Writer(const Kernels& kernels, const core::Grid& grid, const core::View& view, bool in_place);
+  // Kernels start their units at multiples of `period` columns.
+  Writer(const Kernels& kernels, const core::Grid& grid, const core::View& view, int64_t period,
+         bool in_place);
   ~Writer();
   Writer(const Writer&) = delete;
   Writer& operator=(const Writer&) = delete;
+
+  // The most elements that one write may have.
+  int64_t reach() const { return view_.dense && method_ != Method::staged ? kAnySize : kTileElements; }
 
   // fill(tile) must write the whole block, in the view's dtype.
   template <class Fill>
@@ -152,20 +171,24 @@ class Writer : public Operand {
       fill(staged);
       return store(staged, block);
     }
-    const Tile place = locate(block);
+    Tile place = locate(block);
+    place.streams = method_ == Method::streamed;
     const int64_t row_bytes = block.extent.columns * size_of(view_.dtype);
-    if (!streams_ || (block.extent.rows > 1 && place.stride != row_bytes)) return fill(place);
+    const bool has_gaps = block.extent.rows > 1 && place.stride != row_bytes;
+    if (method_ != Method::staged || has_gaps) return fill(place);
     if (place.data != line_ + filled_) restart(place.data);
     fill(Tile{scratch_.bytes() + filled_, row_bytes, view_.dtype});
     drain(block.extent.rows * row_bytes);
   }
 
  private:
+  enum class Method { cached, streamed, staged };
+
   void restart(std::byte* address);
   void drain(int64_t added);
   void flush();
 
-  bool streams_;
+  Method method_ = Method::cached;
   // The scratch mirrors the output from the start of cache line `line_`. Bytes [skipped_, filled_)
   // are still to be written.
   std::byte* line_ = nullptr;

@@ -2,6 +2,8 @@
 // truncates to bf16, and has no exact f16 on targets without the instruction.
 #pragma once
 
+#include <array>
+
 #include "backends/cpu/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,7 +23,7 @@ HWY_INLINE void load_unit(const T* from, V& a, V& b) {
 }
 
 template <Order, class T>
-HWY_INLINE void store_unit(V a, V b, T* to) {
+HWY_INLINE void store_unit(V a, V b, T* to, Whole) {
   if constexpr (std::is_same_v<T, float>) {
     to[0] = a.raw;
     to[1] = b.raw;
@@ -32,7 +34,7 @@ HWY_INLINE void store_unit(V a, V b, T* to) {
 }
 
 template <Order>
-HWY_INLINE void store_low_bytes(VU a, VU b, uint8_t* to) {
+HWY_INLINE void store_low_bytes(VU a, VU b, uint8_t* to, Whole) {
   to[0] = static_cast<uint8_t>(a.raw);
   to[1] = static_cast<uint8_t>(b.raw);
 }
@@ -41,7 +43,8 @@ HWY_INLINE V round_to_f16(V v) {
   return splat(static_cast<float>(static_cast<double>(F16::from(v.raw))));
 }
 
-HWY_INLINE void deal_even_odd(V&, V&) {}
+template <class D>
+HWY_INLINE void deal_even_odd(D, hn::Vec<D>&, hn::Vec<D>&) {}
 
 #else
 
@@ -51,10 +54,46 @@ using HF16 = hn::Rebind<hwy::float16_t, DF>;
 constexpr D16 d16;
 constexpr H16 h16;
 
-HWY_INLINE void deal_even_odd(V& a, V& b) {
-  const V even = hn::ConcatEven(df, b, a);
-  b = hn::ConcatOdd(df, b, a);
+template <class D>
+HWY_INLINE void deal_even_odd(D d, hn::Vec<D>& a, hn::Vec<D>& b) {
+  const auto even = hn::ConcatEven(d, b, a);
+  b = hn::ConcatOdd(d, b, a);
   a = even;
+}
+
+#if HWY_TARGET == HWY_AVX3
+// Lane i of the result is lane source(i) of a followed by b. Highway 1.0 has no name for this.
+template <class Lane, class Source>
+HWY_INLINE __m512i pick_lanes(VU a, VU b, Source) {
+  static constexpr auto kIndices = [] {
+    std::array<Lane, 64 / sizeof(Lane)> indices{};
+    for (size_t i = 0; i < indices.size(); ++i) indices[i] = static_cast<Lane>(Source{}(i));
+    return indices;
+  }();
+  const __m512i indices = _mm512_loadu_si512(&kIndices);
+  return sizeof(Lane) == 2 ? _mm512_permutex2var_epi16(a.raw, indices, b.raw)
+                           : _mm512_permutex2var_epi32(a.raw, indices, b.raw);
+}
+
+// Lanes kFirst, kFirst + kStep, ... of both vectors in turn.
+template <size_t kLanes, size_t kFirst, size_t kStep>
+struct Zip {
+  constexpr size_t operator()(size_t i) const { return i % 2 * kLanes + kFirst + i / 2 * kStep; }
+};
+#endif
+
+// Undoes deal_even_odd.
+HWY_INLINE void gather_even_odd(V& a, V& b) {
+#if HWY_TARGET == HWY_AVX3
+  const VU first{pick_lanes<uint32_t>(bits_of(a), bits_of(b), Zip<16, 0, 1>{})};
+  b = from_bits(VU{pick_lanes<uint32_t>(bits_of(a), bits_of(b), Zip<16, 8, 1>{})});
+  a = from_bits(first);
+#else
+  alignas(kCacheLine) float both[kMaxUnit];
+  hn::StoreInterleaved2(a, b, df, both);
+  a = hn::Load(df, both);
+  b = hn::Load(df, both + lanes());
+#endif
 }
 
 HWY_INLINE V widen_f16(hn::Vec<H16> v) { return hn::PromoteTo(df, hn::BitCast(HF16(), v)); }
@@ -96,60 +135,54 @@ HWY_INLINE void load_unit(const T* from, V& a, V& b) {
   } else {
     a = load_vector(from);
     b = load_vector(from + lanes());
-    if constexpr (kOrder == Order::even_odd) deal_even_odd(a, b);
+    if constexpr (kOrder == Order::even_odd) deal_even_odd(df, a, b);
   }
 }
 
-// The upper and the lower 16 bits of each value, in column order.
-template <Order kOrder>
-HWY_INLINE hn::Vec<D16> upper_halves(VU a, VU b) {
+// The upper or the lower 16 bits of each value, in column order.
+template <Order kOrder, bool kUpper>
+HWY_INLINE hn::Vec<D16> halves(VU a, VU b) {
   if constexpr (kOrder == Order::natural) {
-    return hn::ConcatOdd(d16, hn::BitCast(d16, b), hn::BitCast(d16, a));
+    return kUpper ? hn::ConcatOdd(d16, hn::BitCast(d16, b), hn::BitCast(d16, a))
+                  : hn::ConcatEven(d16, hn::BitCast(d16, b), hn::BitCast(d16, a));
   }
-  return hn::BitCast(d16, hn::Or(hn::ShiftRight<16>(a), hn::And(b, bits(0xFFFF0000))));
+#if HWY_TARGET == HWY_AVX3
+  return {pick_lanes<uint16_t>(a, b, Zip<32, kUpper, 2>{})};
+#else
+  return hn::OddEven(hn::BitCast(d16, kUpper ? b : hn::ShiftLeft<16>(b)),
+                     hn::BitCast(d16, kUpper ? hn::ShiftRight<16>(a) : a));
+#endif
 }
 
-template <Order kOrder>
-HWY_INLINE hn::Vec<D16> lower_halves(VU a, VU b) {
-  if constexpr (kOrder == Order::natural) {
-    return hn::ConcatEven(d16, hn::BitCast(d16, b), hn::BitCast(d16, a));
-  }
-  return hn::BitCast(d16, hn::Or(hn::And(a, bits(0xFFFF)), hn::ShiftLeft<16>(b)));
-}
-
-template <Order kOrder, class T>
-HWY_INLINE void store_unit(V a, V b, T* to) {
+template <Order kOrder, class T, class How>
+HWY_INLINE void store_unit(V a, V b, T* to, How how) {
   if constexpr (std::is_same_v<T, BF16>) {
     // Rounds up where the dropped half, with the kept half's last bit, is above 0x8000.
-    const auto kept = upper_halves<kOrder>(bits_of(a), bits_of(b));
-    const auto dropped = lower_halves<kOrder>(bits_of(a), bits_of(b));
+    const auto kept = halves<kOrder, true>(bits_of(a), bits_of(b));
+    const auto dropped = halves<kOrder, false>(bits_of(a), bits_of(b));
     const auto tie_broken = hn::Or(dropped, hn::And(kept, hn::Set(d16, 1)));
     const auto carry = hn::ShiftRight<15>(hn::AverageRound(tie_broken, hn::Set(d16, 0x7FFE)));
-    hn::StoreU(hn::Add(kept, carry), d16, &to->bits);
-  } else if constexpr (std::is_same_v<T, F16> && kOrder == Order::natural) {
-    hn::StoreU(narrow_to_f16(a), h16, &to->bits);
-    hn::StoreU(narrow_to_f16(b), h16, &to->bits + lanes());
-  } else if constexpr (std::is_same_v<T, F16>) {
-    const VU even = hn::PromoteTo(du, narrow_to_f16(a));
-    const VU odd = hn::ShiftLeft<16>(hn::PromoteTo(du, narrow_to_f16(b)));
-    hn::StoreU(hn::BitCast(d16, hn::Or(even, odd)), d16, &to->bits);
-  } else if constexpr (kOrder == Order::natural) {
-    hn::StoreU(a, df, to);
-    hn::StoreU(b, df, to + lanes());
+    put(hn::Add(kept, carry), d16, &to->bits, how);
   } else {
-    hn::StoreInterleaved2(a, b, df, to);
+    if constexpr (kOrder == Order::even_odd) gather_even_odd(a, b);
+    if constexpr (std::is_same_v<T, F16>) {
+      put(narrow_to_f16(a), h16, &to->bits, how);
+      put(narrow_to_f16(b), h16, &to->bits + lanes(), how);
+    } else {
+      put(a, df, to, how);
+      put(b, df, to + lanes(), how);
+    }
   }
 }
 
-template <Order kOrder>
-HWY_INLINE void store_low_bytes(VU a, VU b, uint8_t* to) {
+template <Order kOrder, class How>
+HWY_INLINE void store_low_bytes(VU a, VU b, uint8_t* to, How how) {
   const hn::Rebind<uint8_t, D16> d8;
-  if constexpr (kOrder == Order::natural) {
-    hn::StoreU(hn::TruncateTo(d8, lower_halves<kOrder>(a, b)), d8, to);
-  } else {
-    const VU pairs = hn::Or(hn::And(a, bits(0xFF)), hn::ShiftLeft<8>(b));
-    hn::StoreU(hn::BitCast(d8, hn::TruncateTo(h16, pairs)), d8, to);
-  }
+#if HWY_TARGET == HWY_AVX3
+  put({_mm512_cvtepi16_epi8(halves<kOrder, false>(a, b).raw)}, d8, to, how);
+#else
+  put(hn::TruncateTo(d8, halves<kOrder, false>(a, b)), d8, to, how);
+#endif
 }
 
 #endif
@@ -161,7 +194,7 @@ HWY_INLINE void load(const T* from, Count count, V& a, V& b) {
 
 template <Order kOrder, class T, class Count>
 HWY_INLINE void store(V a, V b, T* to, Count count) {
-  with_target(to, count, [&](T* whole) MORTAR_INLINED { store_unit<kOrder>(a, b, whole); });
+  with_target(to, count, [&](T* whole, auto how) MORTAR_INLINED { store_unit<kOrder>(a, b, whole, how); });
 }
 
 // What storing v as T and loading it again would give.
@@ -180,10 +213,11 @@ HWY_NOINLINE void convert_rows(const Tile x, const Tile out, Extent extent) {
   for (int64_t row = 0; row < extent.rows; ++row) {
     const X* from = x.row<X>(row);
     Out* to = out.row<Out>(row);
-    for_each_unit(extent.columns, [&](int64_t i, auto count) MORTAR_INLINED {
+    const Prefetcher<X, 1> prefetch(x, row);
+    for_each_unit(extent.columns, false, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
-      prefetch(from + i, x.ahead);
+      prefetch.at(i);
       load<Order::natural>(from + i, count, a, b);
       store<Order::natural>(plain_nan(a), plain_nan(b), to + i, count);
     });
@@ -200,7 +234,9 @@ inline void convert(const Tile& x, const Tile& out, Extent extent) {
 inline void stream(const std::byte* from, std::byte* to, int64_t bytes) {
   const auto* source = reinterpret_cast<const uint32_t*>(from);
   auto* target = reinterpret_cast<uint32_t*>(to);
-  for (int64_t i = 0; i < bytes / 4; i += lanes()) hn::Stream(hn::Load(du, source + i), du, target + i);
+  for (int64_t i = 0; i < bytes / 4; i += lanes()) {
+    put(hn::Load(du, source + i), du, target + i, Streamed{});
+  }
 }
 
 inline void fence() { hwy::FlushStream(); }

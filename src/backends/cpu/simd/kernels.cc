@@ -17,9 +17,11 @@ const Kernels MORTAR_KERNELS = {
     .moments = simd::moments,
     .normalize = simd::normalize,
     .range = simd::range,
+    .choose = simd::choose,
     .encode = simd::encode,
     .decode = simd::decode,
     .cos_sin = simd::cos_sin,
+    .unzip = simd::unzip,
     .rotate = simd::rotate,
 };
 

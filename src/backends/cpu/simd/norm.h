@@ -23,7 +23,7 @@ class WideSum {
   // Adds the sum of each pair of neighbouring lanes, for the unit that starts at lane `first`.
   template <Order kOrder>
   HWY_INLINE void add(int64_t first, V a, V b) {
-    if constexpr (kOrder == Order::natural) deal_even_odd(a, b);
+    if constexpr (kOrder == Order::natural) deal_even_odd(df, a, b);
     alignas(kCacheLine) float folded[kMaxLanes];
     hn::Store(hn::Add(a, b), df, folded);
     const hn::CappedTag<double, kMaxLanes / 2> dd;
@@ -55,7 +55,7 @@ HWY_INLINE void zero_past(Part part, V& a, V& b) {
   b = hn::IfThenElseZero(hn::FirstN(df, part.count - in_a), b);
 }
 
-template <Centre kCentre, class X>
+template <Centre kCentre, bool kFull, class X>
 HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sums,
                           WideSum& squares) {
   constexpr Order kOrder = kCheapOrder<X>;
@@ -66,7 +66,8 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
       V a;
       V b;
       const Part part{columns - i};
-      if (part.count >= unit()) {
+      const bool whole = kFull || part.count >= unit();
+      if (whole) {
         load<kOrder>(x + i, Whole{}, a, b);
       } else if (part.count > 0) {
         load<kOrder>(x + i, part, a, b);
@@ -76,7 +77,7 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
       if constexpr (kCentre == Centre::pivot) {
         a = hn::Sub(a, splat(pivot));
         b = hn::Sub(b, splat(pivot));
-        if (part.count < unit()) zero_past<kOrder>(part, a, b);
+        if (!whole) zero_past<kOrder>(part, a, b);
       }
       sum_a = hn::Add(sum_a, a);
       sum_b = hn::Add(sum_b, b);
@@ -87,9 +88,15 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
     V low_b = sum_a;
     V high_a = sum_a;
     V high_b = sum_a;
-    for (int64_t i = 0; i < columns; i += kSumLanes) {
+    const auto add_lanes = [&](int64_t i) MORTAR_INLINED {
       add_unit(first + i, low_a, low_b);
       add_unit(first + i + kSumLanes / 2, high_a, high_b);
+    };
+    if constexpr (kFull) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kSumBlock; i += kSumLanes) add_lanes(i);
+    } else {
+      for (int64_t i = 0; i < columns; i += kSumLanes) add_lanes(i);
     }
     squares.add<kOrder>(first, hn::Add(low_a, high_a), hn::Add(low_b, high_b));
     if constexpr (kCentre != Centre::none) sums.add<kOrder>(first, sum_a, sum_b);
@@ -100,14 +107,19 @@ template <Centre kCentre, class X>
 HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* moments) {
   for (int64_t row = 0; row < extent.rows; ++row) {
     const X* from = x.row<X>(row);
+    const Prefetcher<X, 2> prefetch(x, row);
     for (int64_t i = 0; i < extent.columns;) {
       const int64_t end = std::min(i + kSumSegment, extent.columns);
       WideSum sums;
       WideSum squares;
       for (; i + kSumBlock <= end; i += kSumBlock) {
-        sum_block<kCentre>(from + i, kSumBlock, pivot, sums, squares);
+        prefetch.at(i, kSumBlock);
+        sum_block<kCentre, true>(from + i, kSumBlock, pivot, sums, squares);
       }
-      if (i < end) sum_block<kCentre>(from + i, end - i, pivot, sums, squares);
+      if (i < end) {
+        prefetch.at(i, end - i);
+        sum_block<kCentre, false>(from + i, end - i, pivot, sums, squares);
+      }
       i = end;
       moments[row].squares += squares.total();
       if constexpr (kCentre != Centre::none) moments[row].sum += sums.total();
@@ -123,12 +135,14 @@ inline void moments(const Tile& x, Extent extent, bool centre, float pivot, Mome
   });
 }
 
-template <class X, class W, class Out>
+// The optional steps. The usual sets get a loop of their own, without branches.
+enum Steps : uint32_t { kWeight = 1, kOffset = 2, kBias = 4, kStepwise = 8, kPivot = 16, kAny = 32 };
+
+template <uint32_t kSteps, class X, class W, class Out>
 HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent, const RowScale* scales,
-                                 const Affine affine) {
+                                 const Affine affine, uint32_t steps) {
   constexpr Order kOrder = kCheapOrder<X, W, Out>;
-  const bool has_offset = affine.weight_offset != 0;
-  const bool stepwise = affine.round_before_weight;
+  const auto has = [&](Steps step) { return ((kSteps == kAny ? steps : kSteps) & step) != 0; };
   const auto tamed = [](V y) MORTAR_INLINED {
     return std::is_same_v<X, BF16> && !std::is_same_v<W, BF16> ? plain_nan(y) : y;
   };
@@ -138,59 +152,58 @@ HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent, co
     const W* bias = affine.bias.row<W>(row);
     Out* to = out.row<Out>(row);
     const RowScale scale = scales[row];
-    const bool has_pivot = scale.pivot != 0;
-    for_each_unit(extent.columns, [&](int64_t i, auto count) MORTAR_INLINED {
+    const Prefetcher<X, 2> prefetch(x, row);
+    const auto finish = [&](V n, V gain, V shift) MORTAR_INLINED {
+      if (has(kPivot)) n = hn::Sub(n, splat(scale.pivot));
+      n = fused(n, splat(scale.scale), splat(scale.shift));
+      if (has(kOffset)) gain = hn::Add(gain, splat(affine.weight_offset));
+      if (has(kStepwise)) n = round_to<X>(n);
+      if (!has(kBias)) return has(kWeight) ? hn::Mul(n, gain) : n;
+      if (!has(kStepwise)) return fused(n, gain, shift);
+      return hn::Add(round_to<X>(tamed(hn::Mul(n, gain))), shift);
+    };
+    for_each_unit(extent.columns, out.streams, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
-      prefetch(from + i, x.ahead);
-      load<kOrder>(from + i, count, a, b);
-      if (has_pivot) {
-        a = hn::Sub(a, splat(scale.pivot));
-        b = hn::Sub(b, splat(scale.pivot));
-      }
-      a = fused(a, splat(scale.scale), splat(scale.shift));
-      b = fused(b, splat(scale.scale), splat(scale.shift));
-
       V gain_a = splat(1);
       V gain_b = gain_a;
-      if (weight != nullptr) {
-        load<kOrder>(weight + i, count, gain_a, gain_b);
-        if (has_offset) {
-          gain_a = hn::Add(gain_a, splat(affine.weight_offset));
-          gain_b = hn::Add(gain_b, splat(affine.weight_offset));
-        }
-      }
-      if (stepwise) {
-        a = round_to<X>(a);
-        b = round_to<X>(b);
-      }
-      if (bias == nullptr) {
-        a = hn::Mul(a, gain_a);
-        b = hn::Mul(b, gain_b);
-      } else {
-        V bias_a;
-        V bias_b;
-        load<kOrder>(bias + i, count, bias_a, bias_b);
-        if (stepwise) {
-          a = hn::Add(round_to<X>(tamed(hn::Mul(a, gain_a))), bias_a);
-          b = hn::Add(round_to<X>(tamed(hn::Mul(b, gain_b))), bias_b);
-        } else {
-          a = fused(a, gain_a, bias_a);
-          b = fused(b, gain_b, bias_b);
-        }
-      }
-      store<kOrder>(tamed(a), tamed(b), to + i, count);
+      V bias_a = gain_a;
+      V bias_b = gain_a;
+      prefetch.at(i);
+      load<kOrder>(from + i, count, a, b);
+      if (has(kWeight)) load<kOrder>(weight + i, count, gain_a, gain_b);
+      if (has(kBias)) load<kOrder>(bias + i, count, bias_a, bias_b);
+      store<kOrder>(tamed(finish(a, gain_a, bias_a)), tamed(finish(b, gain_b, bias_b)), to + i, count);
     });
   }
 }
 
+template <class X, class W, class Out>
+HWY_INLINE auto* choose_loop(uint32_t steps) {
+  if constexpr (std::is_same_v<X, Out>) {
+    if (steps == 0) return normalize_rows<0, X, X, Out>;
+    if (steps == kWeight) return normalize_rows<kWeight, X, W, Out>;
+    if (steps == (kWeight | kBias)) return normalize_rows<kWeight | kBias, X, W, Out>;
+    if (steps == (kWeight | kOffset)) return normalize_rows<kWeight | kOffset, X, W, Out>;
+    if (steps == (kWeight | kStepwise)) return normalize_rows<kWeight | kStepwise, X, W, Out>;
+  }
+  return normalize_rows<kAny, X, W, Out>;
+}
+
 inline void normalize(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
                       const Affine& affine) {
-  const DType weights = affine.weight.data != nullptr ? affine.weight.dtype : affine.bias.dtype;
+  const bool has_weight = affine.weight.data != nullptr;
+  uint32_t steps = 0;
+  if (has_weight) steps |= affine.weight_offset != 0 ? kWeight | kOffset : kWeight;
+  if (affine.bias.data != nullptr) steps |= kBias;
+  if (affine.round_before_weight) steps |= kStepwise;
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    if (scales[row].pivot != 0) steps |= kPivot;
+  }
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
-    with_f32_or<X>(weights, [&]<class W>(W) MORTAR_INLINED {
+    with_f32_or<X>(has_weight ? affine.weight.dtype : affine.bias.dtype, [&]<class W>(W) MORTAR_INLINED {
       with_f32_or<X>(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
-        normalize_rows<X, W, Out>(x, out, extent, scales, affine);
+        choose_loop<X, W, Out>(steps)(x, out, extent, scales, affine, steps);
       });
     });
   });

@@ -17,36 +17,106 @@ HWY_INLINE void for_each_group(Extent extent, int64_t group_size, const Body& bo
   }
 }
 
-// Bits is the unsigned integer of the elements' size.
-template <class Bits>
-HWY_NOINLINE void range_groups(const Tile x, Extent extent, int64_t group_size, RangeBits* ranges) {
-  const hn::CappedTag<Bits, kMaxLanes * sizeof(float) / sizeof(Bits)> d;
+template <class X>
+HWY_NOINLINE void range_groups(const Tile x, Extent extent, int64_t group_size, bool widen,
+                               Ranges& ranges) {
+  using Bits = hwy::UnsignedFromSize<sizeof(X)>;
+  constexpr int64_t kMostLanes = kMaxLanes * sizeof(float) / sizeof(X);
+  const hn::CappedTag<Bits, kMostLanes> d;
   const hn::RebindToSigned<decltype(d)> di;
-  for_each_group(extent, group_size, [&](int64_t group, int64_t row, int64_t first) MORTAR_INLINED {
+  const auto step = static_cast<int64_t>(hn::Lanes(d));
+
+  // Two vectors of candidates for each group.
+  alignas(kCacheLine) Bits found[2 * kMaxGroups * kMostLanes];
+  int64_t count = 0;
+  for_each_group(extent, group_size, [&](int64_t, int64_t row, int64_t first) MORTAR_INLINED {
     const Bits* from = x.row<Bits>(row) + first;
+    const Prefetcher<X, 2> prefetch(x, row);
     auto highest = hn::Zero(di);
     auto lowest = hn::Zero(d);
-    for_each_unit(group_size, [&](int64_t i, auto count) MORTAR_INLINED {
-      with_source(from + i, count, [&](const Bits* whole) MORTAR_INLINED {
-        for (int64_t j = 0; j < unit(); j += static_cast<int64_t>(hn::Lanes(d))) {
+    for_each_unit(group_size, false, [&](int64_t i, auto columns) MORTAR_INLINED {
+      prefetch.at(first + i);
+      with_source(from + i, columns, [&](const Bits* whole) MORTAR_INLINED {
+        for (int64_t j = 0; j < unit(); j += step) {
           const auto v = hn::LoadU(d, whole + j);
           highest = hn::Max(highest, hn::BitCast(di, v));
           lowest = hn::Max(lowest, v);
         }
       });
     });
-    RangeBits& range = ranges[group];
-    range.highest = std::max<int32_t>(range.highest, hn::GetLane(hn::MaxOfLanes(di, highest)));
-    range.lowest = std::max<uint32_t>(range.lowest, hn::GetLane(hn::MaxOfLanes(d, lowest)));
+    hn::Store(hn::BitCast(d, highest), d, found + count++ * step);
+    hn::Store(lowest, d, found + count++ * step);
+  });
+
+  // Halving all the groups together takes far fewer shuffles than reducing each.
+  for (int64_t left = count * step; left > count; left /= 2) {
+    for (int64_t i = 0; i < left; i += 2 * step) {
+      auto a = hn::Load(d, found + i);
+      auto b = hn::Load(d, found + i + step);
+      deal_even_odd(d, a, b);
+      hn::Store(hn::Max(a, b), d, found + i / 2);
+    }
+  }
+  for (int64_t i = 0; i < count; i += unit()) {
+    V a;
+    V b;
+    load_unit<Order::natural>(reinterpret_cast<const X*>(found + i), a, b);
+    const auto keep = [&](V v, uint32_t* at) MORTAR_INLINED {
+      hn::StoreU(widen ? hn::Max(bits_of(v), hn::LoadU(du, at)) : bits_of(v), du, at);
+    };
+    keep(a, ranges.bits + i);
+    keep(b, ranges.bits + i + lanes());
+  }
+}
+
+inline void range(const Tile& x, Extent extent, int64_t group_size, bool widen, Ranges& ranges) {
+  with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
+    range_groups<X>(x, extent, group_size, widen, ranges);
   });
 }
 
-inline void range(const Tile& x, Extent extent, int64_t group_size, RangeBits* ranges) {
-  if (x.dtype == DType::f32) return range_groups<uint32_t>(x, extent, group_size, ranges);
-  range_groups<uint16_t>(x, extent, group_size, ranges);
+// With the scheme known, the compiler vectorises this over the groups.
+template <Scheme kScheme>
+[[gnu::flatten]] void choose_groups(core::Codebook book, const Ranges& ranges, int64_t groups,
+                                    GroupParams& params) {
+  book.scheme = kScheme;
+  for (int64_t i = 0; i < groups; ++i) {
+    const auto lowest = std::bit_cast<float>(ranges.bits[2 * i + 1]);
+    const core::QParams chosen =
+        core::choose_qparams(book, lowest > 0 ? 0 : lowest, std::bit_cast<float>(ranges.bits[2 * i]));
+    params.scale[i] = chosen.scale;
+    params.zero_point[i] = chosen.zero_point;
+  }
 }
 
+inline void choose(const core::Codebook& book, const Ranges& ranges, int64_t groups,
+                   GroupParams& params) {
+  constexpr decltype(&choose_groups<Scheme::symmetric>) kChoosers[] = {
+      choose_groups<Scheme::symmetric>,
+      choose_groups<Scheme::asymmetric>,
+      choose_groups<Scheme::torchao_symmetric>,
+      choose_groups<Scheme::torchao_no_clipping>,
+      choose_groups<Scheme::executorch>,
+      choose_groups<Scheme::decomposed_symmetric>,
+      choose_groups<Scheme::decomposed_asymmetric>,
+      choose_groups<Scheme::onnx>};
+  kChoosers[static_cast<int>(book.scheme)](book, ranges, groups, params);
+}
+
+// Adding this rounds to a whole number, which the low bits then hold.
+constexpr float kAnchor = 0x1.8p23F;
+
 // A coder leaves each value's code in the low byte of its lane.
+struct FittingCoder {
+  HWY_INLINE FittingCoder(const core::Codebook&, core::QParams params) : inverse(1 / params.scale) {}
+
+  HWY_INLINE VU operator()(V x) const {
+    return bits_of(hn::Add(hn::Mul(x, splat(inverse)), splat(kAnchor)));
+  }
+
+  float inverse;
+};
+
 template <core::CodeRule kRule>
 struct IntegerCoder {
   HWY_INLINE IntegerCoder(const core::Codebook& book, core::QParams qparams)
@@ -57,22 +127,19 @@ struct IntegerCoder {
         most(book.max - late_shift) {}
 
   HWY_INLINE VU operator()(V x) const {
-    // Adding this rounds to a whole number, which the low bits then hold.
-    constexpr float kAnchor = 0x1.8p23F;
     const V clamped = hn::Min(hn::Max(level(x), splat(least)), splat(most));
-    return hn::Add(bits_of(hn::Add(clamped, splat(kAnchor))),
-                   bits(static_cast<int32_t>(late_shift)));
+    return bits_of(hn::Add(hn::Add(clamped, splat(kAnchor)), splat(late_shift)));
   }
 
   HWY_INLINE V level(V x) const {
     if constexpr (kRule == core::CodeRule::divide) return hn::Div(x, splat(params.scale));
     if constexpr (kRule == core::CodeRule::shifted_wide) {
-      constexpr double kAnchor = 0x1.8p52;
+      constexpr double kWide = 0x1.8p52;
       const double wide_inverse = 1 / static_cast<double>(params.scale);
       alignas(kCacheLine) float levels[kMaxLanes];
       hn::Store(x, df, levels);
       for (int64_t i = 0; i < lanes(); ++i) {
-        levels[i] = static_cast<float>(levels[i] * wide_inverse + params.zero_point + kAnchor - kAnchor);
+        levels[i] = static_cast<float>(levels[i] * wide_inverse + params.zero_point + kWide - kWide);
       }
       return hn::Load(df, levels);
     }
@@ -89,7 +156,7 @@ struct IntegerCoder {
   float most;
 };
 
-template <class Fp8>
+template <class Fp8, bool kFits>
 struct Fp8Coder {
   HWY_INLINE Fp8Coder(const core::Codebook& book, core::QParams params)
       : inverse(1 / params.scale), largest(book.max) {}
@@ -101,7 +168,7 @@ struct Fp8Coder {
     // whole steps. Its low byte takes the least exponent back out of the code.
     constexpr uint32_t kToAnchor = (uint32_t{kDropped} << 23) + (-(kLeastNormal >> kDropped) & 0xFF);
     const V level = hn::Mul(x, splat(inverse));
-    const V magnitude = hn::Min(hn::Abs(level), splat(largest));
+    const V magnitude = kFits ? hn::Abs(level) : hn::Min(hn::Abs(level), splat(largest));
     const VU binade = hn::Max(hn::And(bits_of(magnitude), bits(0x7F800000)), bits(kLeastNormal));
     const VU steps = bits_of(hn::Add(magnitude, from_bits(hn::Add(binade, bits(kToAnchor)))));
     const VU sign = hn::And(hn::ShiftRight<24>(bits_of(level)), bits(0x80));
@@ -114,53 +181,64 @@ struct Fp8Coder {
 
 template <class X, class Coder>
 HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, int64_t group_size,
-                                const core::QParams* params, const core::Codebook book) {
+                                const GroupParams& params, const core::Codebook book) {
   constexpr Order kOrder = kCheapOrder<X>;
   for_each_group(extent, group_size, [&](int64_t group, int64_t row, int64_t first) MORTAR_INLINED {
     const X* from = x.row<X>(row) + first;
     uint8_t* to = codes.row<uint8_t>(row) + first;
-    const Coder coder(book, params[group]);
-    for_each_unit(group_size, [&](int64_t i, auto count) MORTAR_INLINED {
+    const Coder coder(book, {params.scale[group], params.zero_point[group]});
+    const Prefetcher<X, 2> prefetch(x, row);
+    for_each_unit(group_size, codes.streams, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
-      prefetch(from + i, x.ahead);
+      prefetch.at(first + i);
       load<kOrder>(from + i, count, a, b);
-      with_target(to + i, count, [&](uint8_t* whole) MORTAR_INLINED {
-        store_low_bytes<kOrder>(coder(a), coder(b), whole);
+      with_target(to + i, count, [&](uint8_t* whole, auto how) MORTAR_INLINED {
+        store_low_bytes<kOrder>(coder(a), coder(b), whole, how);
       });
     });
   });
 }
 
-inline void encode(const Tile& x, const Tile& codes, Extent extent, int64_t group_size,
-                   const core::QParams* params, const core::Codebook& book) {
+template <class X>
+HWY_INLINE auto* choose_encoder(const core::Codebook& book) {
   using core::CodeRule;
+  if (book.dtype == DType::fp8_e4m3) {
+    return book.fits ? &encode_groups<X, Fp8Coder<E4M3, true>> : &encode_groups<X, Fp8Coder<E4M3, false>>;
+  }
+  if (book.dtype == DType::fp8_e5m2) {
+    return book.fits ? &encode_groups<X, Fp8Coder<E5M2, true>> : &encode_groups<X, Fp8Coder<E5M2, false>>;
+  }
+  if (book.fits) return &encode_groups<X, FittingCoder>;
+  switch (book.rule) {
+    case CodeRule::reciprocal: return &encode_groups<X, IntegerCoder<CodeRule::reciprocal>>;
+    case CodeRule::divide: return &encode_groups<X, IntegerCoder<CodeRule::divide>>;
+    case CodeRule::shifted: return &encode_groups<X, IntegerCoder<CodeRule::shifted>>;
+    default: return &encode_groups<X, IntegerCoder<CodeRule::shifted_wide>>;
+  }
+}
+
+inline void encode(const Tile& x, const Tile& codes, Extent extent, int64_t group_size,
+                   const GroupParams& params, const core::Codebook& book) {
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
-    auto* kernel = encode_groups<X, IntegerCoder<CodeRule::reciprocal>>;
-    if (book.rule == CodeRule::divide) kernel = encode_groups<X, IntegerCoder<CodeRule::divide>>;
-    if (book.rule == CodeRule::shifted) kernel = encode_groups<X, IntegerCoder<CodeRule::shifted>>;
-    if (book.rule == CodeRule::shifted_wide) {
-      kernel = encode_groups<X, IntegerCoder<CodeRule::shifted_wide>>;
-    }
-    if (book.dtype == DType::fp8_e4m3) kernel = encode_groups<X, Fp8Coder<E4M3>>;
-    if (book.dtype == DType::fp8_e5m2) kernel = encode_groups<X, Fp8Coder<E5M2>>;
-    kernel(x, codes, extent, group_size, params, book);
+    choose_encoder<X>(book)(x, codes, extent, group_size, params, book);
   });
 }
 
 // y = (code - zero_point) * scale
 template <class Code, class Out>
 HWY_NOINLINE void decode_groups(const Tile codes, const Tile out, Extent extent, int64_t group_size,
-                                const core::QParams* params) {
+                                const GroupParams& params) {
   for_each_group(extent, group_size, [&](int64_t group, int64_t row, int64_t first) MORTAR_INLINED {
     const Code* from = codes.row<Code>(row) + first;
     Out* to = out.row<Out>(row) + first;
-    const V zero_point = splat(params[group].zero_point);
-    const V scale = splat(params[group].scale);
-    for_each_unit(group_size, [&](int64_t i, auto count) MORTAR_INLINED {
+    const V zero_point = splat(params.zero_point[group]);
+    const V scale = splat(params.scale[group]);
+    const Prefetcher<Code, 1> prefetch(codes, row);
+    for_each_unit(group_size, out.streams, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
-      prefetch(from + i, codes.ahead);
+      prefetch.at(first + i);
       load<Order::natural>(from + i, count, a, b);
       store<Order::natural>(hn::Mul(hn::Sub(a, zero_point), scale),
                             hn::Mul(hn::Sub(b, zero_point), scale), to + i, count);
@@ -169,7 +247,7 @@ HWY_NOINLINE void decode_groups(const Tile codes, const Tile out, Extent extent,
 }
 
 inline void decode(const Tile& codes, const Tile& out, Extent extent, int64_t group_size,
-                   const core::QParams* params) {
+                   const GroupParams& params) {
   with_float_type(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
     auto* kernel = decode_groups<int8_t, Out>;
     if (codes.dtype == DType::uint8) kernel = decode_groups<uint8_t, Out>;

@@ -36,44 +36,40 @@ inline void cos_sin(const uint32_t* phases, int64_t count, float gain, float* co
   }
 }
 
-// One vector of pairs, with the table entries of both members.
-template <class X>
-HWY_INLINE void turn(V& a, V& b, V cos_a, V sin_a, V cos_b, V sin_b, bool stepwise) {
-  const V from_b = hn::Mul(b, sin_a);
-  const V from_a = hn::Mul(a, sin_b);
-  if (stepwise) {
-    a = hn::Sub(round_to<X>(hn::Mul(a, cos_a)), round_to<X>(from_b));
-    b = hn::Add(round_to<X>(hn::Mul(b, cos_b)), round_to<X>(from_a));
-  } else {
-    a = fused(a, cos_a, hn::Neg(from_b));
-    b = fused(b, cos_b, from_a);
+inline void unzip(const float* from, int64_t pairs, float* to) {
+  // The odd entries go last, over whatever the even ones wrote past their end.
+  for (const bool odd : {false, true}) {
+    for (int64_t k = 0; k < pairs; k += lanes()) {
+      V a;
+      V b;
+      load_unit<Order::even_odd>(from + 2 * k, a, b);
+      hn::StoreU(odd ? b : a, df, to + (odd ? pairs : 0) + k);
+    }
   }
 }
 
-// Pairs are neighbours, and stay so.
-template <class X, class Out>
-HWY_INLINE void rotate_interleaved(const X* from, Out* to, int64_t columns, int64_t ahead,
-                                   const float* cos, const float* sin, const Rotation& rotation) {
-  for_each_unit(columns, [&](int64_t i, auto count) MORTAR_INLINED {
-    V a;
-    V b;
-    V cos_a;
-    V cos_b;
-    V sin_a;
-    V sin_b;
-    if (rotation.layout == Table::column) {
-      load_unit<Order::even_odd>(cos + i, cos_a, cos_b);
-      load_unit<Order::even_odd>(sin + i, sin_a, sin_b);
+// One row's angles.
+template <class X, bool kStepwise>
+struct Turner {
+  const float* cos;
+  const float* sin;
+  int64_t second;  // from a pair's first entry to its second
+
+  // Turns the vector of pairs that starts with pair k.
+  HWY_INLINE void operator()(int64_t k, V& a, V& b) const {
+    const V cos_a = hn::LoadU(df, cos + k);
+    const V cos_b = hn::LoadU(df, cos + second + k);
+    const V from_b = hn::Mul(b, hn::LoadU(df, sin + k));
+    const V from_a = hn::Mul(a, hn::LoadU(df, sin + second + k));
+    if constexpr (kStepwise) {
+      a = hn::Sub(round_to<X>(hn::Mul(a, cos_a)), round_to<X>(from_b));
+      b = hn::Add(round_to<X>(hn::Mul(b, cos_b)), round_to<X>(from_a));
     } else {
-      cos_a = cos_b = hn::LoadU(df, cos + i / 2);
-      sin_a = sin_b = hn::LoadU(df, sin + i / 2);
+      a = fused_minus(a, cos_a, from_b);
+      b = fused(b, cos_b, from_a);
     }
-    prefetch(from + i, ahead);
-    load<Order::even_odd>(from + i, count, a, b);
-    turn<X>(a, b, cos_a, sin_a, cos_b, sin_b, rotation.round_each_step);
-    store<Order::even_odd>(a, b, to + i, count);
-  });
-}
+  }
+};
 
 // The two units of neighbours that hold one unit of pairs.
 HWY_INLINE Whole unit_of_neighbours(Whole, int) { return {}; }
@@ -81,50 +77,53 @@ HWY_INLINE Part unit_of_neighbours(Part pairs, int which) {
   return {std::clamp<int64_t>(2 * pairs.count - which * unit(), 0, unit())};
 }
 
-// Pair k is written to columns k and k + pairs. It is read from there too, or from neighbours.
-template <bool kFromNeighbours, class X, class Out>
-HWY_INLINE void rotate_to_halves(const X* from, Out* to, int64_t pairs, int64_t ahead,
-                                 const float* cos, const float* sin, const Rotation& rotation) {
-  const int64_t second_entry = rotation.layout == Table::column ? pairs : 0;
-  for_each_unit(pairs, [&](int64_t k, auto count) MORTAR_INLINED {
-    V a0;
-    V a1;
-    V b0;
-    V b1;
-    prefetch(from + 2 * k, ahead);
-    prefetch(from + 2 * k + unit(), ahead);
-    if constexpr (kFromNeighbours) {
-      load<Order::even_odd>(from + 2 * k, unit_of_neighbours(count, 0), a0, b0);
-      load<Order::even_odd>(from + 2 * k + unit(), unit_of_neighbours(count, 1), a1, b1);
-    } else {
-      load<Order::natural>(from + k, count, a0, a1);
-      load<Order::natural>(from + pairs + k, count, b0, b1);
-    }
-    const auto turn_at = [&](int64_t entry, V& a, V& b) MORTAR_INLINED {
-      turn<X>(a, b, hn::LoadU(df, cos + entry), hn::LoadU(df, sin + entry),
-              hn::LoadU(df, cos + second_entry + entry), hn::LoadU(df, sin + second_entry + entry),
-              rotation.round_each_step);
-    };
-    turn_at(k, a0, b0);
-    turn_at(k + lanes(), a1, b1);
-    store<Order::natural>(a0, a1, to + k, count);
-    store<Order::natural>(b0, b1, to + pairs + k, count);
-  });
-}
-
-template <Pairing kPairing, class X, class Out>
+template <Pairing kPairing, bool kStepwise, class X, class Out>
 HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent, const Rotation rotation) {
+  const int64_t pairs = extent.columns / 2;
   for (int64_t row = 0; row < extent.rows; ++row) {
-    const float* cos = rotation.cos + row * rotation.stride;
-    const float* sin = rotation.sin + row * rotation.stride;
+    const X* from = x.row<X>(row);
+    Out* to = out.row<Out>(row);
+    const Prefetcher<X, 1> prefetch(x, row);
+    const Turner<X, kStepwise> turn{rotation.cos + row * rotation.stride,
+                                    rotation.sin + row * rotation.stride,
+                                    rotation.layout == Table::column ? pairs : 0};
     if constexpr (kPairing == Pairing::interleave) {
-      rotate_interleaved(x.row<X>(row), out.row<Out>(row), extent.columns, x.ahead, cos, sin,
-                         rotation);
+      for_each_unit(extent.columns, out.streams, [&](int64_t i, auto count) MORTAR_INLINED {
+        V a;
+        V b;
+        prefetch.at(i);
+        load<Order::even_odd>(from + i, count, a, b);
+        turn(i >> 1, a, b);
+        store<Order::even_odd>(a, b, to + i, count);
+      });
     } else {
-      rotate_to_halves<kPairing == Pairing::interleave_half>(
-          x.row<X>(row), out.row<Out>(row), extent.columns / 2, x.ahead, cos, sin, rotation);
+      for_each_unit(pairs, out.streams, [&](int64_t k, auto count) MORTAR_INLINED {
+        V a0;
+        V a1;
+        V b0;
+        V b1;
+        prefetch.at(2 * k, 4 * hn::MaxLanes(df));
+        if constexpr (kPairing == Pairing::interleave_half) {
+          load<Order::even_odd>(from + 2 * k, unit_of_neighbours(count, 0), a0, b0);
+          load<Order::even_odd>(from + 2 * k + unit(), unit_of_neighbours(count, 1), a1, b1);
+        } else {
+          load<Order::natural>(from + k, count, a0, a1);
+          load<Order::natural>(from + pairs + k, count, b0, b1);
+        }
+        turn(k, a0, b0);
+        turn(k + lanes(), a1, b1);
+        store<Order::natural>(a0, a1, to + k, count);
+        store<Order::natural>(b0, b1, to + pairs + k, count);
+      });
     }
   }
+}
+
+template <bool kStepwise, class X, class Out>
+HWY_INLINE auto* choose_rotator(Pairing pairing) {
+  if (pairing == Pairing::half) return rotate_rows<Pairing::half, kStepwise, X, Out>;
+  if (pairing == Pairing::interleave) return rotate_rows<Pairing::interleave, kStepwise, X, Out>;
+  return rotate_rows<Pairing::interleave_half, kStepwise, X, Out>;
 }
 
 inline void rotate(const Tile& x, const Tile& out, Extent extent, const Rotation& rotation) {
@@ -141,11 +140,8 @@ inline void rotate(const Tile& x, const Tile& out, Extent extent, const Rotation
   }
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
     with_f32_or<X>(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
-      auto* kernel = rotate_rows<Pairing::half, X, Out>;
-      if (rotation.pairing == Pairing::interleave) kernel = rotate_rows<Pairing::interleave, X, Out>;
-      if (rotation.pairing == Pairing::interleave_half) {
-        kernel = rotate_rows<Pairing::interleave_half, X, Out>;
-      }
+      auto* kernel = rotation.round_each_step ? choose_rotator<true, X, Out>(rotation.pairing)
+                                              : choose_rotator<false, X, Out>(rotation.pairing);
       kernel(x, out, extent, rotation);
     });
   });

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
+#include <concepts>
 #include <cstring>
 #include <type_traits>
 
@@ -23,8 +24,7 @@ using core::E4M3;
 using core::E5M2;
 using core::F16;
 
-constexpr int64_t kMaxLanes = 16;
-constexpr int64_t kMaxUnit = 2 * kMaxLanes;
+constexpr int64_t kMaxLanes = kMaxUnit / 2;
 
 using DF = hn::CappedTag<float, kMaxLanes>;
 using DU = hn::RebindToUnsigned<DF>;
@@ -47,17 +47,37 @@ enum class Order { natural, even_odd };
 template <class... Ts>
 constexpr Order kCheapOrder = (std::is_same_v<Ts, BF16> && ...) ? Order::even_odd : Order::natural;
 
-// A whole unit, or its first `count` columns.
+// A whole unit, one that is also to be stored past the cache, or a unit's first `count` columns.
 struct Whole {};
+struct Streamed : Whole {};
 struct Part {
   int64_t count;
 };
 
 template <class Body>
-HWY_INLINE void for_each_unit(int64_t columns, const Body& body) {
+HWY_INLINE void for_each_unit(int64_t columns, bool streams, const Body& body) {
   int64_t i = 0;
-  for (; i + unit() <= columns; i += unit()) body(i, Whole{});
+  if (streams) {
+    for (; i + unit() <= columns; i += unit()) body(i, Streamed{});
+  } else {
+    for (; i + unit() <= columns; i += unit()) body(i, Whole{});
+  }
   if (i < columns) body(i, Part{columns - i});
+}
+
+template <class D>
+HWY_INLINE void put(hn::Vec<D> v, D d, hn::TFromD<D>* to, Whole) {
+  hn::StoreU(v, d, to);
+}
+
+template <class D>
+HWY_INLINE void put(hn::Vec<D> v, D d, hn::TFromD<D>* to, Streamed) {
+  // Arm cores notice runs of whole lines by themselves.
+  if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) {
+    hn::Stream(v, d, to);
+  } else {
+    hn::StoreU(v, d, to);
+  }
 }
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_SVE
@@ -108,27 +128,38 @@ HWY_INLINE void with_source(const T* from, Part part, const Read& read) {
   read(padded);
 }
 
-// write(pointer) stores a whole unit. Past a part, nothing is kept.
-template <class T, class Write>
-HWY_INLINE void with_target(T* to, Whole, const Write& write) {
-  write(to);
+// write(pointer, how) puts a whole unit. Past a part, nothing is kept.
+template <class T, std::derived_from<Whole> How, class Write>
+HWY_INLINE void with_target(T* to, How how, const Write& write) {
+  write(to, how);
 }
 
 template <class T, class Write>
 HWY_INLINE void with_target(T* to, Part part, const Write& write) {
   alignas(kCacheLine) T padded[kMaxUnit];
-  write(padded);
+  write(padded, Whole{});
   trim_bytes<sizeof(padded)>(padded, part.count * sizeof(T), to);
 }
 
-// Prefetches the unit that lies `ahead` bytes on, which need not exist.
-template <class T>
-HWY_INLINE void prefetch(const T* at, int64_t ahead) {
-  for (size_t line = 0; line < 2 * hn::MaxLanes(df) * sizeof(T); line += kCacheLine) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + ahead + line));
+// Keeps memory busy while a pass computes. Each of kPasses passes over a row takes its share.
+template <class T, int kPasses>
+class Prefetcher {
+ public:
+  // The address need not exist, so it is no pointer.
+  HWY_INLINE Prefetcher(const Tile& x, int64_t row)
+      : start_(reinterpret_cast<uintptr_t>(x.row<T>(row)) + x.ahead) {}
+
+  // For the columns from i on.
+  HWY_INLINE void at(int64_t i, size_t columns = 2 * hn::MaxLanes(df)) const {
+    for (size_t line = 0; line < columns * sizeof(T) / kPasses; line += kCacheLine) {
+      const uintptr_t address = start_ + static_cast<size_t>(i) * sizeof(T) / kPasses + line;
+      __builtin_prefetch(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
+    }
   }
-}
+
+ private:
+  uintptr_t start_;
+};
 
 // a * b + c with one rounding, on every target.
 HWY_INLINE V fused(V a, V b, V c) {
@@ -143,6 +174,11 @@ HWY_INLINE V fused(V a, V b, V c) {
   static_assert(HWY_NATIVE_FMA);
   return hn::MulAdd(a, b, c);
 #endif
+}
+
+// a * b - c, likewise.
+HWY_INLINE V fused_minus(V a, V b, V c) {
+  return HWY_TARGET == HWY_SCALAR ? fused(a, b, hn::Neg(c)) : hn::MulSub(a, b, c);
 }
 
 // Calls body(T{}) with the type that a float dtype is stored as.
