@@ -44,7 +44,8 @@ class AngleCache {
   Rotation load(int64_t row, int64_t tokens, Piece piece);
 
  private:
-  static constexpr int64_t kFloats = 4096;
+  // Every head reads them all, so more would fall out of the first-level cache.
+  static constexpr int64_t kFloats = kTileElements;
 
   Table layout() const { return task_.tables ? task_.tables->layout : Table::pair; }
   int64_t width(int64_t pairs) const { return layout() == Table::column ? 2 * pairs : pairs; }

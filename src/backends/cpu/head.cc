@@ -42,7 +42,7 @@ class Rotator {
         continue;
       }
       const int64_t tokens = std::min(
-          {(end - begin) / heads_, token_run - begin / heads_ % token_run, angles_.capacity()});
+          {(end - begin) / heads_, token_run - begin / heads_ % token_run, angles_.capacity(), band_rows_});
       rotate_tokens(begin, tokens);
       begin += tokens * heads_;
     }
@@ -58,29 +58,20 @@ class Rotator {
     Rotation rotation = angles_.load(row, 1, {0, task_.pairs});
     rotation.stride = 0;
     for (int64_t head = 0; head < heads; head += band_rows_) {
-      const Block block{row + head, 0, {std::min(band_rows_, heads - head), width_}};
-      rotate(block, x_.read(block, Pass::only), rotation);
+      rotate({row + head, 0, {std::min(band_rows_, heads - head), width_}}, rotation);
     }
   }
 
   // Tiles run along one head's tokens, as in BHSD.
   void rotate_tokens(int64_t row, int64_t tokens) {
-    const Rotation all = angles_.load(row, tokens, {0, task_.pairs});
+    const Rotation rotation = angles_.load(row, tokens, {0, task_.pairs});
     for (int64_t head = 0; head < heads_; ++head) {
-      for (int64_t token = 0; token < tokens; token += band_rows_) {
-        const Block block{
-            row + token * heads_ + head, 0, {std::min(band_rows_, tokens - token), width_}, 1};
-        Rotation rotation = all;
-        rotation.cos += token * all.stride;
-        rotation.sin += token * all.stride;
-        Tile x = x_.read(block, Pass::only);
-        if (task_.x.dense && heads_ > 1) x.ahead = head_stride();
-        rotate(block, x, rotation);
-      }
+      rotate({row + head, 0, {tokens, width_}, 1}, rotation);
     }
   }
 
-  void rotate(const Block& block, Tile x, const Rotation& rotation) {
+  void rotate(const Block& block, const Rotation& rotation) {
+    Tile x = x_.read(block, Pass::only);
     Scratch<> scratch;
     if (saves_input()) {
       const Tile saved = scratch.tile(x.dtype, width_);

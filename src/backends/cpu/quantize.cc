@@ -79,7 +79,7 @@ int64_t QuantizerInput::reach() const {
 void QuantizerInput::begin(const Block& band) {
   if (!held_) return;
   for_each_block(band, production_reach(),
-                 [&](const Block& block) { produce(block, read(block, Pass::only)); });
+                 [&](const Block& block) { produce(block, read(block, Pass::none)); });
 }
 
 Tile QuantizerInput::read(const Block& block, Pass pass) {
@@ -137,7 +137,7 @@ void Quantizer::choose(const Block& span, int64_t groups) {
   const int64_t count = span.extent.rows * groups;
   Ranges ranges;
   for_each_block(span, input_.reach(), [&](const Block& block) {
-    kernels_.range(input_.read(block, Pass::first), block.extent,
+    kernels_.range(input_.read(block, task_.out ? Pass::first : Pass::none), block.extent,
                    std::min(size, block.extent.columns), block.column > span.column, ranges);
   });
   kernels_.choose(quant_.book, ranges, count, params_);

@@ -113,7 +113,8 @@ class Operand {
   const core::View& view_;
 };
 
-enum class Pass { only, first, second };
+// With `none`, a kernel only reads, and the hardware prefetches better by itself.
+enum class Pass { none, only, first, second };
 
 class Reader : public Operand {
  public:
@@ -132,7 +133,7 @@ class Reader : public Operand {
   // The same, for a kernel that is to prefetch its share of the next band meanwhile.
   Tile read(const Block& block, Pass pass) {
     Tile tile = read(block);
-    if (!direct_) return tile;
+    if (!direct_ || pass == Pass::none) return tile;
     tile.ahead = tile.stride * block.extent.rows;
     const int64_t half = size_of(tile.dtype) / 2;
     if (pass == Pass::first) tile.ahead -= block.column * half;

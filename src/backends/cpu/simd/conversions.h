@@ -27,16 +27,13 @@ HWY_INLINE void store_unit(V a, V b, T* to, Whole) {
   if constexpr (std::is_same_v<T, float>) {
     to[0] = a.raw;
     to[1] = b.raw;
+  } else if constexpr (std::is_same_v<T, uint8_t>) {
+    to[0] = static_cast<uint8_t>(bits_of(a).raw);
+    to[1] = static_cast<uint8_t>(bits_of(b).raw);
   } else {
     to[0] = T::from(a.raw);
     to[1] = T::from(b.raw);
   }
-}
-
-template <Order>
-HWY_INLINE void store_low_bytes(VU a, VU b, uint8_t* to, Whole) {
-  to[0] = static_cast<uint8_t>(a.raw);
-  to[1] = static_cast<uint8_t>(b.raw);
 }
 
 HWY_INLINE V round_to_f16(V v) {
@@ -154,9 +151,43 @@ HWY_INLINE hn::Vec<D16> halves(VU a, VU b) {
 #endif
 }
 
+template <class How>
+HWY_INLINE void put_low_bytes(hn::Vec<D16> v, uint8_t* to, How how) {
+  const hn::Rebind<uint8_t, D16> d8;
+#if HWY_TARGET == HWY_AVX3
+  put({_mm512_cvtepi16_epi8(v.raw)}, d8, to, how);
+#else
+  put(hn::TruncateTo(d8, v), d8, to, how);
+#endif
+}
+
+// v plus an anchor of its sign, whose last bit is worth one fp8 step in v's binade. The sum's lower
+// half counts the steps, and its upper half holds the sign and the binade.
+template <class Fp8>
+HWY_INLINE VU anchored(V v) {
+  constexpr uint32_t kDropped = 23 - Fp8::kMantissa;
+  constexpr uint32_t kLeastExponent = 128 - Fp8::kBias;
+  // The anchor's low byte cancels the exponent that the least binade adds to a code.
+  constexpr uint32_t kCancel = -((kLeastExponent + kDropped) << Fp8::kMantissa) & 0xFF;
+  const VU binade = hn::Max(hn::And(bits_of(v), bits(0x7F800000)), bits(kLeastExponent << 23));
+  const VU sign = hn::And(bits_of(v), bits(0x80000000));
+  const V to_anchor = from_bits(bits(((127 + kDropped) << 23) + kCancel));
+  return bits_of(fused(from_bits(hn::Or(binade, sign)), to_anchor, v));
+}
+
 template <Order kOrder, class T, class How>
 HWY_INLINE void store_unit(V a, V b, T* to, How how) {
-  if constexpr (std::is_same_v<T, BF16>) {
+  if constexpr (std::is_same_v<T, uint8_t>) {
+    put_low_bytes(halves<kOrder, false>(bits_of(a), bits_of(b)), to, how);
+  } else if constexpr (sizeof(T) == 1) {
+    const VU sum_a = anchored<T>(a);
+    const VU sum_b = anchored<T>(b);
+    const auto upper = halves<kOrder, true>(sum_a, sum_b);
+    const auto magnitude =
+        hn::Add(halves<kOrder, false>(sum_a, sum_b), hn::ShiftRight<7 - T::kMantissa>(upper));
+    const auto sign = hn::And(hn::ShiftRight<8>(upper), hn::Set(d16, 0x80));
+    put_low_bytes(hn::Or(magnitude, sign), &to->bits, how);
+  } else if constexpr (std::is_same_v<T, BF16>) {
     // Rounds up where the dropped half, with the kept half's last bit, is above 0x8000.
     const auto kept = halves<kOrder, true>(bits_of(a), bits_of(b));
     const auto dropped = halves<kOrder, false>(bits_of(a), bits_of(b));
@@ -175,16 +206,6 @@ HWY_INLINE void store_unit(V a, V b, T* to, How how) {
   }
 }
 
-template <Order kOrder, class How>
-HWY_INLINE void store_low_bytes(VU a, VU b, uint8_t* to, How how) {
-  const hn::Rebind<uint8_t, D16> d8;
-#if HWY_TARGET == HWY_AVX3
-  put({_mm512_cvtepi16_epi8(halves<kOrder, false>(a, b).raw)}, d8, to, how);
-#else
-  put(hn::TruncateTo(d8, halves<kOrder, false>(a, b)), d8, to, how);
-#endif
-}
-
 #endif
 
 template <Order kOrder, class T, class Count>
@@ -192,6 +213,7 @@ HWY_INLINE void load(const T* from, Count count, V& a, V& b) {
   with_source(from, count, [&](const T* whole) MORTAR_INLINED { load_unit<kOrder>(whole, a, b); });
 }
 
+// As fp8, values must be within its range. As uint8_t, each gives the low byte of its bits.
 template <Order kOrder, class T, class Count>
 HWY_INLINE void store(V a, V b, T* to, Count count) {
   with_target(to, count, [&](T* whole, auto how) MORTAR_INLINED { store_unit<kOrder>(a, b, whole, how); });

@@ -106,12 +106,14 @@ inline void choose(const core::Codebook& book, const Ranges& ranges, int64_t gro
 // Adding this rounds to a whole number, which the low bits then hold.
 constexpr float kAnchor = 0x1.8p23F;
 
-// A coder leaves each value's code in the low byte of its lane.
+// A coder gives values that are ready to be stored as its Code.
 struct FittingCoder {
+  using Code = uint8_t;
+
   HWY_INLINE FittingCoder(const core::Codebook&, core::QParams params) : inverse(1 / params.scale) {}
 
-  HWY_INLINE VU operator()(V x) const {
-    return bits_of(hn::Add(hn::Mul(x, splat(inverse)), splat(kAnchor)));
+  HWY_INLINE V operator()(V x) const {
+    return hn::Add(hn::Mul(x, splat(inverse)), splat(kAnchor));
   }
 
   float inverse;
@@ -119,6 +121,8 @@ struct FittingCoder {
 
 template <core::CodeRule kRule>
 struct IntegerCoder {
+  using Code = uint8_t;
+
   HWY_INLINE IntegerCoder(const core::Codebook& book, core::QParams qparams)
       : params(qparams),
         inverse(1 / qparams.scale),
@@ -126,9 +130,9 @@ struct IntegerCoder {
         least(book.min - late_shift),
         most(book.max - late_shift) {}
 
-  HWY_INLINE VU operator()(V x) const {
+  HWY_INLINE V operator()(V x) const {
     const V clamped = hn::Min(hn::Max(level(x), splat(least)), splat(most));
-    return bits_of(hn::Add(hn::Add(clamped, splat(kAnchor)), splat(late_shift)));
+    return hn::Add(hn::Add(clamped, splat(kAnchor)), splat(late_shift));
   }
 
   HWY_INLINE V level(V x) const {
@@ -158,21 +162,14 @@ struct IntegerCoder {
 
 template <class Fp8, bool kFits>
 struct Fp8Coder {
+  using Code = Fp8;
+
   HWY_INLINE Fp8Coder(const core::Codebook& book, core::QParams params)
       : inverse(1 / params.scale), largest(book.max) {}
 
-  HWY_INLINE VU operator()(V x) const {
-    constexpr int kDropped = 23 - Fp8::kMantissa;
-    constexpr uint32_t kLeastNormal = uint32_t{128 - Fp8::kBias} << 23;
-    // The anchor's last bit is worth one fp8 step in the value's binade, so adding it rounds to
-    // whole steps. Its low byte takes the least exponent back out of the code.
-    constexpr uint32_t kToAnchor = (uint32_t{kDropped} << 23) + (-(kLeastNormal >> kDropped) & 0xFF);
+  HWY_INLINE V operator()(V x) const {
     const V level = hn::Mul(x, splat(inverse));
-    const V magnitude = kFits ? hn::Abs(level) : hn::Min(hn::Abs(level), splat(largest));
-    const VU binade = hn::Max(hn::And(bits_of(magnitude), bits(0x7F800000)), bits(kLeastNormal));
-    const VU steps = bits_of(hn::Add(magnitude, from_bits(hn::Add(binade, bits(kToAnchor)))));
-    const VU sign = hn::And(hn::ShiftRight<24>(bits_of(level)), bits(0x80));
-    return hn::Or(hn::Add(steps, hn::ShiftRight<kDropped>(binade)), sign);
+    return kFits ? level : hn::Min(hn::Max(level, splat(-largest)), splat(largest));
   }
 
   float inverse;
@@ -185,7 +182,7 @@ HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, i
   constexpr Order kOrder = kCheapOrder<X>;
   for_each_group(extent, group_size, [&](int64_t group, int64_t row, int64_t first) MORTAR_INLINED {
     const X* from = x.row<X>(row) + first;
-    uint8_t* to = codes.row<uint8_t>(row) + first;
+    auto* to = codes.row<typename Coder::Code>(row) + first;
     const Coder coder(book, {params.scale[group], params.zero_point[group]});
     const Prefetcher<X, 2> prefetch(x, row);
     for_each_unit(group_size, codes.streams, [&](int64_t i, auto count) MORTAR_INLINED {
@@ -193,9 +190,7 @@ HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, i
       V b;
       prefetch.at(first + i);
       load<kOrder>(from + i, count, a, b);
-      with_target(to + i, count, [&](uint8_t* whole, auto how) MORTAR_INLINED {
-        store_low_bytes<kOrder>(coder(a), coder(b), whole, how);
-      });
+      store<kOrder>(coder(a), coder(b), to + i, count);
     });
   });
 }

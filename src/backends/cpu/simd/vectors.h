@@ -153,11 +153,14 @@ class Prefetcher {
   HWY_INLINE void at(int64_t i, size_t columns = 2 * hn::MaxLanes(df)) const {
     for (size_t line = 0; line < columns * sizeof(T) / kPasses; line += kCacheLine) {
       const uintptr_t address = start_ + static_cast<size_t>(i) * sizeof(T) / kPasses + line;
-      __builtin_prefetch(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<void*>(address), 0, kSecondLevel);
     }
   }
 
  private:
+  // Prefetching to the first level ties up its few miss buffers, and measured 10-30% slower.
+  static constexpr int kSecondLevel = 2;
   uintptr_t start_;
 };
 
