@@ -25,7 +25,9 @@ struct Options {
   bool json = false;
 };
 
-inline const char* or_null(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
+inline const char* or_null(const std::string& text) {
+  return text.empty() ? nullptr : text.c_str();
+}
 
 // Each returns the exit status.
 int check(const Options& options);

@@ -83,7 +83,8 @@ Options parse(const Command& command, std::span<const std::string> words) {
       options.*(*field) = true;
       continue;
     }
-    if (equals == std::string::npos && ++i == words.size()) throw UsageError(name + " needs a value");
+    if (equals == std::string::npos && ++i == words.size())
+      throw UsageError(name + " needs a value");
     const std::string value = equals == std::string::npos ? words[i] : words[i].substr(equals + 1);
     if (const auto* field = std::get_if<int64_t Options::*>(&flag->field)) {
       options.*(*field) = parse_count(name, value);
@@ -100,12 +101,20 @@ int dispatch(std::span<const std::string> words) {
   const Command commands[] = {
       {"info", info, {}},
       {"check", check, {device, isa, {"--only", &Options::only}}},
-      {"bench", bench,
-       {device, isa, {"--op", &Options::op}, {"--dtype", &Options::dtype},
-        {"--threads", &Options::threads}, {"--tokens", &Options::tokens},
-        {"--width", &Options::width}, {"--layer", &Options::layer}, {"--json", &Options::json}}},
+      {"bench",
+       bench,
+       {device,
+        isa,
+        {"--op", &Options::op},
+        {"--dtype", &Options::dtype},
+        {"--threads", &Options::threads},
+        {"--tokens", &Options::tokens},
+        {"--width", &Options::width},
+        {"--layer", &Options::layer},
+        {"--json", &Options::json}}},
   };
-  if (std::ranges::any_of(words, [](const auto& word) { return word == "--help" || word == "-h"; })) {
+  if (std::ranges::any_of(words,
+                          [](const auto& word) { return word == "--help" || word == "-h"; })) {
     std::fputs(kUsage, stdout);
     return 0;
   }

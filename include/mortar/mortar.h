@@ -248,7 +248,12 @@ MORTAR_API mortar_status mortar_apply_rope(const mortar_context* context,
 typedef struct mortar_rope mortar_rope;
 
 enum { MORTAR_ANGLES_EXACT = 0, MORTAR_ANGLES_F32 = 1 };
-enum { MORTAR_LAYOUT_BSHD = 0, MORTAR_LAYOUT_BHSD = 1, MORTAR_LAYOUT_SBHD = 2, MORTAR_LAYOUT_THD = 3 };
+enum {
+  MORTAR_LAYOUT_BSHD = 0,
+  MORTAR_LAYOUT_BHSD = 1,
+  MORTAR_LAYOUT_SBHD = 2,
+  MORTAR_LAYOUT_THD = 3
+};
 
 typedef struct mortar_rope_options {
   size_t size;
@@ -296,10 +301,11 @@ typedef struct mortar_rotate_args {
   size_t size;
   const mortar_rope* rope;
   const mortar_tensor* x;
-  const mortar_tensor* positions; /* int32 or int64: [S] or [B, S], after the position axis if any */
+  const mortar_tensor*
+      positions; /* int32 or int64: [S] or [B, S], after the position axis if any */
   int32_t layout;
   int32_t rounding;
-  int32_t shift; /* 1: x is an earlier output; turn it further, without the gain */
+  int32_t shift;            /* 1: x is an earlier output; turn it further, without the gain */
   const mortar_tensor* out; /* may be x */
 } mortar_rotate_args;
 
@@ -308,7 +314,7 @@ typedef struct mortar_rope_tables_args {
   const mortar_rope* rope;
   const mortar_tensor* positions; /* any shape, after the position axis if any */
   int32_t table;
-  const mortar_tensor* cos;       /* out: that shape, then the table's width */
+  const mortar_tensor* cos; /* out: that shape, then the table's width */
   const mortar_tensor* sin;
 } mortar_rope_tables_args;
 

@@ -116,8 +116,14 @@ namespace detail {
 
 template <class Function, class Args>
 void run(Function operation, const Context& context, const Args& args, const Launch& how) {
-  const mortar_launch launch{sizeof(launch),   how.plan, how.workspace.data(), how.workspace.size(),
-                             how.parallel_for, how.user, how.part,             how.parts};
+  const mortar_launch launch{sizeof(launch),
+                             how.plan,
+                             how.workspace.data(),
+                             how.workspace.size(),
+                             how.parallel_for,
+                             how.user,
+                             how.part,
+                             how.parts};
   call(operation, context.get(), &args, &launch);
 }
 

@@ -90,10 +90,10 @@ using namespace mortar;
 const char* mortar_version() { return MORTAR_VERSION; }
 
 const char* mortar_status_name(mortar_status status) {
-  constexpr const char* kNames[] = {
-      "ok",      "invalid_argument", "invalid_shape", "empty_row",    "overflow",
-      "unsupported_dtype", "overlap", "out_of_range", "unsupported", "device_error",
-      "out_of_memory"};
+  constexpr const char* kNames[] = {"ok",           "invalid_argument", "invalid_shape",
+                                    "empty_row",    "overflow",         "unsupported_dtype",
+                                    "overlap",      "out_of_range",     "unsupported",
+                                    "device_error", "out_of_memory"};
   return status >= 0 && status < std::ssize(kNames) ? kNames[status] : "unknown";
 }
 
@@ -106,7 +106,8 @@ const char* mortar_isa_name(int32_t index) { return cpu::isa_name(index); }
 mortar_status mortar_context_create(const mortar_context_options* options, mortar_context** context,
                                     mortar_error* error) {
   const mortar_context_options defaults{sizeof(defaults)};
-  return api::create("context", options != nullptr ? options : &defaults, context, error, api::open);
+  return api::create("context", options != nullptr ? options : &defaults, context, error,
+                     api::open);
 }
 
 void mortar_context_destroy(mortar_context* context) { delete context; }

@@ -35,7 +35,8 @@ inline void unzip(const Grid& grid, const View& view, int64_t row, int64_t pairs
   const auto reverse = [&](int64_t begin, int64_t end) {
     for (--end; begin < end; ++begin, --end) {
       std::byte* element = grid.address(view, row, first + begin);
-      std::swap_ranges(element, element + size_of(view.dtype), grid.address(view, row, first + end));
+      std::swap_ranges(element, element + size_of(view.dtype),
+                       grid.address(view, row, first + end));
     }
   };
   const int64_t left = pairs / 2;

@@ -110,7 +110,9 @@ void Pool::work() {
 
 void Pool::wake_workers() {
   // Once the lock has been free, every worker has either seen the news or begun to wait.
-  { const std::lock_guard lock(crew_->mutex); }
+  {
+    const std::lock_guard lock(crew_->mutex);
+  }
   crew_->wake.notify_all();
 }
 

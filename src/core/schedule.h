@@ -38,7 +38,9 @@ void for_each_chunk(const Schedule& schedule, int64_t count, int64_t item_bytes,
   auto chunk = [&](int64_t index) {
     body(first + share_start(items, index, chunks), first + share_start(items, index + 1, chunks));
   };
-  const auto task = [](void* data, int64_t index) { (*static_cast<decltype(chunk)*>(data))(index); };
+  const auto task = [](void* data, int64_t index) {
+    (*static_cast<decltype(chunk)*>(data))(index);
+  };
   schedule.parallel_for(schedule.user, chunks, task, &chunk);
 }
 

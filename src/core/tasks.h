@@ -1,4 +1,5 @@
-// What a back end is asked to do. Tasks have been validated, have at least one row, and are trusted.
+// What a back end is asked to do. Tasks have been validated, have at least one row, and are
+// trusted.
 #pragma once
 
 #include <cstdint>

@@ -42,7 +42,8 @@ template <class Visit>
 bool all_elements(const mortar_tensor& tensor, const Visit& visit, int axis = 0,
                   int64_t offset = 0) {
   if (axis == tensor.rank) {
-    return visit(static_cast<const std::byte*>(tensor.data) + offset * size_of(DType{tensor.dtype}));
+    return visit(static_cast<const std::byte*>(tensor.data) +
+                 offset * size_of(DType{tensor.dtype}));
   }
   const int64_t stride = tensor.strides[axis];
   const int64_t size = stride == 0 ? std::min<int64_t>(tensor.shape[axis], 1) : tensor.shape[axis];

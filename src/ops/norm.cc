@@ -27,7 +27,8 @@ bool check_destination(Checker& check, const mortar_norm_args& args, int axis) {
     return check.fail(Status::invalid_argument, "one of out and quant must be null, got both");
   }
   return axis == args.x->rank - 1 ||
-         check.fail(Status::unsupported, "axis must be the last when quantising, got %d", *args.axis);
+         check.fail(Status::unsupported, "axis must be the last when quantising, got %d",
+                    *args.axis);
 }
 
 }  // namespace

@@ -74,9 +74,10 @@ bool choose_integer_range(Checker& check, const mortar_quant& quant, Codebook& b
                       scheme.name);
   }
   return (max > 0 && (needs_negatives ? min < 0 : min <= 0)) ||
-         check.fail(Status::out_of_range,
-                    "quant_min and quant_max must lie either side of 0 for scheme %s, got %d and %d",
-                    scheme.name, min, max);
+         check.fail(
+             Status::out_of_range,
+             "quant_min and quant_max must lie either side of 0 for scheme %s, got %d and %d",
+             scheme.name, min, max);
 }
 
 bool choose_codebook(Checker& check, const mortar_quant& quant, Codebook& book) {
@@ -101,7 +102,8 @@ bool choose_group(Checker& check, int64_t width, int64_t& group_size) {
   if (group_size == 0) group_size = width;
   return (group_size > 0 && width % group_size == 0) ||
          check.fail(Status::invalid_shape,
-                    "group_size must divide the width %" PRId64 ", got %" PRId64, width, group_size);
+                    "group_size must divide the width %" PRId64 ", got %" PRId64, width,
+                    group_size);
 }
 
 bool check_static_values(Checker& check, const mortar_quant& quant, const Codebook& book) {
@@ -111,8 +113,8 @@ bool check_static_values(Checker& check, const mortar_quant& quant, const Codebo
     const double max = fp8 ? 0 : book.max;
     return (zero >= min && zero <= max && zero == std::rint(zero)) ||
            check.fail(Status::out_of_range,
-                      "the static zero_point must be a whole number from %g to %g, got %g", min, max,
-                      zero);
+                      "the static zero_point must be a whole number from %g to %g, got %g", min,
+                      max, zero);
   };
   const auto usable_scale = [&](const std::byte* address) {
     const auto scale = core::read<float>(address);
@@ -160,14 +162,15 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   stage.input_dtype = DType{out_dtype};
   stage.group_size = quant.group_size;
 
-  const bool valid =
-      check.dtype("out_dtype", out_dtype, kFloats) && choose_codebook(check, quant, stage.book) &&
-      choose_group(check, shape.last(), stage.group_size) &&
-      check.input("smooth", quant.smooth, kFloats) &&
-      check.broadcasts("smooth", quant.smooth, shape) &&
-      check.output("values", quant.values, {{stage.book.dtype}, name_of(stage.book.dtype)}, shape) &&
-      check_parameters(check, quant, stage.book,
-                       shape.leading().followed_by(shape.last() / stage.group_size));
+  const bool valid = check.dtype("out_dtype", out_dtype, kFloats) &&
+                     choose_codebook(check, quant, stage.book) &&
+                     choose_group(check, shape.last(), stage.group_size) &&
+                     check.input("smooth", quant.smooth, kFloats) &&
+                     check.broadcasts("smooth", quant.smooth, shape) &&
+                     check.output("values", quant.values,
+                                  {{stage.book.dtype}, name_of(stage.book.dtype)}, shape) &&
+                     check_parameters(check, quant, stage.book,
+                                      shape.leading().followed_by(shape.last() / stage.group_size));
   if (!valid) return false;
 
   lowering.bind(task.out, quant.values);

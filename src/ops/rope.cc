@@ -48,13 +48,12 @@ bool check_ids(Checker& check, const mortar_apply_rope_args& args) {
          (!check.has_data() || all_elements(*ids, in_table));
 }
 
-void bind_table(Lowering& lowering, core::AngleTable& table, mortar_tensor tensor, bool gathered) {
-  const int64_t bytes = size_of(DType{tensor.dtype});
-  if (gathered) {
-    table.entry_stride = tensor.shape[0] > 1 ? tensor.strides[0] * bytes : 0;
-    tensor.shape[0] = 1;
-  }
-  lowering.bind(table.view, &tensor);
+void bind_table(Lowering& lowering, core::AngleTable& table, const mortar_tensor& given,
+                bool gathered) {
+  if (!gathered) return lowering.bind(table.view, &given);
+  const mortar_tensor entry{given.data, given.dtype, 1, {given.shape[1]}, {given.strides[1]}};
+  lowering.bind(table.view, &entry);
+  table.entry_stride = given.shape[0] > 1 ? given.strides[0] * size_of(table.view.dtype) : 0;
 }
 
 // ---- From positions
@@ -213,9 +212,10 @@ bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask
   task.pairs = args.rope->pairs();
   task.layout = Table{args.table};
   const Shape shape = Shape::of(positions.tokens).followed_by(table_width(task.layout, task.pairs));
-  const bool valid = check.given("cos", args.cos) && check.output("cos", args.cos, kFloats, shape) &&
-                     check.given("sin", args.sin) && check.output("sin", args.sin, kFloats, shape) &&
-                     check.disjoint();
+  const bool valid = check.given("cos", args.cos) &&
+                     check.output("cos", args.cos, kFloats, shape) &&
+                     check.given("sin", args.sin) &&
+                     check.output("sin", args.sin, kFloats, shape) && check.disjoint();
   if (!valid) return false;
 
   Lowering lowering(task.grid, shape, shape.rank - 1);

@@ -55,8 +55,9 @@ bool check_sections(Checker& check, const mortar_ggml_rope_options& options) {
   } else if (options.mode == kVision && (a == 0 || (b == 0 && c > 0) || (c == 0 && d > 0))) {
     expected = "have the empty ones last in vision mode";  // ggml would miss a restart
   }
-  return expected == nullptr || check.fail(Status::out_of_range,
-                                           "sections must %s, got (%d, %d, %d, %d)", expected, a, b, c, d);
+  return expected == nullptr ||
+         check.fail(Status::out_of_range, "sections must %s, got (%d, %d, %d, %d)", expected, a, b,
+                    c, d);
 }
 
 bool check_options(Checker& check, const mortar_ggml_rope_options& options) {
@@ -88,7 +89,8 @@ bool check_factors(Checker& check, const mortar_ggml_rope_options& options, int6
   if (options.freq_factors == nullptr) return true;
   if (options.num_freq_factors < pairs) {
     return check.fail(Status::invalid_shape,
-                      "freq_factors must have one entry for each of %" PRId64 " pairs, got %" PRId64,
+                      "freq_factors must have one entry for each of %" PRId64
+                      " pairs, got %" PRId64,
                       pairs, options.num_freq_factors);
   }
   return std::all_of(options.freq_factors, options.freq_factors + pairs,

@@ -91,8 +91,8 @@ class Report {
  public:
   explicit Report(bool json) : json_(json) {
     if (json) return;
-    std::printf("%-26s %-5s %-17s %-14s %7s %11s %7s %7s\n", "operation", "dtype", "shape", "device",
-                "threads", "time (us)", "GB/s", "x copy");
+    std::printf("%-26s %-5s %-17s %-14s %7s %11s %7s %7s\n", "operation", "dtype", "shape",
+                "device", "threads", "time (us)", "GB/s", "x copy");
   }
 
   void add(const Workload& workload, const Array& x, const Context& context, int64_t bytes,
@@ -100,19 +100,19 @@ class Report {
     const double rate = static_cast<double>(bytes) / timing.seconds / 1e9;
     const int64_t tokens = x.shape[kTokenAxis];
     if (json_) {
-      std::printf("%s\n {\"op\": \"%s\", \"dtype\": \"%s\", \"tokens\": %" PRId64
-                  ", \"width\": %" PRId64
-                  ", \"device\": \"%s\", \"isa\": \"%s\", \"threads\": %" PRId64
-                  ", \"bytes\": %" PRId64
-                  ", \"seconds\": %.4g, \"copy_seconds\": %.4g, \"gb_per_s\": %.4g, "
-                  "\"copy_ratio\": %.4g}",
-                  rows_++ == 0 ? "[" : ",", workload.name.c_str(), name_of(x.type()), tokens,
-                  workload.heads * workload.width, context.device(), context.isa(),
-                  context.threads(), bytes, timing.seconds, timing.copy_seconds, rate, timing.ratio);
+      std::printf(
+          "%s\n {\"op\": \"%s\", \"dtype\": \"%s\", \"tokens\": %" PRId64 ", \"width\": %" PRId64
+          ", \"device\": \"%s\", \"isa\": \"%s\", \"threads\": %" PRId64 ", \"bytes\": %" PRId64
+          ", \"seconds\": %.4g, \"copy_seconds\": %.4g, \"gb_per_s\": %.4g, "
+          "\"copy_ratio\": %.4g}",
+          rows_++ == 0 ? "[" : ",", workload.name.c_str(), name_of(x.type()), tokens,
+          workload.heads * workload.width, context.device(), context.isa(), context.threads(),
+          bytes, timing.seconds, timing.copy_seconds, rate, timing.ratio);
       return;
     }
     const std::string heads = workload.heads > 1 ? std::to_string(workload.heads) + " x " : "";
-    const std::string shape = std::to_string(tokens) + " x " + heads + std::to_string(workload.width);
+    const std::string shape =
+        std::to_string(tokens) + " x " + heads + std::to_string(workload.width);
     const std::string device = std::string(context.device()) + "/" + context.isa();
     std::printf("%-26s %-5s %-17s %-14s %7" PRId64 " %11.2f %7.1f %7.2f\n", workload.name.c_str(),
                 name_of(x.type()), shape.c_str(), device.c_str(), context.threads(),
@@ -120,7 +120,8 @@ class Report {
   }
 
   void finish() const {
-    std::puts(json_ ? "\n]" : "Every result agrees with the reference on its first and last 16 tokens.");
+    std::puts(json_ ? "\n]"
+                    : "Every result agrees with the reference on its first and last 16 tokens.");
   }
 
  private:
@@ -152,7 +153,8 @@ std::vector<DType> choose_dtypes(const Options& options) {
 // The reference is slow by design, so only the small layer includes it unasked.
 std::vector<Context> choose_contexts(const Options& options) {
   std::vector<Context> contexts;
-  for (const std::string& device : options.device.empty() ? devices() : std::vector{options.device}) {
+  for (const std::string& device :
+       options.device.empty() ? devices() : std::vector{options.device}) {
     if (device == "reference" && options.device.empty() && !options.layer) continue;
     Context all({device.c_str(), or_null(options.isa), options.threads});
     if (options.threads == 0 && all.threads() > 1 && device == "cpu") {

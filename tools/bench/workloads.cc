@@ -10,7 +10,9 @@ namespace {
 
 constexpr int64_t kHeadDim = 128;
 
-Problem rms(Random& random, const Array& x) { return norm_problem(random, x, {.weight = x.type()}); }
+Problem rms(Random& random, const Array& x) {
+  return norm_problem(random, x, {.weight = x.type()});
+}
 
 Problem layer(Random& random, const Array& x) {
   return norm_problem(random, x, {NormKind::layer, x.type(), x.type(), 1e-5F});
@@ -59,13 +61,14 @@ auto dequantizer(DType codes) {
 }  // namespace
 
 std::vector<Workload> operations(int64_t width) {
-  std::vector<Workload> all = {{"rms_norm", 1, width, rms},
-                               {"layer_norm", 1, width, layer},
-                               {"l2_norm", 1, width, l2},
-                               {"choose_qparams", 1, width, chooser},
-                               {"quantize", 1, width, quantizer({})},
-                               {"quantize:asymmetric", 1, width, quantizer({.scheme = Scheme::asymmetric})},
-                               {"quantize:fp8", 1, width, quantizer({DType::fp8_e4m3})}};
+  std::vector<Workload> all = {
+      {"rms_norm", 1, width, rms},
+      {"layer_norm", 1, width, layer},
+      {"l2_norm", 1, width, l2},
+      {"choose_qparams", 1, width, chooser},
+      {"quantize", 1, width, quantizer({})},
+      {"quantize:asymmetric", 1, width, quantizer({.scheme = Scheme::asymmetric})},
+      {"quantize:fp8", 1, width, quantizer({DType::fp8_e4m3})}};
   const int64_t heads = width / kHeadDim;
   const bool has_heads = width % kHeadDim == 0;
   if (has_heads) all.push_back({"quantize:groups", 1, width, quantizer({.group_size = kHeadDim})});

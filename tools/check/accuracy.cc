@@ -33,7 +33,8 @@ void one_rounding(Trial& trial, const Family& family) {
 
 Array every_value(DType dtype) {
   Array values(dtype, {512, 128});
-  for (int64_t i = 0; i < values.count(); ++i) core::write(values.address(i), static_cast<uint16_t>(i));
+  for (int64_t i = 0; i < values.count(); ++i)
+    core::write(values.address(i), static_cast<uint16_t>(i));
   return values;
 }
 
@@ -88,7 +89,8 @@ void every_tie_rounds(Trial& trial) {
       rms_norm(trial.device, {.x = ones, .weight = ties, .eps = 0, .out = y});
       expect_same_bits(y, want, "rms_norm");
       for (const Pairing pairing : {Pairing::half, Pairing::interleave}) {
-        apply_rope(trial.device, {.x = ones, .cos = ties, .sin = zeros, .pairing = pairing, .out = y});
+        apply_rope(trial.device,
+                   {.x = ones, .cos = ties, .sin = zeros, .pairing = pairing, .out = y});
         expect_same_bits(y, want, "apply_rope");
       }
     }
@@ -165,8 +167,15 @@ void tables_agree(Trial& trial) {
     const Array cos(DType::f32, shape);
     const Array sin(DType::f32, shape);
     spec.rope.tables(trial.device, {positions, table, cos, sin});
-    apply_rope(trial.device, {x, cos, sin, spec.rope.pairing(), table, spec.rope.rotary_dim(), {},
-                              spec.rounding, problem.outputs[0]});
+    apply_rope(trial.device, {x,
+                              cos,
+                              sin,
+                              spec.rope.pairing(),
+                              table,
+                              spec.rope.rotary_dim(),
+                              {},
+                              spec.rounding,
+                              problem.outputs[0]});
     expect_same_bits(problem.outputs, problem.solve(trial.device), problem.describe());
   }
 }
@@ -177,7 +186,8 @@ void large_mean(Trial& trial) {
   for (const int64_t width : {2, 7, 64, 769, 4096, 20000}) {
     for (const double mean : {1e4, -1e4, 3.0, 0.02}) {
       const Array x = bell_array(trial.random, DType::f32, {1, 3, 1, width}, 0.01, mean);
-      const Problem problem = norm_problem(trial.random, x, {.kind = NormKind::layer, .eps = 1e-12F});
+      const Problem problem =
+          norm_problem(trial.random, x, {.kind = NormKind::layer, .eps = 1e-12F});
       const Array got = problem.solve(trial.device)[0];
       const Array want = problem.solve(trial.reference)[0];
       for (int64_t i = 0; i < x.count(); ++i) {
@@ -204,9 +214,11 @@ void least_deviation(Trial& trial) {
 
 // Each row has a magnitude of its own, from subnormal to the largest finite value.
 Array extreme_rows(Random& random, DType dtype, int64_t width, double largest) {
-  const std::vector<double> magnitudes = {3e-45, 1e-42, 1e-39, 1e-30, 1e-22, 1e-19, 1e-12, 1e-7, 0,
-                                          1,     6e4,   1e17,  1e18,  1e19,  1e20,  1e30,  FLT_MAX};
-  const double limit = std::min(largest, dtype == DType::f16 ? 65504 : (dtype == DType::bf16 ? 3.38e38 : FLT_MAX));
+  const std::vector<double> magnitudes = {3e-45, 1e-42, 1e-39, 1e-30, 1e-22,  1e-19,
+                                          1e-12, 1e-7,  0,     1,     6e4,    1e17,
+                                          1e18,  1e19,  1e20,  1e30,  FLT_MAX};
+  const double limit =
+      std::min(largest, dtype == DType::f16 ? 65504 : (dtype == DType::bf16 ? 3.38e38 : FLT_MAX));
   const double least = random.pick({-1.0, 0.5});
   return Array::generate(dtype, {1, std::ssize(magnitudes), 1, width}, [&](int64_t i) {
     return std::min(magnitudes[i / width], limit) * random.uniform(least, 1);

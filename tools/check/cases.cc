@@ -87,7 +87,8 @@ void tails(Trial& trial, const Family& family) {
 
 void unaligned_base(Trial& trial, const Family& family) {
   for (int draw = 0; draw < 8; ++draw) {
-    Problem problem = family.draw(trial.random, bell_array(trial.random, DType::bf16, {1, 3, 2, 256}));
+    Problem problem =
+        family.draw(trial.random, bell_array(trial.random, DType::bf16, {1, 3, 2, 256}));
     const Arrays want = problem.solve(trial.device);
     for (Arrays* arrays : {&problem.inputs, &problem.outputs}) {
       for (Array& array : *arrays) {
@@ -197,7 +198,8 @@ void coarse_angles(Trial& trial) {
     rope.shift(trial.device, {.x = x, .delta = positions, .out = y});
     expect_near(y.slice(kColumnAxis, 1, 2, 64), want, 1e-6, "shift");
     const Array tables = y.drop_axis(kHeadAxis).drop_axis(kBatchAxis);
-    rope.tables(trial.device, {positions, Table::pair, tables.slice(1, 0, 64), tables.slice(1, 64, 64)});
+    rope.tables(trial.device,
+                {positions, Table::pair, tables.slice(1, 0, 64), tables.slice(1, 64, 64)});
     expect_near(y.slice(kColumnAxis, 1, 2, 64), want, 1e-6, "tables");
   }
 }
@@ -222,7 +224,8 @@ void where_l2_eps_goes(Trial& trial) {
 }
 
 // Half-precision norms as an execution provider tests them, against a serial f32 reference.
-void provider_norms(Trial& trial, int64_t rows, int64_t width, float eps, DType dtype, bool centre) {
+void provider_norms(Trial& trial, int64_t rows, int64_t width, float eps, DType dtype,
+                    bool centre) {
   const auto formula = [](DType type, const Shape& shape, int64_t a, int64_t b, int64_t modulus,
                           double divisor, double shift) {
     return Array::generate(type, shape, [=](int64_t i) {
@@ -278,7 +281,10 @@ void fusion_skips_a_rounding(Trial& trial) {
   const Array one = Array::of(DType::f32, {1}, {1});
   const Array codes(DType::fp8_e4m3, {64});
   for (const auto& [through, want] : {std::pair{DType::none, 1.0}, {DType::f32, 1.125}}) {
-    rms_norm(trial.device, {.x = x, .weight = weight, .eps = 0, .out_dtype = through,
+    rms_norm(trial.device, {.x = x,
+                            .weight = weight,
+                            .eps = 0,
+                            .out_dtype = through,
                             .quant = Quant{.dtype = DType::fp8_e4m3, .scale = one},
                             .quantized = {codes}});
     expect_near(codes, {want}, 0, "1.0635 as e4m3");
@@ -310,8 +316,9 @@ void one_bound_ignored(Trial& trial) {
   for (const bool is_static : {false, true}) {
     expect_near(quantized(trial, x, {{.scheme = Scheme::asymmetric, .quant_max = 7}, is_static})[0],
                 {-128, 7}, 0, "quant_max alone");
-    expect_near(quantized(trial, x, {{.scheme = Scheme::asymmetric, .quant_min = -7}, is_static})[0],
-                {-7, 127}, 0, "quant_min alone");
+    expect_near(
+        quantized(trial, x, {{.scheme = Scheme::asymmetric, .quant_min = -7}, is_static})[0],
+        {-7, 127}, 0, "quant_min alone");
   }
 }
 

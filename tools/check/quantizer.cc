@@ -44,7 +44,8 @@ void same_bytes(Trial& trial, const Family& family) {
 
     Problem parameters_only = problem;
     parameters_only.outputs[0] = {};
-    expect_same_bits(parameters_only.solve(trial.device), {{}, want[1], want[2]}, problem.describe());
+    expect_same_bits(parameters_only.solve(trial.device), {{}, want[1], want[2]},
+                     problem.describe());
   }
 }
 

@@ -58,6 +58,7 @@ int check(const Options& options) {
       const bool wanted = check.name.find(options.only) != std::string::npos;
       if (wanted && applies(check, context)) chosen.push_back(&check);
     }
+    if (chosen.empty()) continue;
     size_t passed_here = 0;
     for (size_t i = 0; i < chosen.size(); ++i) {
       const Check& check = *chosen[i];
@@ -74,7 +75,8 @@ int check(const Options& options) {
     passed += passed_here;
     failed += chosen.size() - passed_here;
   }
-  if (passed + failed == 0) throw UsageError("no check here has \"" + options.only + "\" in its name");
+  if (passed + failed == 0)
+    throw UsageError("no check here has \"" + options.only + "\" in its name");
   // No back end declines an operation yet, so nothing is skipped.
   std::printf("%zu passed, %zu failed, 0 skipped\n", passed, failed);
   return failed == 0 ? 0 : 1;

@@ -20,7 +20,9 @@ struct Trial {
   Problem draw(const Family& family, const Shape& shape) {
     return family.draw(random, bell_array(random, draw_float(random), shape));
   }
-  Problem draw(const Family& family) { return draw(family, draw_shape(random, family.least_width)); }
+  Problem draw(const Family& family) {
+    return draw(family, draw_shape(random, family.least_width));
+  }
 };
 
 enum class Applies {

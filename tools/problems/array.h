@@ -21,7 +21,8 @@ class Array : public Tensor {
   // ends with the last element, so that a sanitizer sees any step past it.
   Array(DType dtype, const Shape& shape, int64_t offset = 0);
   // value(i) gives element i in row-major order.
-  static Array generate(DType dtype, const Shape& shape, const std::function<double(int64_t)>& value);
+  static Array generate(DType dtype, const Shape& shape,
+                        const std::function<double(int64_t)>& value);
   static Array of(DType dtype, const Shape& shape, const std::vector<double>& repeated);
 
   explicit operator bool() const { return dtype != 0; }

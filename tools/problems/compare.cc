@@ -76,7 +76,8 @@ void Accuracy::add(const Problem& problem, const Array& got, const Array& want) 
       const double error = std::abs(value - row[j]);
       if (coarsest != DType::f32) ++tally.outputs;
       if (same(value, row[j]) || (got.type() == DType::f32 && error <= slack)) continue;
-      const double flip = problem.rounds_stepwise ? 4 * ulp(coarsest, largest) : ulp(coarsest, row[j]);
+      const double flip =
+          problem.rounds_stepwise ? 4 * ulp(coarsest, largest) : ulp(coarsest, row[j]);
       if (coarsest == DType::f32 || !(error <= slack + flip)) {
         differ(problem.describe(), first + j, value, row[j]);
       }

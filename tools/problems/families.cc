@@ -28,11 +28,11 @@ Problem norm(Random& random, const Array& x) {
 
 Problem tables(Random& random, const Array& x) {
   const Pairing pairing = draw_pairing(random, x.width());
-  return table_problem(random, x,
-                       {draw_float(random, x.type()), pairing,
-                        random.pick({Table::column, Table::pair}),
-                        draw_rotary_dim(random, x.width(), pairing), random.coin(),
-                        draw_rope_rounding(random), draw_float(random, x.type())});
+  return table_problem(
+      random, x,
+      {draw_float(random, x.type()), pairing, random.pick({Table::column, Table::pair}),
+       draw_rotary_dim(random, x.width(), pairing), random.coin(), draw_rope_rounding(random),
+       draw_float(random, x.type())});
 }
 
 Problem positions(Random& random, const Array& x) {
@@ -81,9 +81,8 @@ Pairing draw_pairing(Random& random, int64_t width) {
 }
 
 NormSpec draw_norm(Random& random, const Array& x, NormKind kind) {
-  NormSpec spec{.kind = kind,
-                .eps = random.pick({1e-6F, 1e-5F, 0.25F}),
-                .out = draw_float(random, x.type())};
+  NormSpec spec{
+      .kind = kind, .eps = random.pick({1e-6F, 1e-5F, 0.25F}), .out = draw_float(random, x.type())};
   if (kind != NormKind::rms && kind != NormKind::layer) return spec;
   spec.weight = draw_optional(random, x.type());
   if (kind == NormKind::layer || random.coin()) spec.bias = draw_optional(random, x.type());
@@ -144,7 +143,8 @@ Shape draw_shape(Random& random, int64_t least_width) {
                                 random.pick<int64_t>({64, 80, 96, 128, 256, 513, 769, 896, 1024}),
                                 random.pick<int64_t>({1025, 2050, 3584, 4096, 8200, 16390})}));
   if (width > 1024) return {1, random.integer(1, 2), random.integer(1, 2), width};
-  return {random.integer(1, 2), random.integer(1, width > 130 ? 3 : 40), random.integer(1, 5), width};
+  return {random.integer(1, 2), random.integer(1, width > 130 ? 3 : 40), random.integer(1, 5),
+          width};
 }
 
 }  // namespace mortar::tools

@@ -135,7 +135,8 @@ Problem norm_problem(Random& random, const Array& x, const NormSpec& spec) {
       args.quant = with_static_parameters(spec.quant->quant, in);
       args.quantized = {out[0], out[1], out[2]};
     } else {
-      args = {in[0], in[1], in[2], spec.eps, spec.weight_offset, spec.rounding, -1, out[0], out[1], out[2]};
+      args = {in[0],         in[1], in[2],  spec.eps, spec.weight_offset,
+              spec.rounding, -1,    out[0], out[1],   out[2]};
     }
     if (spec.kind == NormKind::rms) return rms_norm(context, args, launch);
     if (spec.kind == NormKind::layer) return layer_norm(context, args, launch);
@@ -190,7 +191,8 @@ Problem position_problem(Random& random, const Array& x, const PositionSpec& spe
                                 const Launch& launch) {
     Array positions = in[1].drop_axis(kHeadAxis).swap_axes(1, 2).swap_axes(0, 1);
     if (spec.rope.num_axes() == 1) positions = positions.drop_axis(0);
-    if (spec.shift) return spec.rope.shift(context, {in[0], positions, Layout::bshd, out[0]}, launch);
+    if (spec.shift)
+      return spec.rope.shift(context, {in[0], positions, Layout::bshd, out[0]}, launch);
     spec.rope(context, {in[0], positions, Layout::bshd, spec.rounding, out[0]}, launch);
   };
   return {named("rope pairing, rotary_dim, angles, rounding, shift:", spec.rope.pairing(),
@@ -210,7 +212,11 @@ Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec, 
   problem.operation = [spec, rounded_to](const Context& context, const Arrays& in,
                                          const Arrays& out, const Launch& launch) {
     quantize(context,
-             {in[0], with_static_parameters(spec.quant, in), in[1], rounded_to, {out[0], out[1], out[2]}},
+             {in[0],
+              with_static_parameters(spec.quant, in),
+              in[1],
+              rounded_to,
+              {out[0], out[1], out[2]}},
              launch);
   };
   return problem;

@@ -54,8 +54,9 @@ void AngleCache::load_entry(const core::AngleTable& table, int64_t row, Piece pi
     load_run(2 * piece.first, 2 * piece.pairs, zipped.tile(DType::f32, 2 * piece.pairs));
     return kernels_.unzip(zipped.floats, piece.pairs, to.row<float>(0));
   }
-  piece.for_each_run(core::written_columns(task_.pairing, task_.pairs, piece.first), task_.pairs,
-                     [&](int64_t column, int64_t at, int64_t count) { load_run(column, count, to.from(0, at)); });
+  piece.for_each_run(
+      core::written_columns(task_.pairing, task_.pairs, piece.first), task_.pairs,
+      [&](int64_t column, int64_t at, int64_t count) { load_run(column, count, to.from(0, at)); });
 }
 
 Rotation AngleCache::load(int64_t row, int64_t tokens, Piece piece) {

@@ -1,5 +1,5 @@
-// The tuned CPU back end. The pipelines are plain C++ that cut a task into tiles, and the kernels in
-// simd/ are compiled once per instruction set.
+// The tuned CPU back end. The pipelines are plain C++ that cut a task into tiles, and the kernels
+// in simd/ are compiled once per instruction set.
 #pragma once
 
 #include <memory>

@@ -19,7 +19,8 @@ class Rotator {
         angles_(kernels, task),
         x_(kernels, task.grid, task.x, task.x.dtype),
         out_(kernels, task.grid, task.out,
-             std::gcd(width_, task.pairing == Pairing::quarter ? task.pairs / 2 : task.pairs), in_place_) {
+             std::gcd(width_, task.pairing == Pairing::quarter ? task.pairs / 2 : task.pairs),
+             in_place_) {
     const bool staged = !writes_natively(task.x.dtype, task.out.dtype) || saves_input();
     band_rows_ = rows_per_band(width_, staged ? kTileElements : std::min(x_.reach(), out_.reach()));
   }
@@ -32,8 +33,8 @@ class Rotator {
     const core::Axes& rows = task_.grid.rows;
     const int64_t token_run = rows.shape[rows.rank - 2];
     const bool tokens_are_nearer =
-        heads_ == 1 || (token_run > 1 && std::abs(task_.x.row_strides[rows.rank - 2]) <
-                                             std::abs(head_stride()));
+        heads_ == 1 ||
+        (token_run > 1 && std::abs(task_.x.row_strides[rows.rank - 2]) < std::abs(head_stride()));
     while (begin < end) {
       const int64_t heads = std::min(heads_ - begin % heads_, end - begin);
       if (heads < heads_ || !tokens_are_nearer) {
@@ -41,8 +42,9 @@ class Rotator {
         begin += heads;
         continue;
       }
-      const int64_t tokens = std::min(
-          {(end - begin) / heads_, token_run - begin / heads_ % token_run, angles_.capacity(), band_rows_});
+      const int64_t tokens =
+          std::min({(end - begin) / heads_, token_run - begin / heads_ % token_run,
+                    angles_.capacity(), band_rows_});
       rotate_tokens(begin, tokens);
       begin += tokens * heads_;
     }

@@ -32,7 +32,8 @@ Normalizer::Normalizer(const Kernels& kernels, const core::Grid& grid, const cor
 void Normalizer::sum(const Block& band, float pivot, Moments* moments) {
   std::fill_n(moments, band.extent.rows, Moments{});
   for_each_block(band, x_.reach(), [&](const Block& block) {
-    kernels_.moments(x_.read(block, Pass::first), block.extent, norm_.kind == NormKind::layer, pivot, moments);
+    kernels_.moments(x_.read(block, Pass::first), block.extent, norm_.kind == NormKind::layer,
+                     pivot, moments);
   });
 }
 

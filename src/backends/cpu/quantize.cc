@@ -36,7 +36,8 @@ void load_parameters(const core::Grid& grid, const core::View& view, const Block
   }
   const bool whole = view.dtype == DType::int32;
   for_each_parameter(grid, view, span, group_size, [&](const std::byte* address, int64_t i) {
-    values[i] = whole ? static_cast<float>(core::read<int32_t>(address)) : core::read<float>(address);
+    values[i] =
+        whole ? static_cast<float>(core::read<int32_t>(address)) : core::read<float>(address);
     if (std::isnan(values[i])) values[i] = kNaN;
   });
 }
@@ -152,7 +153,8 @@ void Quantizer::choose(const Block& span, int64_t groups) {
       reported.scale[i] = ((non_finite_ >> i) & 1) != 0 ? kNaN : params_.scale[i];
     }
   }
-  store_parameters(grid, quant_.scale, span, size, (quant_.static_scale ? reported : params_).scale);
+  store_parameters(grid, quant_.scale, span, size,
+                   (quant_.static_scale ? reported : params_).scale);
   store_parameters(grid, quant_.zero_point, span, size, params_.zero_point);
 }
 

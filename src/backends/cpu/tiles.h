@@ -1,5 +1,6 @@
-// Moves blocks of a view to and from the tiles that kernels work on. A dense view of the right dtype
-// is used where it lies. Any other is staged, so strides and odd dtype mixes never reach a kernel.
+// Moves blocks of a view to and from the tiles that kernels work on. A dense view of the right
+// dtype is used where it lies. Any other is staged, so strides and odd dtype mixes never reach a
+// kernel.
 #pragma once
 
 #include <algorithm>
@@ -162,7 +163,9 @@ class Writer : public Operand {
   Writer& operator=(const Writer&) = delete;
 
   // The most elements that one write may have.
-  int64_t reach() const { return view_.dense && method_ != Method::staged ? kAnySize : kTileElements; }
+  int64_t reach() const {
+    return view_.dense && method_ != Method::staged ? kAnySize : kTileElements;
+  }
 
   // fill(tile) must write the whole block, in the view's dtype.
   template <class Fill>

@@ -29,8 +29,10 @@ void quantize(const core::RowTask& task, int64_t row, const Row& unrounded) {
     core::QParams params = core::choose_qparams(quant.book, lo, hi);
     const float chosen_scale = params.scale;
     if (quant.static_scale) {
-      const double zero = quant.static_zero_point ? grid.load(quant.static_zero_point, row, group) : 0;
-      params = {static_cast<float>(grid.load(quant.static_scale, row, group)), static_cast<float>(zero)};
+      const double zero =
+          quant.static_zero_point ? grid.load(quant.static_zero_point, row, group) : 0;
+      params = {static_cast<float>(grid.load(quant.static_scale, row, group)),
+                static_cast<float>(zero)};
     }
     grid.store(quant.scale, row, group, std::isnan(chosen_scale) ? chosen_scale : params.scale);
     grid.store(quant.zero_point, row, group, params.zero_point);

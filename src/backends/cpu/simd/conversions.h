@@ -111,7 +111,8 @@ HWY_INLINE V load_vector(const T* from) {
   } else if constexpr (std::is_same_v<T, E5M2>) {
     return widen_f16(hn::ShiftLeft<8>(hn::PromoteTo(h16, hn::LoadU(d8, &from->bits))));
   } else if constexpr (std::is_same_v<T, E4M3>) {
-    // Its fields fit an f16 that is 256 times smaller. Only NaN carries into the spare exponent bit.
+    // Its fields fit an f16 that is 256 times smaller. Only NaN carries into the spare exponent
+    // bit.
     const auto code = hn::BitCast(signed8, hn::LoadU(d8, &from->bits));
     const auto wide = hn::BitCast(h16, hn::PromoteTo(hn::RebindToSigned<H16>(), code));
     const auto fields = hn::And(hn::ShiftLeft<7>(wide), hn::Set(h16, 0xBF80));
@@ -129,6 +130,13 @@ HWY_INLINE void load_unit(const T* from, V& a, V& b) {
     const VU both = hn::BitCast(du, hn::LoadU(d16, &from->bits));
     a = from_bits(hn::ShiftLeft<16>(both));
     b = from_bits(hn::And(both, bits(0xFFFF0000)));
+#if HWY_TARGET == HWY_AVX3
+  } else if constexpr (std::is_same_v<T, BF16>) {
+    // One shuffle for each vector, where widening and shifting would take two steps.
+    const VU both = hn::BitCast(du, hn::LoadU(d16, &from->bits));
+    a = from_bits(VU{pick_lanes<uint16_t>(hn::Zero(du), both, Zip<32, 0, 1>{})});
+    b = from_bits(VU{pick_lanes<uint16_t>(hn::Zero(du), both, Zip<32, 16, 1>{})});
+#endif
   } else {
     a = load_vector(from);
     b = load_vector(from + lanes());
@@ -169,10 +177,16 @@ HWY_INLINE VU anchored(V v) {
   constexpr uint32_t kLeastExponent = 128 - Fp8::kBias;
   // The anchor's low byte cancels the exponent that the least binade adds to a code.
   constexpr uint32_t kCancel = -((kLeastExponent + kDropped) << Fp8::kMantissa) & 0xFF;
-  const VU binade = hn::Max(hn::And(bits_of(v), bits(0x7F800000)), bits(kLeastExponent << 23));
-  const VU sign = hn::And(bits_of(v), bits(0x80000000));
-  const V to_anchor = from_bits(bits(((127 + kDropped) << 23) + kCancel));
-  return bits_of(fused(from_bits(hn::Or(binade, sign)), to_anchor, v));
+  const VU least = bits(kLeastExponent << 23);
+#if HWY_TARGET == HWY_AVX3
+  constexpr int kLargerSizeWithFirstSign = 3;
+  const V binade{_mm512_range_ps(hn::And(v, from_bits(bits(0xFF800000))).raw, from_bits(least).raw,
+                                 kLargerSizeWithFirstSign)};
+#else
+  const V binade = from_bits(hn::Or(hn::Max(hn::And(bits_of(v), bits(0x7F800000)), least),
+                                    hn::And(bits_of(v), bits(0x80000000))));
+#endif
+  return bits_of(fused(binade, from_bits(bits(((127 + kDropped) << 23) + kCancel)), v));
 }
 
 template <Order kOrder, class T, class How>
@@ -192,8 +206,13 @@ HWY_INLINE void store_unit(V a, V b, T* to, How how) {
     const auto kept = halves<kOrder, true>(bits_of(a), bits_of(b));
     const auto dropped = halves<kOrder, false>(bits_of(a), bits_of(b));
     const auto tie_broken = hn::Or(dropped, hn::And(kept, hn::Set(d16, 1)));
-    const auto carry = hn::ShiftRight<15>(hn::AverageRound(tie_broken, hn::Set(d16, 0x7FFE)));
-    put(hn::Add(kept, carry), d16, &to->bits, how);
+    if constexpr (HWY_TARGET == HWY_AVX2) {  // it has no unsigned comparison
+      const auto carry = hn::ShiftRight<15>(hn::AverageRound(tie_broken, hn::Set(d16, 0x7FFE)));
+      put(hn::Add(kept, carry), d16, &to->bits, how);
+    } else {
+      const auto up = hn::Gt(tie_broken, hn::Set(d16, 0x8000));
+      put(hn::IfThenElse(up, hn::Add(kept, hn::Set(d16, 1)), kept), d16, &to->bits, how);
+    }
   } else {
     if constexpr (kOrder == Order::even_odd) gather_even_odd(a, b);
     if constexpr (std::is_same_v<T, F16>) {
@@ -216,7 +235,8 @@ HWY_INLINE void load(const T* from, Count count, V& a, V& b) {
 // As fp8, values must be within its range. As uint8_t, each gives the low byte of its bits.
 template <Order kOrder, class T, class Count>
 HWY_INLINE void store(V a, V b, T* to, Count count) {
-  with_target(to, count, [&](T* whole, auto how) MORTAR_INLINED { store_unit<kOrder>(a, b, whole, how); });
+  with_target(to, count,
+              [&](T* whole, auto how) MORTAR_INLINED { store_unit<kOrder>(a, b, whole, how); });
 }
 
 // What storing v as T and loading it again would give.

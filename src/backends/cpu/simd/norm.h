@@ -30,7 +30,8 @@ class WideSum {
     const hn::Rebind<float, decltype(dd)> half;
     for (int64_t i = 0; i < lanes(); i += static_cast<int64_t>(hn::Lanes(dd))) {
       double* sums = lanes_ + first / 2 + i;
-      hn::Store(hn::Add(hn::Load(dd, sums), hn::PromoteTo(dd, hn::Load(half, folded + i))), dd, sums);
+      hn::Store(hn::Add(hn::Load(dd, sums), hn::PromoteTo(dd, hn::Load(half, folded + i))), dd,
+                sums);
     }
   }
 
@@ -50,7 +51,8 @@ enum class Centre { none, zero, pivot };
 
 template <Order kOrder>
 HWY_INLINE void zero_past(Part part, V& a, V& b) {
-  const int64_t in_a = kOrder == Order::natural ? std::min(part.count, lanes()) : (part.count + 1) / 2;
+  const int64_t in_a =
+      kOrder == Order::natural ? std::min(part.count, lanes()) : (part.count + 1) / 2;
   a = hn::IfThenElseZero(hn::FirstN(df, in_a), a);
   b = hn::IfThenElseZero(hn::FirstN(df, part.count - in_a), b);
 }
@@ -136,11 +138,18 @@ inline void moments(const Tile& x, Extent extent, bool centre, float pivot, Mome
 }
 
 // The optional steps. The usual sets get a loop of their own, without branches.
-enum Steps : uint32_t { kWeight = 1, kOffset = 2, kBias = 4, kStepwise = 8, kPivot = 16, kAny = 32 };
+enum Steps : uint32_t {
+  kWeight = 1,
+  kOffset = 2,
+  kBias = 4,
+  kStepwise = 8,
+  kPivot = 16,
+  kAny = 32
+};
 
 template <uint32_t kSteps, class X, class W, class Out>
-HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent, const RowScale* scales,
-                                 const Affine affine, uint32_t steps) {
+HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent,
+                                 const RowScale* scales, const Affine affine, uint32_t steps) {
   constexpr Order kOrder = kCheapOrder<X, W, Out>;
   const auto has = [&](Steps step) { return ((kSteps == kAny ? steps : kSteps) & step) != 0; };
   const auto tamed = [](V y) MORTAR_INLINED {
@@ -173,7 +182,8 @@ HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent, co
       load<kOrder>(from + i, count, a, b);
       if (has(kWeight)) load<kOrder>(weight + i, count, gain_a, gain_b);
       if (has(kBias)) load<kOrder>(bias + i, count, bias_a, bias_b);
-      store<kOrder>(tamed(finish(a, gain_a, bias_a)), tamed(finish(b, gain_b, bias_b)), to + i, count);
+      store<kOrder>(tamed(finish(a, gain_a, bias_a)), tamed(finish(b, gain_b, bias_b)), to + i,
+                    count);
     });
   }
 }
@@ -183,9 +193,9 @@ HWY_INLINE auto* choose_loop(uint32_t steps) {
   if constexpr (std::is_same_v<X, Out>) {
     if (steps == 0) return normalize_rows<0, X, X, Out>;
     if (steps == kWeight) return normalize_rows<kWeight, X, W, Out>;
-    if (steps == (kWeight | kBias)) return normalize_rows<kWeight | kBias, X, W, Out>;
-    if (steps == (kWeight | kOffset)) return normalize_rows<kWeight | kOffset, X, W, Out>;
-    if (steps == (kWeight | kStepwise)) return normalize_rows<kWeight | kStepwise, X, W, Out>;
+    if (steps == (kWeight | kBias)) return normalize_rows < kWeight | kBias, X, W, Out > ;
+    if (steps == (kWeight | kOffset)) return normalize_rows < kWeight | kOffset, X, W, Out > ;
+    if (steps == (kWeight | kStepwise)) return normalize_rows < kWeight | kStepwise, X, W, Out > ;
   }
   return normalize_rows<kAny, X, W, Out>;
 }
@@ -201,11 +211,12 @@ inline void normalize(const Tile& x, const Tile& out, Extent extent, const RowSc
     if (scales[row].pivot != 0) steps |= kPivot;
   }
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
-    with_f32_or<X>(has_weight ? affine.weight.dtype : affine.bias.dtype, [&]<class W>(W) MORTAR_INLINED {
-      with_f32_or<X>(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
-        choose_loop<X, W, Out>(steps)(x, out, extent, scales, affine, steps);
-      });
-    });
+    with_f32_or<X>(has_weight ? affine.weight.dtype : affine.bias.dtype,
+                   [&]<class W>(W) MORTAR_INLINED {
+                     with_f32_or<X>(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
+                       choose_loop<X, W, Out>(steps)(x, out, extent, scales, affine, steps);
+                     });
+                   });
   });
 }
 

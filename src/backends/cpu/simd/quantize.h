@@ -82,8 +82,8 @@ template <Scheme kScheme>
   book.scheme = kScheme;
   for (int64_t i = 0; i < groups; ++i) {
     const auto lowest = std::bit_cast<float>(ranges.bits[2 * i + 1]);
-    const core::QParams chosen =
-        core::choose_qparams(book, lowest > 0 ? 0 : lowest, std::bit_cast<float>(ranges.bits[2 * i]));
+    const core::QParams chosen = core::choose_qparams(book, lowest > 0 ? 0 : lowest,
+                                                      std::bit_cast<float>(ranges.bits[2 * i]));
     params.scale[i] = chosen.scale;
     params.zero_point[i] = chosen.zero_point;
   }
@@ -110,11 +110,10 @@ constexpr float kAnchor = 0x1.8p23F;
 struct FittingCoder {
   using Code = uint8_t;
 
-  HWY_INLINE FittingCoder(const core::Codebook&, core::QParams params) : inverse(1 / params.scale) {}
+  HWY_INLINE FittingCoder(const core::Codebook&, core::QParams params)
+      : inverse(1 / params.scale) {}
 
-  HWY_INLINE V operator()(V x) const {
-    return hn::Add(hn::Mul(x, splat(inverse)), splat(kAnchor));
-  }
+  HWY_INLINE V operator()(V x) const { return hn::Add(hn::Mul(x, splat(inverse)), splat(kAnchor)); }
 
   float inverse;
 };
@@ -143,7 +142,8 @@ struct IntegerCoder {
       alignas(kCacheLine) float levels[kMaxLanes];
       hn::Store(x, df, levels);
       for (int64_t i = 0; i < lanes(); ++i) {
-        levels[i] = static_cast<float>(levels[i] * wide_inverse + params.zero_point + kWide - kWide);
+        levels[i] =
+            static_cast<float>(levels[i] * wide_inverse + params.zero_point + kWide - kWide);
       }
       return hn::Load(df, levels);
     }
@@ -199,10 +199,12 @@ template <class X>
 HWY_INLINE auto* choose_encoder(const core::Codebook& book) {
   using core::CodeRule;
   if (book.dtype == DType::fp8_e4m3) {
-    return book.fits ? &encode_groups<X, Fp8Coder<E4M3, true>> : &encode_groups<X, Fp8Coder<E4M3, false>>;
+    return book.fits ? &encode_groups<X, Fp8Coder<E4M3, true>>
+                     : &encode_groups<X, Fp8Coder<E4M3, false>>;
   }
   if (book.dtype == DType::fp8_e5m2) {
-    return book.fits ? &encode_groups<X, Fp8Coder<E5M2, true>> : &encode_groups<X, Fp8Coder<E5M2, false>>;
+    return book.fits ? &encode_groups<X, Fp8Coder<E5M2, true>>
+                     : &encode_groups<X, Fp8Coder<E5M2, false>>;
   }
   if (book.fits) return &encode_groups<X, FittingCoder>;
   switch (book.rule) {

@@ -78,7 +78,8 @@ HWY_INLINE Part unit_of_neighbours(Part pairs, int which) {
 }
 
 template <Pairing kPairing, bool kStepwise, class X, class Out>
-HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent, const Rotation rotation) {
+HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
+                              const Rotation rotation) {
   const int64_t pairs = extent.columns / 2;
   for (int64_t row = 0; row < extent.rows; ++row) {
     const X* from = x.row<X>(row);

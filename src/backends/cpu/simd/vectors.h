@@ -151,8 +151,8 @@ class Prefetcher {
 
   // For the columns from i on.
   HWY_INLINE void at(int64_t i, size_t columns = 2 * hn::MaxLanes(df)) const {
-    for (size_t line = 0; line < columns * sizeof(T) / kPasses; line += kCacheLine) {
-      const uintptr_t address = start_ + static_cast<size_t>(i) * sizeof(T) / kPasses + line;
+    for (size_t line = 0; line < columns * kColumnBytes; line += kCacheLine) {
+      const uintptr_t address = start_ + static_cast<size_t>(i) * kColumnBytes + line;
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       __builtin_prefetch(reinterpret_cast<void*>(address), 0, kSecondLevel);
     }
@@ -161,6 +161,7 @@ class Prefetcher {
  private:
   // Prefetching to the first level ties up its few miss buffers, and measured 10-30% slower.
   static constexpr int kSecondLevel = 2;
+  static constexpr size_t kColumnBytes = sizeof(T) / kPasses;
   uintptr_t start_;
 };
 

@@ -1,0 +1,52 @@
+BIN := .venv/bin
+VENV := .venv/installed
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc')
+
+.PHONY: run test quick lint format sanitize bench clean release dev arm
+
+run: release
+	build/release/bin/mortar info
+	build/release/bin/mortar bench --layer
+
+test: dev arm
+	ctest --test-dir build/dev --output-on-failure
+	$(BIN)/pytest -n auto --dist worksteal
+
+quick: dev
+	ctest --test-dir build/dev --output-on-failure
+	$(BIN)/pytest -q -m "not slow"
+
+lint: dev
+	$(BIN)/clang-format --dry-run --Werror $(SOURCES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	scripts/tidy
+
+format: $(VENV)
+	$(BIN)/clang-format -i $(SOURCES)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+sanitize: $(VENV)
+	cmake --preset sanitize && cmake --build --preset sanitize
+	ctest --test-dir build/sanitize --output-on-failure -j 2
+
+bench: release
+	build/release/bin/mortar bench
+
+clean:
+	rm -rf build
+
+release:
+	scripts/setup build
+	cmake --preset $@ && cmake --build --preset $@
+
+dev arm: $(VENV)
+	cmake --preset $@ && cmake --build --preset $@
+
+$(VENV): requirements-dev.txt scripts/setup
+	scripts/setup test
+	python3 -m venv .venv
+	$(BIN)/pip install -q -r requirements-dev.txt
+	touch $@

@@ -1,0 +1,14 @@
+# This folder is also a project of its own, which builds against an installed Mortar.
+cmake_minimum_required(VERSION 3.22)
+project(mortar_examples LANGUAGES C CXX)
+
+if(NOT TARGET mortar::mortar)
+  find_package(mortar REQUIRED)
+endif()
+
+add_executable(hello_c hello.c)
+target_link_libraries(hello_c PRIVATE mortar::mortar)
+
+add_executable(hello_cpp hello.cc)
+target_compile_features(hello_cpp PRIVATE cxx_std_20)
+target_link_libraries(hello_cpp PRIVATE mortar::mortar)

@@ -1,0 +1,140 @@
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from mortar._arrays import Array
+from mortar._rope import Angles, Pairing
+
+# dtype, scheme, quant_min, quant_max, group_size, eps, scale, zero_point
+QuantFields: TypeAlias = tuple[
+    str, str, int | None, int | None, int | None, float | None, Array, Array
+]
+# values, scale, zero_point
+QuantizedArrays: TypeAlias = tuple[Array, Array, Array]
+
+class Context:
+    @property
+    def device(self) -> str: ...
+    @property
+    def isa(self) -> str: ...
+    @property
+    def threads(self) -> int: ...
+
+class Rope:
+    head_dim: int
+    rotary_dim: int
+    num_axes: int
+    gain: float
+    frequencies: list[float]
+    axes: list[int]
+    pairing: Pairing
+    angles: Angles
+
+def version() -> str: ...
+def devices() -> list[str]: ...
+def isas() -> list[str]: ...
+def open(device: str, isa: str | None, threads: int, /) -> Context: ...
+def describe(operation: str, argument: str, array: Array, /) -> tuple[tuple[int, ...], str]: ...
+def to_dlpack(array: Array, /) -> Array: ...
+def norm(
+    context: Context,
+    centre: bool,
+    x: Array,
+    weight: Array,
+    bias: Array,
+    eps: float,
+    weight_offset: float,
+    rounding: str,
+    axis: int,
+    out: Array | QuantizedArrays,
+    mean: Array,
+    inv_std: Array,
+    out_dtype: str | None,
+    quant: QuantFields | None,
+    /,
+) -> None: ...
+def l2_norm(context: Context, x: Array, eps: float, eps_mode: str, out: Array, /) -> None: ...
+def quantize(
+    context: Context,
+    x: Array,
+    quant: QuantFields,
+    smooth: Array,
+    out_dtype: str | None,
+    out: QuantizedArrays,
+    /,
+) -> None: ...
+def choose_qparams(
+    context: Context,
+    x: Array,
+    quant: QuantFields,
+    out_dtype: str | None,
+    scale: Array,
+    zero_point: Array,
+    /,
+) -> None: ...
+def dequantize(
+    context: Context,
+    values: Array,
+    scale: Array,
+    zero_point: Array,
+    group_size: int | None,
+    out: Array,
+    /,
+) -> None: ...
+def apply_rope(
+    context: Context,
+    x: Array,
+    cos: Array,
+    sin: Array,
+    pairing: str,
+    table: str,
+    rotary_dim: int | None,
+    position_ids: Array,
+    rounding: str,
+    out: Array,
+    /,
+) -> None: ...
+def rope_from_base(
+    head_dim: int, base: float, pairing: str, rotary_dim: int | None, angles: str, /
+) -> Rope: ...
+def rope_from_frequencies(
+    head_dim: int,
+    frequencies: Sequence[float],
+    axes: Sequence[int],
+    num_axes: int | None,
+    gain: float,
+    pairing: str,
+    angles: str,
+    /,
+) -> Rope: ...
+def rope_from_ggml(
+    head_dim: int,
+    n_dims: int,
+    mode: int,
+    sections: Sequence[int],
+    n_ctx_orig: int,
+    freq_base: float,
+    freq_scale: float,
+    ext_factor: float,
+    attn_factor: float,
+    beta_fast: float,
+    beta_slow: float,
+    freq_factors: Sequence[float],
+    angles: str,
+    /,
+) -> Rope: ...
+def rotate(
+    context: Context,
+    rope: Rope,
+    x: Array,
+    positions: Array,
+    layout: str,
+    rounding: str,
+    out: Array,
+    /,
+) -> None: ...
+def shift(
+    context: Context, rope: Rope, x: Array, delta: Array, layout: str, out: Array, /
+) -> None: ...
+def tables(
+    context: Context, rope: Rope, positions: Array, table: str, cos: Array, sin: Array, /
+) -> None: ...

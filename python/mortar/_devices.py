@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from mortar import _core
+from mortar._errors import error
+
+_Choice = tuple[str, "str | None"]  # a device and an instruction set
+
+
+class _Contexts(dict[_Choice, _core.Context]):
+    """Opens each device on first use, so that importing Mortar starts no thread."""
+
+    threads = 0
+
+    def __missing__(self, choice: _Choice) -> _core.Context:
+        return self.setdefault(choice, _core.open(*choice, self.threads))
+
+
+_contexts = _Contexts()
+_chosen: ContextVar[_Choice] = ContextVar("mortar.device", default=("cpu", None))
+os.register_at_fork(after_in_child=_contexts.clear)  # a child has none of the parent's threads
+
+
+def context() -> _core.Context:
+    return _contexts[_chosen.get()]
+
+
+def devices() -> list[str]:
+    """The names of the devices that work here."""
+    return _core.devices()
+
+
+def isas() -> list[str]:
+    """The instruction sets that this CPU runs, best first."""
+    return _core.isas()
+
+
+@contextmanager
+def device(name: str, *, isa: str | None = None) -> Iterator[None]:
+    """Runs this thread's calls on a device, and on the CPU with a chosen instruction set."""
+    token = _chosen.set((name, isa))
+    try:
+        context()
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def set_num_threads(n: int) -> None:
+    """Sets how many threads a large call uses, the caller's included. Results never depend on it."""
+    if operator.index(n) < 1:
+        raise error("out_of_range", f"set_num_threads: n must be at least 1, got {n}")
+    choice = _chosen.get()
+    opened = _core.open(*choice, n)
+    _contexts.threads = n
+    _contexts.clear()
+    _contexts[choice] = opened
+
+
+def get_num_threads() -> int:
+    """By default, $MORTAR_NUM_THREADS or else every usable core."""
+    return context().threads

@@ -1,0 +1,200 @@
+from __future__ import annotations
+
+import operator
+from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+
+from mortar import _core
+from mortar._arrays import (
+    FLOATS,
+    Array,
+    DTypeLike,
+    as_kind_of,
+    describe,
+    dtype_name,
+    empty,
+    float_output,
+)
+from mortar._devices import context
+from mortar._errors import error
+
+if TYPE_CHECKING:
+    from mortar._core import QuantFields
+
+Scheme: TypeAlias = Literal[
+    "symmetric",
+    "asymmetric",
+    "torchao_symmetric",
+    "torchao_no_clipping",
+    "executorch",
+    "decomposed_symmetric",
+    "decomposed_asymmetric",
+    "onnx",
+]
+
+_CODES = ("int8", "uint8", "fp8_e4m3", "fp8_e5m2")
+
+
+def _static(value: Array | float | None) -> Array | None:
+    """A plain number as an array. f32 holds every zero point, so it serves for both parameters."""
+    if not isinstance(value, int | float | np.generic):
+        return value
+    with np.errstate(over="ignore"):
+        return np.array(value, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Quant:
+    """How to quantise: per row, or per `group_size` columns. A given `scale` makes it static.
+
+    `quant_min` and `quant_max` narrow the dtype's range, and `eps` is the least scale. A static
+    `scale` or `zero_point` is a number, or an array that broadcasts to `x.shape[:-1] + (groups,)`.
+    """
+
+    dtype: DTypeLike = "int8"
+    _: KW_ONLY
+    scheme: Scheme = "symmetric"
+    quant_min: int | None = None
+    quant_max: int | None = None
+    group_size: int | None = None
+    eps: float | None = None
+    scale: Array | float | None = None
+    zero_point: Array | float | None = None
+    zero_point_dtype: DTypeLike = "int32"
+    _fields: QuantFields = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        def index(value: int | None) -> int | None:
+            return None if value is None else operator.index(value)
+
+        for name, allowed in (("dtype", _CODES), ("zero_point_dtype", ("int32", "f32"))):
+            object.__setattr__(self, name, dtype_name("Quant", name, getattr(self, name), allowed))
+        fields = (
+            self.dtype,
+            self.scheme,
+            index(self.quant_min),
+            index(self.quant_max),
+            index(self.group_size),
+            None if self.eps is None else float(self.eps),
+            _static(self.scale),
+            _static(self.zero_point),
+        )
+        object.__setattr__(self, "_fields", fields)
+
+
+@dataclass(eq=False)
+class Quantized:
+    """Codes that stand for `(values - zero_point) * scale`, with parameters for each group."""
+
+    values: Array
+    scale: Array
+    zero_point: Array | None = None
+    group_size: int | None = None
+
+
+_plain_quant = lru_cache(Quant)
+
+
+def as_quant(quant: Quant | str) -> Quant:
+    return quant if isinstance(quant, Quant) else _plain_quant(quant)
+
+
+def rounding_dtype(operation: str, out_dtype: DTypeLike | None) -> str | None:
+    return None if out_dtype is None else dtype_name(operation, "out_dtype", out_dtype, FLOATS)
+
+
+def _new_parameters(x: Array, shape: tuple[int, ...], quant: Quant) -> tuple[Array, Array]:
+    # A shape or a group size that makes no sense is left for the call to refuse.
+    size = quant.group_size or 0
+    groups = (*shape[:-1], shape[-1] // size if shape and size > 0 else 1)
+    return empty(x, groups, "f32"), empty(x, groups, quant.zero_point_dtype)
+
+
+def quantized_arrays(
+    operation: str, x: Array, quant: Quant, out: Quantized | None
+) -> tuple[Array, Array, Array]:
+    """The arrays of `out`, or else new ones."""
+    if out is None:
+        shape, _ = describe(operation, "x", x)
+        return empty(x, shape, quant.dtype), *_new_parameters(x, shape, quant)
+    if not isinstance(out, Quantized):
+        got = type(out).__name__
+        raise error("invalid_argument", f"{operation}: out must be a Quantized, got {got}")
+    if out.zero_point is None and quant.zero_point is not None:
+        raise error("invalid_argument", f"{operation}: out must have a zero_point, got None")
+    return out.values, out.scale, out.zero_point
+
+
+def quantized_result(
+    x: Array, quant: Quant, out: Quantized | None, arrays: tuple[Array, Array, Array]
+) -> Quantized:
+    if out is None:
+        values, scale, zero_point = (as_kind_of(x, array) for array in arrays)
+        return Quantized(values, scale, zero_point, quant.group_size)
+    out.group_size = quant.group_size
+    return out
+
+
+def choose_qparams(
+    x: Array,
+    quant: Quant | str = "int8",
+    *,
+    out: tuple[Array, Array] | None = None,
+    out_dtype: DTypeLike | None = None,
+) -> tuple[Array, Array]:
+    """The scale and zero point that `quantize` would use, each `x.shape[:-1] + (groups,)`."""
+    quant = as_quant(quant)
+    if out is None:
+        scale, zero_point = _new_parameters(x, describe("choose_qparams", "x", x)[0], quant)
+    elif isinstance(out, tuple | list) and len(out) == 2:
+        scale, zero_point = out
+    else:
+        expected = "out must be a pair (scale, zero_point)"
+        raise error("invalid_argument", f"choose_qparams: {expected}, got {type(out).__name__}")
+    rounded_to = rounding_dtype("choose_qparams", out_dtype)
+    _core.choose_qparams(context(), x, quant._fields, rounded_to, scale, zero_point)
+    return (as_kind_of(x, scale), as_kind_of(x, zero_point)) if out is None else out
+
+
+def quantize(
+    x: Array,
+    quant: Quant | str = "int8",
+    *,
+    smooth: Array | None = None,
+    out: Quantized | None = None,
+    out_dtype: DTypeLike | None = None,
+) -> Quantized:
+    """Quantises each row or group of x, after rounding it to `out_dtype` and applying `smooth`.
+
+    A group that holds a NaN or an infinity gets a NaN scale.
+    """
+    quant = as_quant(quant)
+    arrays = quantized_arrays("quantize", x, quant, out)
+    _core.quantize(
+        context(), x, quant._fields, smooth, rounding_dtype("quantize", out_dtype), arrays
+    )
+    return quantized_result(x, quant, out, arrays)
+
+
+def dequantize(
+    quantized: Quantized,
+    dtype: DTypeLike | None = None,
+    *,
+    out: Array | None = None,
+    out_dtype: DTypeLike | None = None,
+) -> Array:
+    """`(values - zero_point) * scale`, by default in f32. `dtype` and `out_dtype` mean the same."""
+    if not isinstance(quantized, Quantized):
+        got = type(quantized).__name__
+        raise error("invalid_argument", f"dequantize: quantized must be a Quantized, got {got}")
+    if dtype is not None and out_dtype is not None:
+        raise error("invalid_argument", "dequantize: one of dtype and out_dtype must be None")
+    wanted = out_dtype if dtype is None else dtype
+    values = quantized.values
+    y = float_output("dequantize", values, out, "f32" if wanted is None and out is None else wanted)
+    scale, zero_point = _static(quantized.scale), _static(quantized.zero_point)
+    _core.dequantize(context(), values, scale, zero_point, quantized.group_size, y)
+    return as_kind_of(values, y) if out is None else out

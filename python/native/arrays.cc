@@ -1,0 +1,155 @@
+#include "arrays.h"
+
+#include <numpy/arrayobject.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace mortar::python {
+namespace {
+
+struct Format {
+  DType dtype;
+  nb::dlpack::dtype dlpack;
+  const char* numpy_name;
+  int numpy_number = -1;
+};
+
+// import_numpy fills in the numbers.
+std::array formats = {
+    Format{DType::f32, {2, 32, 1}, "float32"},
+    Format{DType::f16, {2, 16, 1}, "float16"},
+    Format{DType::bf16, {4, 16, 1}, "bfloat16"},
+    Format{DType::int8, {0, 8, 1}, "int8"},
+    Format{DType::uint8, {1, 8, 1}, "uint8"},
+    Format{DType::fp8_e4m3, {10, 8, 1}, "float8_e4m3fn"},
+    Format{DType::fp8_e5m2, {12, 8, 1}, "float8_e5m2"},
+    Format{DType::int32, {0, 32, 1}, "int32"},
+    Format{DType::int64, {0, 64, 1}, "int64"},
+    Format{DType::int64, {0, 64, 1}, "longlong"},
+};
+
+std::string attribute_text(nb::handle array, const char* name) {
+  const nb::object value = nb::getattr(array, name, nb::str("another"));
+  return nb::str(nb::handle(value)).c_str();
+}
+
+[[noreturn]] void refuse_dtype(const Argument& argument, nb::handle array) {
+  argument.refuse(Status::unsupported_dtype,
+                  "have a dtype that Mortar takes (f32, f16 or bf16; int32 or int64 for indices; "
+                  "int8, uint8 or fp8 for codes)",
+                  attribute_text(array, "dtype"));
+}
+
+Tensor start_tensor(const Argument& argument, const void* data, DType dtype, size_t rank) {
+  if (rank > MORTAR_MAX_RANK) {
+    argument.refuse(Status::invalid_shape, "have at most 8 axes", std::to_string(rank));
+  }
+  Tensor tensor;
+  tensor.data = const_cast<void*>(data);
+  tensor.dtype = static_cast<mortar_dtype>(dtype);
+  tensor.rank = static_cast<int32_t>(rank);
+  return tensor;
+}
+
+Tensor view_numpy(const Argument& argument, nb::handle object, bool written) {
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  const auto* format = std::ranges::find(formats, PyArray_TYPE(array), &Format::numpy_number);
+  if (format == formats.end() || PyArray_ISBYTESWAPPED(array)) refuse_dtype(argument, object);
+  if (written && !PyArray_ISWRITEABLE(array)) {
+    argument.refuse(Status::invalid_argument, "be writable", "a read-only array");
+  }
+  Tensor tensor = start_tensor(argument, PyArray_DATA(array), format->dtype, PyArray_NDIM(array));
+  const int64_t bytes = size_of(format->dtype);
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    const int64_t stride = PyArray_STRIDE(array, axis);
+    tensor.shape[axis] = PyArray_DIM(array, axis);
+    tensor.strides[axis] = stride >> std::countr_zero(static_cast<uint64_t>(bytes));
+    if ((stride & (bytes - 1)) != 0 && tensor.shape[axis] > 1) {
+      argument.refuse(Status::invalid_argument, "have strides of whole elements",
+                      "one of " + std::to_string(stride) + " bytes");
+    }
+  }
+  return tensor;
+}
+
+// The torch module if `array` is one of its tensors. Mortar never imports it.
+nb::handle torch_of(nb::handle array) {
+  const nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  const bool is_tensor = torch && !torch.is_none() && nb::isinstance(array, torch.attr("Tensor"));
+  return is_tensor ? torch : nb::handle();
+}
+
+// A tensor's own __dlpack__ is several times slower, and refuses parameters even under no_grad.
+nb::object torch_capsule(const Argument& argument, nb::handle torch, nb::handle tensor) {
+  if (!nb::cast<bool>(tensor.attr("is_cpu"))) {
+    argument.refuse(Status::unsupported, "be on the CPU", attribute_text(tensor, "device"));
+  }
+  if (nb::cast<bool>(tensor.attr("requires_grad")) &&
+      nb::cast<bool>(torch.attr("is_grad_enabled")())) {
+    argument.refuse(Status::invalid_argument,
+                    "be detached or used under torch.no_grad(), as no gradient is recorded",
+                    "a tensor that requires one");
+  }
+  if (nb::cast<bool>(tensor.attr("is_neg")())) {
+    argument.refuse(Status::unsupported, "hold its own values", "a lazily negated tensor");
+  }
+  return torch.attr("_C").attr("_to_dlpack")(tensor);
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (_import_array() < 0) throw nb::python_error();
+  nb::module_::import_("ml_dtypes");  // registers bf16 and fp8 by name
+  const nb::object dtype = nb::module_::import_("numpy").attr("dtype");
+  for (Format& format : formats)
+    format.numpy_number = nb::cast<int>(dtype(format.numpy_name).attr("num"));
+}
+
+nb::object to_dlpack(nb::handle array) {
+  const Tensor tensor = Call("to_dlpack").output("array", array);
+  const auto* format = std::ranges::find(formats, DType{tensor.dtype}, &Format::dtype);
+  const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.rank);
+  return nb::ndarray<nb::array_api>(tensor.data, shape.size(), shape.data(), array, tensor.strides,
+                                    format->dlpack, nb::device::cpu::value)
+      .cast();
+}
+
+Tensor Call::view(const Argument& argument, nb::handle array, bool written) {
+  if (array.is_none()) return {};
+  const Tensor tensor = PyArray_Check(array.ptr()) ? view_numpy(argument, array, written)
+                                                   : view_dlpack(argument, array, written);
+  double elements = 1;
+  for (int axis = 0; axis < tensor.rank; ++axis)
+    elements *= static_cast<double>(tensor.shape[axis]);
+  most_elements_ = std::max(most_elements_, elements);
+  return tensor;
+}
+
+Tensor Call::view_dlpack(const Argument& argument, nb::handle object, bool written) {
+  const nb::handle torch = torch_of(object);
+  const nb::object source = torch ? torch_capsule(argument, torch, object) : nb::borrow(object);
+  nb::ndarray<nb::ro> array;
+  if (!(torch || nb::hasattr(object, "__dlpack__")) || !nb::try_cast(source, array, false)) {
+    argument.refuse(Status::invalid_argument, "be an array with DLPack",
+                    nb::inst_name(object).c_str());
+  }
+  if (array.device_type() != nb::device::cpu::value) {
+    argument.refuse(Status::unsupported, "be on the CPU",
+                    "DLPack device type " + std::to_string(array.device_type()));
+  }
+  if (nb::ndarray<> writable; written && !torch && !nb::try_cast(source, writable, false)) {
+    argument.refuse(Status::invalid_argument, "be writable", "a read-only array");
+  }
+  const auto* format = std::ranges::find(formats, array.dtype(), &Format::dlpack);
+  if (format == formats.end()) refuse_dtype(argument, object);
+  Tensor tensor = start_tensor(argument, array.data(), format->dtype, array.ndim());
+  std::copy_n(array.shape_ptr(), tensor.rank, tensor.shape);
+  std::copy_n(array.stride_ptr(), tensor.rank, tensor.strides);
+  borrowed_.push_back(std::move(array));
+  return tensor;
+}
+
+}  // namespace mortar::python

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+
+#include "mortar/mortar.hpp"
+
+namespace mortar::python {
+
+namespace nb = nanobind;
+
+// Names an argument of the operation being called, for the errors that the C ABI can't see.
+struct Argument {
+  const char* operation;
+  const char* name;
+
+  [[noreturn]] void refuse(Status status, const std::string& expected,
+                           const std::string& got) const {
+    const std::string message =
+        std::string(operation) + ": " + name + " must " + expected + ", got " + got;
+    throw Error(status, message.c_str());
+  }
+};
+
+}  // namespace mortar::python

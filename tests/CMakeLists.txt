@@ -1,0 +1,17 @@
+add_executable(mortar_digest digest.cc)
+target_link_libraries(mortar_digest PRIVATE mortar_problems)
+if(CMAKE_CROSSCOMPILING)
+  return() # tests/python/test_other_cpus.py runs this build
+endif()
+
+find_package(GTest REQUIRED)
+add_executable(mortar_tests
+  cpp/abi_test.cc
+  cpp/allocation_test.cc
+  cpp/errors_test.cc
+  cpp/measures_test.cc)
+target_link_libraries(mortar_tests PRIVATE mortar_problems GTest::gtest_main)
+target_compile_definitions(mortar_tests PRIVATE $<$<BOOL:${MORTAR_SANITIZE}>:MORTAR_SANITIZE>)
+add_test(NAME unit COMMAND mortar_tests)
+add_test(NAME conformance COMMAND mortar_command check)
+add_test(NAME layer COMMAND mortar_command bench --layer --tokens 3)

@@ -1,0 +1,81 @@
+import multiprocessing
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import mortar
+from measures import assert_same_bits, normal
+from mortar._devices import context
+
+
+@pytest.fixture
+def three_threads():
+    before = mortar.get_num_threads()
+    mortar.set_num_threads(3)
+    yield
+    mortar.set_num_threads(before)
+
+
+def test_a_device_is_chosen_for_one_block_and_one_thread():
+    assert mortar.devices() == ["cpu", "reference"]
+    with mortar.device("reference"), ThreadPoolExecutor(1) as pool:
+        with mortar.device("cpu", isa="portable"):
+            assert context().isa == "portable"
+        assert context().device == "reference"
+        assert pool.submit(context).result().device == "cpu"
+    assert (context().device, context().isa) == ("cpu", mortar.isas()[0])
+
+
+def test_nothing_falls_back():
+    with pytest.raises(mortar.Unsupported, match=r'cpu, reference.*"tpu"'), mortar.device("tpu"):
+        pass
+    with pytest.raises(mortar.Unsupported, match="portable"), mortar.device("cpu", isa="mmx"):
+        pass
+    assert context().device == "cpu"
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("n", [0, -1, 10**6])
+def test_a_bad_thread_count_changes_nothing(n):
+    with pytest.raises(mortar.InvalidArgument, match=str(n)):
+        mortar.set_num_threads(n)
+    assert mortar.get_num_threads() == 3
+
+
+@pytest.mark.usefixtures("three_threads")
+def test_many_threads_call_at_once(rng):
+    batches = [normal(rng, (100, 4096)) for _ in range(6)]
+    want = [mortar.layer_norm(x) for x in batches]
+    with ThreadPoolExecutor(6) as pool:
+        for got, expected in zip(pool.map(mortar.layer_norm, batches * 10), want * 10, strict=True):
+            assert_same_bits(got, expected)
+
+
+def test_a_long_call_releases_the_gil():
+    x, woken, seen = np.ones((2048, 4096), np.float32), threading.Event(), []
+    other = threading.Thread(target=lambda: woken.wait() and seen.append("other"))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # only a release lets the other thread run
+    try:
+        other.start()
+        with mortar.device("reference"):
+            woken.set()
+            mortar.rms_norm(x, out=x)
+            seen.append("caller")
+        other.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert seen == ["other", "caller"]
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_works(rng):
+    x = normal(rng, (200, 4096))
+    want = mortar.rms_norm(x)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_same_bits(pool.apply_async(mortar.rms_norm, (x,)).get(60), want)
+        assert pool.apply(mortar.get_num_threads) == 3

@@ -1,0 +1,69 @@
+"""Mortar as a user gets it, outside the checkout."""
+
+import re
+import sys
+
+import pytest
+
+from project import ROOT, WITH_MORTAR, program, run
+
+pytestmark = pytest.mark.slow
+
+README_EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+C_OUTPUT = "0.2 0.2 1.4 1.4\n"
+CPP_OUTPUT = "-97 17 84 127 times 0.01104\n"  # from the formulas in float64
+
+
+def assert_installs(source, folder):
+    run(sys.executable, "-m", "venv", folder / "venv")
+    scripts = folder / "venv" / "bin"
+    run(scripts / "pip", "install", source, cwd=folder)
+    assert "torch" not in run(scripts / "pip", "list")
+    want = run(sys.executable, "-c", README_EXAMPLE, **WITH_MORTAR)
+    assert run(scripts / "python", "-c", README_EXAMPLE, cwd=folder) == want
+    assert run(scripts / "mortar", "check", "--only", "N4").endswith(" 0 failed, 0 skipped\n")
+    (package,) = folder.glob("venv/lib/*/site-packages/mortar")
+    assert {"py.typed", "_core.pyi"} <= {path.name for path in package.iterdir()}
+    assert "hwy" not in run("ldd", package / "libmortar.so")
+
+
+def test_a_wheel(tmp_path):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("mortar_kernels-*.whl")
+    assert_installs(wheel, tmp_path)
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_a_git_url(tmp_path):
+    assert_installs(f"git+file://{ROOT}", tmp_path)
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """An installed tree, which has been moved since."""
+    folder = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", ROOT / "build" / "dev", "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+def test_a_cmake_project_links_from_c_and_cpp(prefix, tmp_path):
+    run("cmake", "-S", ROOT / "examples", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path)
+    assert run(tmp_path / "hello_c") == C_OUTPUT
+    assert run(tmp_path / "hello_cpp") == CPP_OUTPUT
+    assert "cpu" in run(prefix / "bin" / "mortar", "info")
+
+
+def test_pkg_config_serves_strict_c99(prefix, tmp_path):
+    (folder,) = prefix.glob("lib*/**/pkgconfig")
+    flags = run(program("pkg-config"), "--cflags", "--libs", "mortar", PKG_CONFIG_PATH=str(folder))
+    strict = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
+    run("cc", *strict, ROOT / "examples" / "hello.c", *flags.split(), "-o", tmp_path / "hello")
+    assert run(tmp_path / "hello", LD_LIBRARY_PATH=str(folder.parent)) == C_OUTPUT
+
+
+def test_only_the_c_abi_is_exported(prefix):
+    (library,) = prefix.glob("lib*/**/libmortar.so")
+    exported = set(run("nm", "-D", "--defined-only", "-j", library).split())
+    header = (prefix / "include" / "mortar" / "mortar.h").read_text()
+    assert exported == set(re.findall(r"^MORTAR_API [^(]*?(\w+)\(", header, re.MULTILINE))
