@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import mortar
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-135M"
 PROMPT = "Mortar is the paste that holds bricks together. It is usually made of sand, water and"
 
 # What was compared, its worst error, and the most that is allowed.

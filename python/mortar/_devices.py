@@ -52,7 +52,7 @@ def device(name: str, *, isa: str | None = None) -> Iterator[None]:
 
 
 def set_num_threads(n: int) -> None:
-    """Sets how many threads a large call uses, the caller's included. Results never depend on it."""
+    """Sets how many threads a large call uses, the caller's included. No result depends on it."""
     if operator.index(n) < 1:
         raise error("out_of_range", f"set_num_threads: n must be at least 1, got {n}")
     choice = _chosen.get()

@@ -144,7 +144,11 @@ bool Checker::add(const char* name, const mortar_tensor& tensor, const DTypes& d
     return fail(Status::overflow, "%s must lie within the address space, got shape %s at %p", name,
                 ShapeText(tensor).c_str(), tensor.data);
   }
-  operands_[count_++] = {name, &tensor, may_replace, written, begin, end};
+  // The same tensor may also be passed under a later name, and as that it must stay intact.
+  int replaces = 0;
+  while (replaces < count_ && operands_[replaces].tensor != may_replace) ++replaces;
+  operands_[count_] = {name, &tensor, replaces < count_ ? replaces : -1, written, begin, end};
+  ++count_;
   return true;
 }
 
@@ -199,7 +203,7 @@ bool Checker::disjoint() {
     for (int j = 0; out.written && j < count_; ++j) {
       const Operand& other = operands_[j];
       if (i == j || out.end <= other.begin || other.end <= out.begin) continue;
-      const bool replaceable = !other.written && other.tensor == out.may_replace;
+      const bool replaceable = j == out.replaces;
       if (replaceable && coincides(*out.tensor, *other.tensor)) continue;
       if (!overlaps(*out.tensor, *other.tensor)) continue;
       return fail(Status::overlap, "%s must %sshare no memory with %s, got an overlap", out.name,

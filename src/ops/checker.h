@@ -97,7 +97,7 @@ class Checker {
   struct Operand {
     const char* name;
     const mortar_tensor* tensor;
-    const mortar_tensor* may_replace;
+    int replaces;  // the operand that it may be exactly in place of, or -1
     bool written;
     uintptr_t begin;
     uintptr_t end;

@@ -23,7 +23,7 @@ def test_a_published_model_agrees():
     pytest.importorskip("transformers")
     hub = pytest.importorskip("huggingface_hub")
     try:
-        hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+        hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M", "model.safetensors")
     except OSError as error:
         pytest.skip(f"the model can't be downloaded: {type(error).__name__}")
     output = run(sys.executable, ROOT / "examples" / "smollm2.py", **WITH_MORTAR)
