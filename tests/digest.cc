@@ -35,4 +35,7 @@ void print_digests() {
 }  // namespace
 }  // namespace mortar::tools
 
-int main() { mortar::tools::print_digests(); }
+int main() try { mortar::tools::print_digests(); } catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

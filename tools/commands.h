@@ -18,6 +18,7 @@ struct Options {
   std::string only;
   std::string op;
   std::string dtype;
+  int64_t seed = 0;
   int64_t threads = 0;
   int64_t tokens = 0;
   int64_t width = 0;

@@ -21,6 +21,7 @@ mortar check     the conformance suite, on every device and instruction set
   --device NAME    on this device only
   --isa NAME       on this instruction set only
   --only TEXT      only the checks with TEXT in their name
+  --seed N         draw other inputs
 
 mortar bench     time, GB/s, and the ratio to a memcpy that moves the same bytes
   --device NAME    on this device only
@@ -100,7 +101,7 @@ int dispatch(std::span<const std::string> words) {
   const Flag isa{"--isa", &Options::isa};
   const Command commands[] = {
       {"info", info, {}},
-      {"check", check, {device, isa, {"--only", &Options::only}}},
+      {"check", check, {device, isa, {"--only", &Options::only}, {"--seed", &Options::seed}}},
       {"bench",
        bench,
        {device,

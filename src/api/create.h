@@ -12,7 +12,7 @@ template <class Object, class Options>
 mortar_status create(const char* operation, const Options* given, Object** result,
                      mortar_error* error, bool (*build)(ops::Checker&, const Options&, Object&)) {
   ops::Checker check(operation, error);
-  if (!check.given("the result's address", result)) return check.status();
+  if (!check.given("the result's address", static_cast<void*>(result))) return check.status();
   *result = nullptr;
   try {
     Options options;

@@ -50,7 +50,7 @@ Pool::Pool(int64_t threads) : owner_(getpid()) {
   try {
     while (this->threads() < threads) crew_->workers.emplace_back([this] { work(); });
   } catch (const std::exception&) {
-    // threads() tells the caller how many started.
+    return;  // threads() tells the caller how many started
   }
 }
 

@@ -13,12 +13,12 @@ std::atomic<int64_t> allocations = 0;
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming,
 // readability-inconsistent-declaration-parameter-name)
+#pragma GCC visibility push(default)
 extern "C" {
 #if defined(MORTAR_SANITIZE)
 void __sanitizer_malloc_hook(const volatile void*, size_t) { ++allocations; }
 #else
 // These take the place of glibc's, for Mortar's library and for operator new as well.
-#pragma GCC visibility push(default)
 void* __libc_malloc(size_t);
 void* __libc_calloc(size_t, size_t);
 void* __libc_realloc(void*, size_t);
@@ -34,9 +34,9 @@ int posix_memalign(void** made, size_t align, size_t size) {
   *made = aligned_alloc(align, size);
   return *made != nullptr ? 0 : ENOMEM;
 }
-#pragma GCC visibility pop
 #endif
 }
+#pragma GCC visibility pop
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming,
 // readability-inconsistent-declaration-parameter-name)
 

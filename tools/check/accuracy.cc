@@ -18,7 +18,8 @@ void expect_accurate(Trial& trial, const Problem& problem, Accuracy& accuracy) {
 
 void one_rounding(Trial& trial, const Family& family) {
   for (int draw = 0; draw < 40; ++draw) {
-    Problem problem = trial.draw(family);
+    // Narrower rows may be computed in f64, whose one rounding is not the f32 result's.
+    Problem problem = trial.draw(family, draw_shape(trial.random, 32));
     const auto solve_as = [&](DType dtype) {
       problem.outputs[0] = Array(dtype, problem.outputs[0].sizes());
       return problem.solve(trial.device)[0];

@@ -64,7 +64,7 @@ int check(const Options& options) {
       const Check& check = *chosen[i];
       try {
         const Progress progress(i + 1, chosen.size(), subject + ": " + check.name);
-        Trial trial{context, reference, Random(seed_of(check.name))};
+        Trial trial{context, reference, Random(seed_of(check.name) + options.seed)};
         check.run(trial);
         ++passed_here;
       } catch (const std::exception& failure) {

@@ -9,6 +9,10 @@ namespace {
 // Below this, squares may have underflowed, or a normalised value may be subnormal.
 constexpr double kTiny = 0x1p-80;
 
+// Where eps leaves a row's squares below this, f32 lands on rounding ties far more often than by
+// chance: the scale no longer depends on the row, and a bias swallows it.
+constexpr double kFaint = 0x1p-20;
+
 // In a narrower row the bias can cancel every output at once, and f32 would then miss N2.
 constexpr int64_t kLeastWidthWithBias = 32;
 
@@ -65,7 +69,10 @@ bool Normalizer::settle(const Block& row, Moments moments, RowScale& scale) {
   if (!in_range && !(moments.squares == 0 && is_zero(row))) return false;
 
   const double inv_std = core::inverse_deviation(norm_, variance, moments.squares);
-  if (!(inv_std >= kTiny && inv_std <= FLT_MAX)) return false;
+  const bool by_length = norm_.kind == NormKind::l2 || norm_.kind == NormKind::l2_floor;
+  const bool faint =
+      in_range && (by_length ? moments.squares : variance) * inv_std * inv_std < kFaint;
+  if (faint || !(inv_std >= kTiny && inv_std <= FLT_MAX)) return false;
   scale = {pivot, static_cast<float>(inv_std), static_cast<float>(-offset * inv_std)};
   grid_.store(norm_.mean, row.row, 0, pivot + offset);
   grid_.store(norm_.inv_std, row.row, 0, inv_std);
@@ -86,31 +93,27 @@ void Normalizer::measure(const Block& band) {
 }
 
 void Normalizer::apply(const Block& block, const Tile& out) {
-  write_through(kernels_, x_.view().dtype, out, block.extent,
-                [&](const Tile& native) { apply_natively(block, native); });
-}
-
-void Normalizer::apply_natively(const Block& block, const Tile& out) {
-  const Tile x = x_.read(block, Pass::second);
-  const Affine affine{weight_.read(block), bias_.read(block), norm_.weight_offset,
-                      norm_.round_before_weight};
-  if (rare_rows_ == 0) return kernels_.normalize(x, out, block.extent, scales_.data(), affine);
-
+  if (rare_rows_ == 0) return apply_usual(block, out, scales_.data());
   for (int64_t i = 0; i < block.extent.rows; ++i) {
     const Block row = row_of(grid_, block, i);
     if (((rare_rows_ >> i) & 1) == 0) {
-      kernels_.normalize(x.from(i, 0), out.from(i, 0), row.extent, &scales_[i],
-                         {affine.weight.from(i, 0), affine.bias.from(i, 0), affine.weight_offset,
-                          affine.round_before_weight});
+      apply_usual(row, out.from(i, 0), &scales_[i]);
       continue;
     }
     const core::NormedRow normed(grid_, norm_, x_.view(), row.row, rare_statistics_[i]);
     for (int64_t column = 0; column < block.extent.columns; ++column) {
-      // By way of f32, as on the usual path.
-      const auto y = static_cast<float>(normed[block.column + column]);
-      core::store(out.dtype, out.from(i, column).data, y);
+      core::store(out.dtype, out.from(i, column).data, normed[block.column + column]);
     }
   }
+}
+
+void Normalizer::apply_usual(const Block& block, const Tile& out, const RowScale* scales) {
+  const Tile x = x_.read(block, Pass::second);
+  const Affine affine{weight_.read(block), bias_.read(block), norm_.weight_offset,
+                      norm_.round_before_weight};
+  write_through(kernels_, x.dtype, out, block.extent, [&](const Tile& native) {
+    kernels_.normalize(x, native, block.extent, scales, affine);
+  });
 }
 
 }  // namespace mortar::cpu

@@ -32,7 +32,7 @@ class Normalizer {
   bool is_zero(const Block& row);
   // False for a row that f32 would get wrong.
   bool settle(const Block& row, Moments moments, RowScale& scale);
-  void apply_natively(const Block& block, const Tile& out);
+  void apply_usual(const Block& block, const Tile& out, const RowScale* scales);
 
   const Kernels& kernels_;
   const core::Grid& grid_;
