@@ -143,8 +143,8 @@ Shape draw_shape(Random& random, int64_t least_width) {
                                 random.pick<int64_t>({64, 80, 96, 128, 256, 513, 769, 896, 1024}),
                                 random.pick<int64_t>({1025, 2050, 3584, 4096, 8200, 16390})}));
   if (width > 1024) return {1, random.integer(1, 2), random.integer(1, 2), width};
-  return {random.integer(1, 2), random.integer(1, width > 130 ? 3 : 40), random.integer(1, 5),
-          width};
+  return {random.integer(1, 2), random.integer(1, width > 130 ? 3 : 40),
+          random.pick({1, 1, 2, 3, 5, 9}), width};
 }
 
 }  // namespace mortar::tools

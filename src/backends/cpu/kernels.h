@@ -105,8 +105,9 @@ struct Kernels {
 
   // Sets the ranges, or with `widen` adds to them.
   void (*range)(const Tile& x, Extent extent, int64_t group_size, bool widen, Ranges& ranges);
-  void (*choose)(const core::Codebook& book, const Ranges& ranges, int64_t groups,
-                 GroupParams& params);
+  // Returns a bit for each group that is not finite.
+  uint64_t (*choose)(const core::Codebook& book, const Ranges& ranges, int64_t groups,
+                     GroupParams& params);
   // Writes any code for a group that is not finite.
   void (*encode)(const Tile& x, const Tile& codes, Extent extent, int64_t group_size,
                  const GroupParams& params, const core::Codebook& book);

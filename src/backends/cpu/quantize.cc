@@ -15,16 +15,21 @@ constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 // Calls visit(address, index among the span's groups) for a per-group view.
 template <class Visit>
 void for_each_parameter(const core::Grid& grid, const core::View& view, const Block& span,
-                        int64_t group_size, const Visit& visit) {
+                        int64_t group_size, const Visit visit) {
+  const int64_t rows = span.extent.rows;
   const int64_t groups = span.extent.columns / group_size;
   const int64_t row_stride = view.row_strides[grid.rows.rank - 1];
   const int64_t group_stride = view.column_strides[0];
   std::byte* first = grid.address(view, span.row, span.column / group_size);
-  for (int64_t row = 0; row < span.extent.rows; ++row) {
-    for (int64_t group = 0; group < groups; ++group) {
-      visit(first + row * row_stride + group * group_stride, row * groups + group);
+  const auto walk = [&](int64_t step) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t group = 0; group < groups; ++group) {
+        visit(first + row * row_stride + group * step, row * groups + group);
+      }
     }
-  }
+  };
+  // A step that the compiler can see lets it vectorise the usual case.
+  group_stride == sizeof(float) ? walk(sizeof(float)) : walk(group_stride);
 }
 
 // Parameters are f32 or int32. An absent view reads as zeros, and takes nothing.
@@ -35,7 +40,7 @@ void load_parameters(const core::Grid& grid, const core::View& view, const Block
     return;
   }
   const bool whole = view.dtype == DType::int32;
-  for_each_parameter(grid, view, span, group_size, [&](const std::byte* address, int64_t i) {
+  for_each_parameter(grid, view, span, group_size, [=](const std::byte* address, int64_t i) {
     values[i] =
         whole ? static_cast<float>(core::read<int32_t>(address)) : core::read<float>(address);
     if (std::isnan(values[i])) values[i] = kNaN;
@@ -46,7 +51,7 @@ void store_parameters(const core::Grid& grid, const core::View& view, const Bloc
                       int64_t group_size, const float* values) {
   if (!view) return;
   const bool whole = view.dtype == DType::int32;
-  for_each_parameter(grid, view, span, group_size, [&](std::byte* address, int64_t i) {
+  for_each_parameter(grid, view, span, group_size, [=](std::byte* address, int64_t i) {
     whole ? core::write(address, static_cast<int32_t>(values[i])) : core::write(address, values[i]);
   });
 }
@@ -141,9 +146,7 @@ void Quantizer::choose(const Block& span, int64_t groups) {
     kernels_.range(input_.read(block, task_.out ? Pass::first : Pass::none), block.extent,
                    std::min(size, block.extent.columns), block.column > span.column, ranges);
   });
-  kernels_.choose(quant_.book, ranges, count, params_);
-  non_finite_ = 0;
-  for (int64_t i = 0; i < count; ++i) non_finite_ |= uint64_t{std::isnan(params_.scale[i])} << i;
+  non_finite_ = kernels_.choose(quant_.book, ranges, count, params_);
 
   GroupParams reported;
   if (quant_.static_scale) {

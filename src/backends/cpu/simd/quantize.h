@@ -89,8 +89,8 @@ template <Scheme kScheme>
   }
 }
 
-inline void choose(const core::Codebook& book, const Ranges& ranges, int64_t groups,
-                   GroupParams& params) {
+inline uint64_t choose(const core::Codebook& book, const Ranges& ranges, int64_t groups,
+                       GroupParams& params) {
   constexpr decltype(&choose_groups<Scheme::symmetric>) kChoosers[] = {
       choose_groups<Scheme::symmetric>,
       choose_groups<Scheme::asymmetric>,
@@ -101,6 +101,9 @@ inline void choose(const core::Codebook& book, const Ranges& ranges, int64_t gro
       choose_groups<Scheme::decomposed_asymmetric>,
       choose_groups<Scheme::onnx>};
   kChoosers[static_cast<int>(book.scheme)](book, ranges, groups, params);
+  uint64_t non_finite = 0;
+  for (int64_t i = 0; i < groups; ++i) non_finite |= uint64_t{std::isnan(params.scale[i])} << i;
+  return non_finite;
 }
 
 // Adding this rounds to a whole number, which the low bits then hold.
