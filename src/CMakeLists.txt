@@ -26,6 +26,7 @@ add_library(mortar
   ops/rope.cc
   ops/spectrum.cc)
 add_library(mortar::mortar ALIAS mortar)
+add_subdirectory(ops/config)
 target_include_directories(mortar
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE .)

@@ -9,6 +9,7 @@ target_link_libraries(mortar_problems PUBLIC mortar::mortar)
 
 add_executable(mortar_command
   main.cc
+  rope.cc
   bench/run.cc
   bench/workloads.cc
   check/accuracy.cc

@@ -266,6 +266,8 @@ typedef struct mortar_rope_options {
   const double* gain;        /* NULL: 1 */
   int32_t pairing;
   int32_t angles;
+  const char* scaling; /* optional: JSON like transformers' rope_parameters, applied to `base` */
+  int64_t seq_len;     /* for `scaling`, as in mortar_config_rope_options */
 } mortar_rope_options;
 
 /* The arguments of ggml_rope_multi, each taken as it is given. */
@@ -287,11 +289,28 @@ typedef struct mortar_ggml_rope_options {
   int64_t num_freq_factors;   /* at least one per pair */
 } mortar_ggml_rope_options;
 
+/* A Hugging Face config.json, as a file or in memory. docs/models.md says how it is read. */
+typedef struct mortar_config_rope_options {
+  size_t size;
+  const char* path; /* one of these two */
+  const void* json;
+  size_t json_bytes;
+  const char* layer_type; /* picks among per-layer settings; "vision" picks the vision tower's */
+  int64_t seq_len;        /* the largest position + 1, for dynamic and LongRoPE; 0: not given */
+  const int32_t* pairing; /* NULL: the model_type's */
+  int32_t angles;
+} mortar_config_rope_options;
+
 MORTAR_API mortar_status mortar_rope_create(const mortar_rope_options* options, mortar_rope** rope,
                                             mortar_error* error);
 MORTAR_API mortar_status mortar_rope_create_ggml(const mortar_ggml_rope_options* options,
                                                  mortar_rope** rope, mortar_error* error);
+MORTAR_API mortar_status mortar_rope_create_config(const mortar_config_rope_options* options,
+                                                   mortar_rope** rope, mortar_error* error);
 MORTAR_API void mortar_rope_destroy(mortar_rope* rope);
+
+/* For people: how each setting was read, a line each, or "". It lives as long as the rope. */
+MORTAR_API const char* mortar_rope_explain(const mortar_rope* rope);
 
 /* Fills in options that would make the same rope. The arrays live as long as the rope. */
 MORTAR_API mortar_status mortar_rope_describe(const mortar_rope* rope, mortar_rope_options* options,

@@ -28,6 +28,7 @@ class Rope:
     axes: list[int]
     pairing: Pairing
     angles: Angles
+    explanation: str
 
 def version() -> str: ...
 def devices() -> list[str]: ...
@@ -94,7 +95,23 @@ def apply_rope(
     /,
 ) -> None: ...
 def rope_from_base(
-    head_dim: int, base: float, pairing: str, rotary_dim: int | None, angles: str, /
+    head_dim: int,
+    base: float,
+    pairing: str,
+    rotary_dim: int | None,
+    scaling: str | None,
+    seq_len: int | None,
+    angles: str,
+    /,
+) -> Rope: ...
+def rope_from_config(
+    path: bytes | None,
+    json: bytes | None,
+    layer_type: str | None,
+    seq_len: int | None,
+    pairing: str | None,
+    angles: str,
+    /,
 ) -> Rope: ...
 def rope_from_frequencies(
     head_dim: int,
