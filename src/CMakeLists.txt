@@ -9,8 +9,10 @@ add_library(mortar
   api/context.cc
   api/operations.cc
   api/rope.cc
+  backends/cpu/add.cc
   backends/cpu/angles.cc
   backends/cpu/backend.cc
+  backends/cpu/cache.cc
   backends/cpu/head.cc
   backends/cpu/norm.cc
   backends/cpu/quantize.cc
@@ -22,9 +24,12 @@ add_library(mortar
   ops/lowering.cc
   ops/norm.cc
   ops/overlap.cc
+  ops/positions.cc
+  ops/qkv.cc
   ops/quantize.cc
   ops/rope.cc
-  ops/spectrum.cc)
+  ops/spectrum.cc
+  ops/stats.cc)
 add_library(mortar::mortar ALIAS mortar)
 add_subdirectory(ops/config)
 target_include_directories(mortar

@@ -2,7 +2,9 @@ add_library(mortar_problems STATIC
   problems/array.cc
   problems/compare.cc
   problems/families.cc
-  problems/problem.cc)
+  problems/fusions.cc
+  problems/problem.cc
+  problems/splits.cc)
 # Of src/, the tools use only core/: the scalar formats, and the pool for the benchmark's copy.
 target_include_directories(mortar_problems PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(mortar_problems PUBLIC mortar::mortar)
@@ -14,9 +16,12 @@ add_executable(mortar_command
   bench/workloads.cc
   check/accuracy.cc
   check/cases.cc
+  check/fusions.cc
   check/invariance.cc
   check/quantizer.cc
-  check/run.cc)
+  check/run.cc
+  check/splits.cc
+  check/suite.cc)
 target_link_libraries(mortar_command PRIVATE mortar_problems mortar_core)
 set_target_properties(mortar_command PROPERTIES
   OUTPUT_NAME mortar RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -41,6 +41,13 @@ enum class NormKind : int32_t {
   l2_floor = MORTAR_NORM_L2_FLOOR,
 };
 
+enum class StatsKind : int32_t {
+  rms = MORTAR_STATS_RMS,
+  layer = MORTAR_STATS_LAYER,
+  l2 = MORTAR_STATS_L2,
+  range = MORTAR_STATS_RANGE,
+};
+
 enum class Rounding : int32_t {
   once = MORTAR_ROUNDING_ONCE,
   before_weight = MORTAR_ROUNDING_BEFORE_WEIGHT,

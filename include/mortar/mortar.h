@@ -154,6 +154,7 @@ typedef struct mortar_quant {
   const mortar_tensor* values;            /* out: x's shape; NULL only chooses the parameters */
   const mortar_tensor* scale;             /* out: f32 [..., groups]; optional when static */
   const mortar_tensor* zero_point;        /* out: int32 or f32 [..., groups]; optional if all 0 */
+  const mortar_tensor* code_sums;         /* optional out: int32 [..., groups] */
 } mortar_quant;
 
 typedef struct mortar_quantize_args {
@@ -161,6 +162,7 @@ typedef struct mortar_quantize_args {
   const mortar_tensor* x;
   mortar_dtype out_dtype; /* the float type that x is rounded to first; 0: its own */
   const mortar_quant* quant;
+  const mortar_tensor* stats; /* optional: the range of a split row */
 } mortar_quantize_args;
 
 typedef struct mortar_dequantize_args {
@@ -209,10 +211,54 @@ typedef struct mortar_norm_args {
   const mortar_tensor* inv_std; /* likewise */
   mortar_dtype out_dtype;       /* the float type that `quant` sees; 0: x's */
   const mortar_quant* quant;    /* in place of `out` */
+  const mortar_tensor* stats;   /* optional: those of a split row */
+  /* With these two, the norm is of x + residual. Either output may be either input. */
+  const mortar_tensor* residual;     /* x's shape */
+  const mortar_tensor* residual_out; /* the sum, in the residual's dtype */
 } mortar_norm_args;
+
+/* The residual add alone. */
+typedef struct mortar_add_args {
+  size_t size;
+  const mortar_tensor* x;
+  const mortar_tensor* residual; /* x's shape */
+  const mortar_tensor* out;      /* in the residual's dtype; may be either input */
+} mortar_add_args;
 
 MORTAR_API mortar_status mortar_norm(const mortar_context* context, const mortar_norm_args* args,
                                      const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_add(const mortar_context* context, const mortar_add_args* args,
+                                    const mortar_launch* launch, mortar_error* error);
+
+/* ---- Rows that are split between ranks ---- */
+
+/* Statistics are f32: the axes that count rows, then this many numbers. */
+#define MORTAR_STATS_WIDTH 8
+
+enum { MORTAR_STATS_RMS = 0, MORTAR_STATS_LAYER = 1, MORTAR_STATS_L2 = 2, MORTAR_STATS_RANGE = 3 };
+
+typedef struct mortar_partial_stats_args {
+  size_t size;
+  int32_t kind;
+  mortar_dtype out_dtype;      /* for a range: as in the quantising call */
+  const mortar_tensor* smooth; /* likewise */
+  const int32_t* axis;         /* for a norm: as in its call */
+  const mortar_tensor* x;
+  const mortar_tensor* out;
+} mortar_partial_stats_args;
+
+typedef struct mortar_combine_stats_args {
+  size_t size;
+  const mortar_tensor* parts; /* stacked on a first axis; all zeros stand for an empty shard */
+  const mortar_tensor* out;
+} mortar_combine_stats_args;
+
+MORTAR_API mortar_status mortar_partial_stats(const mortar_context* context,
+                                              const mortar_partial_stats_args* args,
+                                              const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_combine_stats(const mortar_context* context,
+                                              const mortar_combine_stats_args* args,
+                                              const mortar_launch* launch, mortar_error* error);
 
 /* ---- RoPE from tables ---- */
 
@@ -320,8 +366,8 @@ typedef struct mortar_rotate_args {
   size_t size;
   const mortar_rope* rope;
   const mortar_tensor* x;
-  const mortar_tensor*
-      positions; /* int32 or int64: [S] or [B, S], after the position axis if any */
+  /* int32 or int64: [S] or [B, S], after the position axis if any */
+  const mortar_tensor* positions;
   int32_t layout;
   int32_t rounding;
   int32_t shift;            /* 1: x is an earlier output; turn it further, without the gain */
@@ -343,6 +389,37 @@ MORTAR_API mortar_status mortar_rotate(const mortar_context* context,
 MORTAR_API mortar_status mortar_rope_tables(const mortar_context* context,
                                             const mortar_rope_tables_args* args,
                                             const mortar_launch* launch, mortar_error* error);
+
+/* ---- QK-norm, RoPE and the KV cache in one pass ---- */
+
+typedef struct mortar_qk_norm_rope_args {
+  size_t size;
+  const mortar_rope* rope;
+  const mortar_tensor* q; /* q, k and v share their tokens and their layout */
+  const mortar_tensor* k;
+  const mortar_tensor* positions; /* as in mortar_rotate_args */
+  int32_t layout;
+  int32_t rope_rounding;
+  int32_t norm; /* 1: RMSNorm over each head first */
+  int32_t norm_rounding;
+  float eps;
+  float weight_offset;
+  const mortar_tensor* q_weight; /* optional; broadcasts to [heads, dim] */
+  const mortar_tensor* k_weight;
+  const mortar_tensor* q_out; /* may be q */
+  const mortar_tensor* k_out; /* may be k */
+  /* The rest is optional. A cache is [blocks, block_size, heads, dim], of floats or fp8. */
+  const mortar_tensor* v;
+  const mortar_tensor* k_cache;
+  const mortar_tensor* v_cache;
+  const mortar_tensor* slots;   /* [B, S] or [B * S]: block * block_size + offset, or -1 for none */
+  const mortar_tensor* k_scale; /* f32, for an fp8 cache; broadcasts to [heads]; NULL: 1 */
+  const mortar_tensor* v_scale;
+} mortar_qk_norm_rope_args;
+
+MORTAR_API mortar_status mortar_qk_norm_rope(const mortar_context* context,
+                                             const mortar_qk_norm_rope_args* args,
+                                             const mortar_launch* launch, mortar_error* error);
 
 #ifdef __cplusplus
 }

@@ -6,6 +6,8 @@
 #pragma once
 
 #include "mortar/norm.hpp"
+#include "mortar/qkv.hpp"
 #include "mortar/quantize.hpp"
 #include "mortar/rope.hpp"
+#include "mortar/stats.hpp"
 #include "mortar/types.hpp"

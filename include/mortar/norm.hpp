@@ -21,6 +21,9 @@ struct NormArgs {
   DType out_dtype = DType::none;  // the float type that `quant` sees
   std::optional<Quant> quant;     // writes `quantized` in place of `out`
   Quantized quantized;
+  Tensor stats;     // those of a split row
+  Tensor residual;  // these two are for add_rms_norm and add_layer_norm
+  Tensor residual_out;
 };
 
 namespace detail {
@@ -40,12 +43,20 @@ inline void norm(const Context& context, NormKind kind, float eps, const NormArg
   c.mean = args.mean.get();
   c.inv_std = args.inv_std.get();
   c.out_dtype = code(args.out_dtype);
+  c.stats = args.stats.get();
+  c.residual = args.residual.get();
+  c.residual_out = args.residual_out.get();
   mortar_quant quant;
   if (args.quant) {
     quant = lower(*args.quant, args.quantized);
     c.quant = &quant;
   }
   run(mortar_norm, context, c, launch);
+}
+
+inline const NormArgs& with_residual(const NormArgs& args, const char* otherwise) {
+  if (args.residual.get() == nullptr) throw Error(Status::invalid_argument, otherwise);
+  return args;
 }
 
 }  // namespace detail
@@ -58,6 +69,30 @@ inline void layer_norm(const Context& context, const NormArgs& args, const Launc
   detail::norm(context, NormKind::layer, 1e-5F, args, launch);
 }
 
+inline void add_rms_norm(const Context& context, const NormArgs& args, const Launch& launch = {}) {
+  rms_norm(context, detail::with_residual(args, "add_rms_norm: residual must be given, got null"),
+           launch);
+}
+
+inline void add_layer_norm(const Context& context, const NormArgs& args,
+                           const Launch& launch = {}) {
+  layer_norm(context,
+             detail::with_residual(args, "add_layer_norm: residual must be given, got null"),
+             launch);
+}
+
+// See mortar_add_args.
+struct AddArgs {
+  Tensor x;
+  Tensor residual;
+  Tensor out;
+};
+
+inline void add(const Context& context, const AddArgs& args, const Launch& launch = {}) {
+  const mortar_add_args c{sizeof(c), args.x.get(), args.residual.get(), args.out.get()};
+  detail::run(mortar_add, context, c, launch);
+}
+
 enum class EpsMode { inside, floor };
 
 struct L2NormArgs {
@@ -65,6 +100,7 @@ struct L2NormArgs {
   float eps = 1e-6F;
   EpsMode eps_mode = EpsMode::inside;
   Tensor out;
+  Tensor stats;
 };
 
 inline void l2_norm(const Context& context, const L2NormArgs& args, const Launch& launch = {}) {
@@ -73,6 +109,7 @@ inline void l2_norm(const Context& context, const L2NormArgs& args, const Launch
   c.x = args.x.get();
   c.eps = args.eps;
   c.out = args.out.get();
+  c.stats = args.stats.get();
   detail::run(mortar_norm, context, c, launch);
 }
 

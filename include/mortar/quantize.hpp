@@ -22,6 +22,7 @@ struct Quantized {
   Tensor values;
   Tensor scale;
   Tensor zero_point;
+  Tensor code_sums;
 };
 
 namespace detail {
@@ -44,6 +45,7 @@ inline mortar_quant lower(const Quant& quant, const Quantized& out) {
   c.values = out.values.get();
   c.scale = out.scale.get();
   c.zero_point = out.zero_point.get();
+  c.code_sums = out.code_sums.get();
   return c;
 }
 
@@ -55,6 +57,7 @@ struct QuantizeArgs {
   Tensor smooth;
   DType out_dtype = DType::none;  // the float type that x is rounded to first
   Quantized out;
+  Tensor stats;  // the range of a split row
 };
 
 inline void quantize(const Context& context, const QuantizeArgs& args, const Launch& launch = {}) {
@@ -64,6 +67,7 @@ inline void quantize(const Context& context, const QuantizeArgs& args, const Lau
   c.x = args.x.get();
   c.out_dtype = detail::code(args.out_dtype);
   c.quant = &quant;
+  c.stats = args.stats.get();
   detail::run(mortar_quantize, context, c, launch);
 }
 
@@ -73,12 +77,13 @@ struct ChooseQParamsArgs {
   DType out_dtype = DType::none;
   Tensor scale;
   Tensor zero_point;
+  Tensor stats;
 };
 
 inline void choose_qparams(const Context& context, const ChooseQParamsArgs& args,
                            const Launch& launch = {}) {
-  quantize(context, {args.x, args.quant, {}, args.out_dtype, {{}, args.scale, args.zero_point}},
-           launch);
+  const Quantized out{.scale = args.scale, .zero_point = args.zero_point};
+  quantize(context, {args.x, args.quant, {}, args.out_dtype, out, args.stats}, launch);
 }
 
 struct DequantizeArgs {

@@ -7,9 +7,11 @@ kind. `out=` is written and returned, and `out=x` is in place.
 from mortar._core import version as _version
 from mortar._devices import device, devices, get_num_threads, isas, set_num_threads
 from mortar._errors import Error, InvalidArgument, Status, Unsupported
-from mortar._norms import l2_norm, layer_norm, rms_norm
+from mortar._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
+from mortar._qkv import qk_norm_rope
 from mortar._quantize import Quant, Quantized, choose_qparams, dequantize, quantize
 from mortar._rope import Rope, apply_rope
+from mortar._stats import combine_stats, partial_stats
 
 __version__: str = _version()
 
@@ -21,8 +23,12 @@ __all__ = [
     "Rope",
     "Status",
     "Unsupported",
+    "add",
+    "add_layer_norm",
+    "add_rms_norm",
     "apply_rope",
     "choose_qparams",
+    "combine_stats",
     "dequantize",
     "device",
     "devices",
@@ -30,6 +36,8 @@ __all__ = [
     "isas",
     "l2_norm",
     "layer_norm",
+    "partial_stats",
+    "qk_norm_rope",
     "quantize",
     "rms_norm",
     "set_num_threads",

@@ -54,6 +54,14 @@ def describe(operation: str, argument: str, array: Array) -> tuple[tuple[int, ..
     return _core.describe(operation, argument, array)
 
 
+def as_f32(value: Array | float | None) -> Array | None:
+    """A plain number as an array. f32 holds every zero point as well as every scale."""
+    if not isinstance(value, int | float | np.generic):
+        return value
+    with np.errstate(over="ignore"):
+        return np.array(value, np.float32)
+
+
 def _torch_of(array: Array) -> Any:
     torch = sys.modules.get("torch")
     return torch if torch is not None and isinstance(array, torch.Tensor) else None
@@ -78,11 +86,13 @@ def as_kind_of(like: Array, made: Array) -> Array:
     return made if from_dlpack is None else from_dlpack(_core.to_dlpack(made))
 
 
-def float_output(operation: str, x: Array, out: Array | None, out_dtype: DTypeLike | None) -> Array:
+def float_output(
+    operation: str, x: Array, out: Array | None, out_dtype: DTypeLike | None, name: str = "x"
+) -> Array:
     """`out`, or else a new array of x's shape."""
     wanted = None if out_dtype is None else dtype_name(operation, "out_dtype", out_dtype, FLOATS)
     if out is None:
-        shape, dtype = describe(operation, "x", x)
+        shape, dtype = describe(operation, name, x)
         return empty(x, shape, wanted or dtype)
     if wanted is not None and (got := describe(operation, "out", out)[1]) != wanted:
         raise error("unsupported_dtype", f"{operation}: out must be {wanted} as asked, got {got}")

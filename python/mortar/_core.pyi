@@ -8,8 +8,10 @@ from mortar._rope import Angles, Pairing
 QuantFields: TypeAlias = tuple[
     str, str, int | None, int | None, int | None, float | None, Array, Array
 ]
-# values, scale, zero_point
-QuantizedArrays: TypeAlias = tuple[Array, Array, Array]
+# values, scale, zero_point, code_sums
+QuantizedArrays: TypeAlias = tuple[Array, Array, Array, Array]
+
+STATS_WIDTH: int
 
 class Context:
     @property
@@ -40,26 +42,68 @@ def norm(
     context: Context,
     centre: bool,
     x: Array,
+    residual: Array,
     weight: Array,
     bias: Array,
     eps: float,
     weight_offset: float,
     rounding: str,
     axis: int,
-    out: Array | QuantizedArrays,
+    stats: Array,
+    residual_out: Array,
     mean: Array,
     inv_std: Array,
+    out: Array | QuantizedArrays,
     out_dtype: str | None,
     quant: QuantFields | None,
     /,
 ) -> None: ...
-def l2_norm(context: Context, x: Array, eps: float, eps_mode: str, out: Array, /) -> None: ...
+def l2_norm(
+    context: Context, x: Array, eps: float, eps_mode: str, stats: Array, out: Array, /
+) -> None: ...
+def add(context: Context, x: Array, residual: Array, out: Array, /) -> None: ...
+def partial_stats(
+    context: Context,
+    x: Array,
+    kind: str,
+    axis: int,
+    smooth: Array,
+    out_dtype: str | None,
+    out: Array,
+    /,
+) -> None: ...
+def combine_stats(context: Context, parts: Array, out: Array, /) -> None: ...
+def qk_norm_rope(
+    context: Context,
+    rope: Rope,
+    q: Array,
+    k: Array,
+    positions: Array,
+    norm: bool,
+    q_weight: Array,
+    k_weight: Array,
+    eps: float,
+    weight_offset: float,
+    layout: str,
+    norm_rounding: str,
+    rope_rounding: str,
+    v: Array,
+    k_cache: Array,
+    v_cache: Array,
+    slots: Array,
+    k_scale: Array,
+    v_scale: Array,
+    q_out: Array,
+    k_out: Array,
+    /,
+) -> None: ...
 def quantize(
     context: Context,
     x: Array,
     quant: QuantFields,
     smooth: Array,
     out_dtype: str | None,
+    stats: Array,
     out: QuantizedArrays,
     /,
 ) -> None: ...
@@ -68,6 +112,7 @@ def choose_qparams(
     x: Array,
     quant: QuantFields,
     out_dtype: str | None,
+    stats: Array,
     scale: Array,
     zero_point: Array,
     /,

@@ -26,35 +26,41 @@ def _new_statistic(operation: str, x: Array, axis: int) -> Array:
 def _norm(
     centre: bool,
     x: Array,
-    weight: Array | None,
-    bias: Array | None,
-    eps: float,
-    weight_offset: float,
-    rounding: NormRounding,
+    added: tuple[Array, Array | None] | None,
+    affine: tuple[Array | None, Array | None, float, float, NormRounding],
     axis: int,
+    stats: Array | None,
     return_stats: bool,
     quant: Quant | str | None,
     out: Array | Quantized | None,
     out_dtype: DTypeLike | None,
 ) -> Any:
+    """`added` is the residual and its output. `affine` is weight, bias, eps, offset, rounding."""
     operation = "layer_norm" if centre else "rms_norm"
+    residual = residual_out = total = None
+    if added is not None:
+        operation = "add_" + operation
+        residual, residual_out = added
+        total = float_output(operation, residual, residual_out, None, "residual")
     mean = _new_statistic(operation, x, axis) if return_stats and centre else None
     inv_std = _new_statistic(operation, x, axis) if return_stats else None
-    operands = (context(), centre, x, weight, bias, eps, weight_offset, rounding, axis)
+    operands = (context(), centre, x, residual, *affine, axis, stats, total, mean, inv_std)
     if quant is None:
         y = float_output(operation, x, out, out_dtype)
-        _core.norm(*operands, y, mean, inv_std, None, None)
+        _core.norm(*operands, y, None, None)
         if out is None:
             y = as_kind_of(x, y)
     else:
         quant = as_quant(quant)
         arrays = quantized_arrays(operation, x, quant, out)
-        rounded_to = rounding_dtype(operation, out_dtype)
-        _core.norm(*operands, arrays, mean, inv_std, rounded_to, quant._fields)
+        _core.norm(*operands, arrays, rounding_dtype(operation, out_dtype), quant._fields)
         y = quantized_result(x, quant, out, arrays)
+    if added is not None and residual_out is None:
+        total = as_kind_of(residual, total)
     if not return_stats:
-        return y
-    return y, *(as_kind_of(x, each) for each in (mean, inv_std) if each is not None)
+        return y if added is None else (y, total)
+    statistics = (as_kind_of(x, each) for each in (mean, inv_std) if each is not None)
+    return (y, *statistics) if added is None else (y, total, *statistics)
 
 
 def rms_norm(
@@ -66,6 +72,7 @@ def rms_norm(
     weight_offset: float = 0.0,
     rounding: NormRounding = "once",
     axis: int = -1,
+    stats: Array | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
     out: Array | Quantized | None = None,
@@ -75,21 +82,10 @@ def rms_norm(
 
     `rounding="before_weight"` is Llama's and ONNX's order, and `weight_offset=1` is Gemma's.
     Returns y, or with `return_stats` the pair (y, inv_std). With `quant`, y is a `Quantized`.
+    `stats` is the combined statistics of rows that are split between ranks.
     """
-    return _norm(
-        False,
-        x,
-        weight,
-        bias,
-        eps,
-        weight_offset,
-        rounding,
-        axis,
-        return_stats,
-        quant,
-        out,
-        out_dtype,
-    )
+    affine = (weight, bias, eps, weight_offset, rounding)
+    return _norm(False, x, None, affine, axis, stats, return_stats, quant, out, out_dtype)
 
 
 def layer_norm(
@@ -101,26 +97,69 @@ def layer_norm(
     weight_offset: float = 0.0,
     rounding: NormRounding = "once",
     axis: int = -1,
+    stats: Array | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
     out: Array | Quantized | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Any:
     """As `rms_norm`, on rows that are centred first. The statistics are (y, mean, inv_std)."""
-    return _norm(
-        True,
-        x,
-        weight,
-        bias,
-        eps,
-        weight_offset,
-        rounding,
-        axis,
-        return_stats,
-        quant,
-        out,
-        out_dtype,
-    )
+    affine = (weight, bias, eps, weight_offset, rounding)
+    return _norm(True, x, None, affine, axis, stats, return_stats, quant, out, out_dtype)
+
+
+def add_rms_norm(
+    x: Array,
+    residual: Array,
+    weight: Array | None = None,
+    eps: float = 1e-6,
+    *,
+    bias: Array | None = None,
+    weight_offset: float = 0.0,
+    rounding: NormRounding = "once",
+    axis: int = -1,
+    stats: Array | None = None,
+    return_stats: bool = False,
+    quant: Quant | str | None = None,
+    out: Array | Quantized | None = None,
+    residual_out: Array | None = None,
+    out_dtype: DTypeLike | None = None,
+) -> Any:
+    """`add` and then `rms_norm`, in one pass. Returns y and the sum, then any statistics.
+
+    The sum has the residual's dtype. `out` and `residual_out` may each be x or the residual.
+    """
+    added, affine = (residual, residual_out), (weight, bias, eps, weight_offset, rounding)
+    return _norm(False, x, added, affine, axis, stats, return_stats, quant, out, out_dtype)
+
+
+def add_layer_norm(
+    x: Array,
+    residual: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    weight_offset: float = 0.0,
+    rounding: NormRounding = "once",
+    axis: int = -1,
+    stats: Array | None = None,
+    return_stats: bool = False,
+    quant: Quant | str | None = None,
+    out: Array | Quantized | None = None,
+    residual_out: Array | None = None,
+    out_dtype: DTypeLike | None = None,
+) -> Any:
+    """As `add_rms_norm`, with `layer_norm`."""
+    added, affine = (residual, residual_out), (weight, bias, eps, weight_offset, rounding)
+    return _norm(True, x, added, affine, axis, stats, return_stats, quant, out, out_dtype)
+
+
+def add(x: Array, residual: Array, *, out: Array | None = None) -> Array:
+    """`x + residual` in f32, rounded to the residual's dtype. `out` may be either input."""
+    total = float_output("add", residual, out, None, "residual")
+    _core.add(context(), x, residual, total)
+    return as_kind_of(residual, total) if out is None else out
 
 
 def l2_norm(
@@ -128,10 +167,11 @@ def l2_norm(
     eps: float = 1e-6,
     *,
     eps_mode: Literal["inside", "floor"] = "inside",
+    stats: Array | None = None,
     out: Array | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Array:
     """`x / sqrt(sum(x**2) + eps)` over the last axis, or with "floor" `x / max(length, eps)`."""
     y = float_output("l2_norm", x, out, out_dtype)
-    _core.l2_norm(context(), x, eps, eps_mode, y)
+    _core.l2_norm(context(), x, eps, eps_mode, stats, y)
     return as_kind_of(x, y) if out is None else out

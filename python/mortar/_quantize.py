@@ -5,13 +5,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-import numpy as np
-
 from mortar import _core
 from mortar._arrays import (
     FLOATS,
     Array,
     DTypeLike,
+    as_f32,
     as_kind_of,
     describe,
     dtype_name,
@@ -22,7 +21,7 @@ from mortar._devices import context
 from mortar._errors import error
 
 if TYPE_CHECKING:
-    from mortar._core import QuantFields
+    from mortar._core import QuantFields, QuantizedArrays
 
 Scheme: TypeAlias = Literal[
     "symmetric",
@@ -38,20 +37,13 @@ Scheme: TypeAlias = Literal[
 _CODES = ("int8", "uint8", "fp8_e4m3", "fp8_e5m2")
 
 
-def _static(value: Array | float | None) -> Array | None:
-    """A plain number as an array. f32 holds every zero point, so it serves for both parameters."""
-    if not isinstance(value, int | float | np.generic):
-        return value
-    with np.errstate(over="ignore"):
-        return np.array(value, np.float32)
-
-
 @dataclass(frozen=True, eq=False)
 class Quant:
     """How to quantise: per row, or per `group_size` columns. A given `scale` makes it static.
 
     `quant_min` and `quant_max` narrow the dtype's range, and `eps` is the least scale. A static
     `scale` or `zero_point` is a number, or an array that broadcasts to `x.shape[:-1] + (groups,)`.
+    `code_sums` asks for the sum of each group's integer codes.
     """
 
     dtype: DTypeLike = "int8"
@@ -64,6 +56,7 @@ class Quant:
     scale: Array | float | None = None
     zero_point: Array | float | None = None
     zero_point_dtype: DTypeLike = "int32"
+    code_sums: bool = False
     _fields: QuantFields = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -79,8 +72,8 @@ class Quant:
             index(self.quant_max),
             index(self.group_size),
             None if self.eps is None else float(self.eps),
-            _static(self.scale),
-            _static(self.zero_point),
+            as_f32(self.scale),
+            as_f32(self.zero_point),
         )
         object.__setattr__(self, "_fields", fields)
 
@@ -93,6 +86,7 @@ class Quantized:
     scale: Array
     zero_point: Array | None = None
     group_size: int | None = None
+    code_sums: Array | None = None
 
 
 _plain_quant = lru_cache(Quant)
@@ -115,25 +109,30 @@ def _new_parameters(x: Array, shape: tuple[int, ...], quant: Quant) -> tuple[Arr
 
 def quantized_arrays(
     operation: str, x: Array, quant: Quant, out: Quantized | None
-) -> tuple[Array, Array, Array]:
+) -> QuantizedArrays:
     """The arrays of `out`, or else new ones."""
     if out is None:
         shape, _ = describe(operation, "x", x)
-        return empty(x, shape, quant.dtype), *_new_parameters(x, shape, quant)
+        scale, zero_point = _new_parameters(x, shape, quant)
+        sums = empty(x, scale.shape, "int32") if quant.code_sums else None
+        return empty(x, shape, quant.dtype), scale, zero_point, sums
     if not isinstance(out, Quantized):
         got = type(out).__name__
         raise error("invalid_argument", f"{operation}: out must be a Quantized, got {got}")
     if out.zero_point is None and quant.zero_point is not None:
         raise error("invalid_argument", f"{operation}: out must have a zero_point, got None")
-    return out.values, out.scale, out.zero_point
+    if out.code_sums is None and quant.code_sums:
+        raise error("invalid_argument", f"{operation}: out must have code_sums, got None")
+    # Sums that `out` has are written even if unasked, so that they are never stale.
+    return out.values, out.scale, out.zero_point, out.code_sums
 
 
 def quantized_result(
-    x: Array, quant: Quant, out: Quantized | None, arrays: tuple[Array, Array, Array]
+    x: Array, quant: Quant, out: Quantized | None, arrays: QuantizedArrays
 ) -> Quantized:
     if out is None:
-        values, scale, zero_point = (as_kind_of(x, array) for array in arrays)
-        return Quantized(values, scale, zero_point, quant.group_size)
+        values, scale, zero_point, sums = (as_kind_of(x, array) for array in arrays)
+        return Quantized(values, scale, zero_point, quant.group_size, sums)
     out.group_size = quant.group_size
     return out
 
@@ -142,6 +141,7 @@ def choose_qparams(
     x: Array,
     quant: Quant | str = "int8",
     *,
+    stats: Array | None = None,
     out: tuple[Array, Array] | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> tuple[Array, Array]:
@@ -155,7 +155,7 @@ def choose_qparams(
         expected = "out must be a pair (scale, zero_point)"
         raise error("invalid_argument", f"choose_qparams: {expected}, got {type(out).__name__}")
     rounded_to = rounding_dtype("choose_qparams", out_dtype)
-    _core.choose_qparams(context(), x, quant._fields, rounded_to, scale, zero_point)
+    _core.choose_qparams(context(), x, quant._fields, rounded_to, stats, scale, zero_point)
     return (as_kind_of(x, scale), as_kind_of(x, zero_point)) if out is None else out
 
 
@@ -164,18 +164,19 @@ def quantize(
     quant: Quant | str = "int8",
     *,
     smooth: Array | None = None,
+    stats: Array | None = None,
     out: Quantized | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Quantized:
     """Quantises each row or group of x, after rounding it to `out_dtype` and applying `smooth`.
 
-    A group that holds a NaN or an infinity gets a NaN scale.
+    A group that holds a NaN or an infinity gets a NaN scale. `stats` is the combined range of
+    rows that are split between ranks.
     """
     quant = as_quant(quant)
     arrays = quantized_arrays("quantize", x, quant, out)
-    _core.quantize(
-        context(), x, quant._fields, smooth, rounding_dtype("quantize", out_dtype), arrays
-    )
+    rounded_to = rounding_dtype("quantize", out_dtype)
+    _core.quantize(context(), x, quant._fields, smooth, rounded_to, stats, arrays)
     return quantized_result(x, quant, out, arrays)
 
 
@@ -195,6 +196,6 @@ def dequantize(
     wanted = out_dtype if dtype is None else dtype
     values = quantized.values
     y = float_output("dequantize", values, out, "f32" if wanted is None and out is None else wanted)
-    scale, zero_point = _static(quantized.scale), _static(quantized.zero_point)
+    scale, zero_point = as_f32(quantized.scale), as_f32(quantized.zero_point)
     _core.dequantize(context(), values, scale, zero_point, quantized.group_size, y)
     return as_kind_of(values, y) if out is None else out

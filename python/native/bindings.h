@@ -21,7 +21,9 @@ Quantized read_quantized(Call& call, nb::handle quantized);
 DType read_dtype(const Call& call, nb::handle name);
 
 void bind_norms(nb::module_& module);
+void bind_qkv(nb::module_& module);
 void bind_quantize(nb::module_& module);
 void bind_rope(nb::module_& module);
+void bind_stats(nb::module_& module);
 
 }  // namespace mortar::python

@@ -49,6 +49,8 @@ void bind(nb::module_& module) {
   bind_norms(module);
   bind_quantize(module);
   bind_rope(module);
+  bind_qkv(module);
+  bind_stats(module);
 }
 
 }  // namespace

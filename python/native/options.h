@@ -25,11 +25,13 @@ struct Words {
                                      nb::repr(given).c_str());
   }
 
+  constexpr Words named(const char* argument) const { return {argument, words}; }
   const char* operator[](Enum value) const { return words[static_cast<size_t>(value)]; }
 };
 
 constexpr Words<Rounding, 3> kRoundings{"rounding", {"once", "before_weight", "each_step"}};
 constexpr Words<EpsMode, 2> kEpsModes{"eps_mode", {"inside", "floor"}};
+constexpr Words<StatsKind, 4> kStatsKinds{"kind", {"rms", "layer", "l2", "range"}};
 constexpr Words<Pairing, 4> kPairings{"pairing",
                                       {"half", "interleave", "quarter", "interleave_half"}};
 constexpr Words<Table, 2> kTables{"table", {"column", "pair"}};

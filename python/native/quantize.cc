@@ -4,19 +4,23 @@ namespace mortar::python {
 namespace {
 
 void quantize_rows(const Context& context, nb::handle x, nb::handle quant, nb::handle smooth,
-                   nb::handle out_dtype, nb::handle out) {
+                   nb::handle out_dtype, nb::handle stats, nb::handle out) {
   Call call("quantize");
-  const QuantizeArgs args{call.input("x", x), read_quant(call, quant), call.input("smooth", smooth),
-                          read_dtype(call, out_dtype), read_quantized(call, out)};
+  const QuantizeArgs args{call.input("x", x),           read_quant(call, quant),
+                          call.input("smooth", smooth), read_dtype(call, out_dtype),
+                          read_quantized(call, out),    call.input("stats", stats)};
   call.run([&] { quantize(context, args); });
 }
 
 void choose(const Context& context, nb::handle x, nb::handle quant, nb::handle out_dtype,
-            nb::handle scale, nb::handle zero_point) {
+            nb::handle stats, nb::handle scale, nb::handle zero_point) {
   Call call("choose_qparams");
-  const ChooseQParamsArgs args{call.input("x", x), read_quant(call, quant),
-                               read_dtype(call, out_dtype), call.output("scale", scale),
-                               call.output("zero_point", zero_point)};
+  const ChooseQParamsArgs args{call.input("x", x),
+                               read_quant(call, quant),
+                               read_dtype(call, out_dtype),
+                               call.output("scale", scale),
+                               call.output("zero_point", zero_point),
+                               call.input("stats", stats)};
   call.run([&] { choose_qparams(context, args); });
 }
 
@@ -59,7 +63,7 @@ Quantized read_quantized(Call& call, nb::handle quantized) {
     Argument{call.operation, "values"}.refuse(Status::invalid_argument, "be an array", "None");
   }
   return {call.output("values", arrays[0]), call.output("scale", arrays[1]),
-          call.output("zero_point", arrays[2])};
+          call.output("zero_point", arrays[2]), call.output("code_sums", arrays[3])};
 }
 
 void bind_quantize(nb::module_& module) {

@@ -67,6 +67,23 @@ mortar_status mortar_norm(const mortar_context* context, const mortar_norm_args*
   return api::call<core::RowTask>("norm", "row", context, args, launch, error);
 }
 
+mortar_status mortar_add(const mortar_context* context, const mortar_add_args* args,
+                         const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::RowTask>("add", "row", context, args, launch, error);
+}
+
+mortar_status mortar_partial_stats(const mortar_context* context,
+                                   const mortar_partial_stats_args* args,
+                                   const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::RowTask>("partial_stats", "row", context, args, launch, error);
+}
+
+mortar_status mortar_combine_stats(const mortar_context* context,
+                                   const mortar_combine_stats_args* args,
+                                   const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::CombineTask>("combine_stats", "combine", context, args, launch, error);
+}
+
 mortar_status mortar_quantize(const mortar_context* context, const mortar_quantize_args* args,
                               const mortar_launch* launch, mortar_error* error) {
   return api::call<core::RowTask>("quantize", "row", context, args, launch, error);
@@ -85,6 +102,12 @@ mortar_status mortar_apply_rope(const mortar_context* context, const mortar_appl
 mortar_status mortar_rotate(const mortar_context* context, const mortar_rotate_args* args,
                             const mortar_launch* launch, mortar_error* error) {
   return api::call<core::HeadTask>("rope", "head", context, args, launch, error);
+}
+
+mortar_status mortar_qk_norm_rope(const mortar_context* context,
+                                  const mortar_qk_norm_rope_args* args, const mortar_launch* launch,
+                                  mortar_error* error) {
+  return api::call<core::QkvTask>("qk_norm_rope", "head", context, args, launch, error);
 }
 
 mortar_status mortar_rope_tables(const mortar_context* context, const mortar_rope_tables_args* args,

@@ -13,8 +13,10 @@ class Backend {
   virtual const char* isa() const = 0;
 
   virtual void run(const RowTask& task, const Schedule& schedule) const = 0;
+  virtual void run(const CombineTask& task, const Schedule& schedule) const = 0;
   virtual void run(const DequantizeTask& task, const Schedule& schedule) const = 0;
   virtual void run(const HeadTask& task, const Schedule& schedule) const = 0;
+  virtual void run(const QkvTask& task, const Schedule& schedule) const = 0;
   virtual void run(const TablesTask& task, const Schedule& schedule) const = 0;
 };
 

@@ -5,9 +5,25 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/stats.h"
 #include "core/tasks.h"
 
 namespace mortar::core {
+
+// x(column) gives the row.
+template <class Row>
+RowMoments moments_of(NormKind kind, int64_t width, const Row& x) {
+  RowMoments moments{static_cast<double>(width), 0, 0};
+  if (kind == NormKind::layer) {
+    for (int64_t column = 0; column < width; ++column) moments.mean += x(column);
+    moments.mean /= moments.count;
+  }
+  for (int64_t column = 0; column < width; ++column) {
+    const double centred = x(column) - moments.mean;
+    moments.squares += centred * centred;
+  }
+  return moments;
+}
 
 // What a centred row is multiplied by, from the mean and the sum of its squares.
 inline double inverse_deviation(const NormStage& norm, double mean_square, double squares) {
@@ -21,61 +37,37 @@ inline double inverse_deviation(const NormStage& norm, double mean_square, doubl
 
 struct RowStatistics {
   double mean;
-  double mean_error;  // what rounding left in the row after the first mean was taken out
   double inv_std;
+
+  static RowStatistics of(const NormStage& norm, const RowMoments& moments) {
+    return {moments.mean,
+            inverse_deviation(norm, moments.squares / moments.count, moments.squares)};
+  }
+
+  // Those that the stage asks for.
+  void store(const Grid& grid, const NormStage& norm, int64_t row) const {
+    grid.store(norm.mean, row, 0, mean);
+    grid.store(norm.inv_std, row, 0, inv_std);
+  }
 };
 
 // n = (x - mean) * inv_std;  y = n * (weight + offset) + bias
-class NormedRow {
- public:
-  NormedRow(const Grid& grid, const NormStage& norm, const View& x, int64_t row,
-            RowStatistics statistics)
-      : grid_(grid), norm_(norm), x_(x), row_(row), statistics_(statistics) {}
+struct NormedRow {
+  const Grid& grid;
+  const NormStage& norm;
+  DType x_dtype;
+  int64_t row;
+  RowStatistics statistics;
 
-  // Measures the row, and stores the statistics that the stage asks for.
-  NormedRow(const Grid& grid, const NormStage& norm, const View& x, int64_t row)
-      : NormedRow(grid, norm, x, row, {}) {
-    const auto width = static_cast<double>(grid.columns.count);
-    if (norm.kind == NormKind::layer) {
-      statistics_.mean = sum([](double value) { return value; }) / width;
-      statistics_.mean_error = sum([](double value) { return value; }) / width;
-    }
-    const double squares = sum([](double value) { return value * value; });
-    statistics_.inv_std = inverse_deviation(norm, squares / width, squares);
-    grid.store(norm.mean, row, 0, statistics_.mean);
-    grid.store(norm.inv_std, row, 0, statistics_.inv_std);
-  }
-
-  RowStatistics statistics() const { return statistics_; }
-
-  double operator[](int64_t column) const {
-    double y = rounded(centred(column) * statistics_.inv_std);
-    if (norm_.weight) y *= grid_.load(norm_.weight, row_, column) + norm_.weight_offset;
-    return norm_.bias ? rounded(y) + grid_.load(norm_.bias, row_, column) : y;
-  }
-
- private:
-  double centred(int64_t column) const {
-    return grid_.load(x_, row_, column) - statistics_.mean - statistics_.mean_error;
+  double operator()(int64_t column, double x) const {
+    double y = rounded((x - statistics.mean) * statistics.inv_std);
+    if (norm.weight) y *= grid.load(norm.weight, row, column) + norm.weight_offset;
+    return norm.bias ? rounded(y) + grid.load(norm.bias, row, column) : y;
   }
 
   double rounded(double value) const {
-    return norm_.round_before_weight ? round_to(x_.dtype, value) : value;
+    return norm.round_before_weight ? round_to(x_dtype, value) : value;
   }
-
-  // Over the row as it is centred so far.
-  template <class Term>
-  double sum(const Term& term) const {
-    double total = 0;
-    for (int64_t column = 0; column < grid_.columns.count; ++column) total += term(centred(column));
-    return total;
-  }
-
-  const Grid& grid_;
-  const NormStage& norm_;
-  const View& x_;
-  int64_t row_;
-  RowStatistics statistics_;
 };
 
 }  // namespace mortar::core

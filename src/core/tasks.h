@@ -10,6 +10,18 @@
 
 namespace mortar::core {
 
+// The later stages see the sum as it is stored (N8).
+struct AddStage {
+  View residual;
+  View sum;  // in the residual's dtype
+};
+
+// For a split row, as core/stats.h lays them out. A stage that writes `partial` ends there.
+struct SplitStats {
+  View partial;
+  View combined;
+};
+
 struct NormStage {
   NormKind kind;
   bool round_before_weight;  // to the input's dtype
@@ -19,6 +31,7 @@ struct NormStage {
   View bias;
   View mean;
   View inv_std;
+  SplitStats split;
 };
 
 struct QuantStage {
@@ -30,15 +43,30 @@ struct QuantStage {
   View static_zero_point;
   View scale;
   View zero_point;
+  View code_sums;
+  SplitStats split;
 };
 
-// load -> [centre, normalise, weight, bias] -> [choose scale, quantise] -> store
+// load -> [add, store the sum] -> [centre, normalise, weight, bias] -> [choose scale, quantise] ->
+// store
 struct RowTask {
   Grid grid;
   View x;
+  std::optional<AddStage> add;
   std::optional<NormStage> norm;
   std::optional<QuantStage> quant;
-  View out;  // floats or codes; absent when only the scales are wanted
+  View out;  // floats or codes; absent when only the sum, statistics or scales are wanted
+
+  // What the stages after the add read.
+  const View& input() const { return add ? add->sum : x; }
+};
+
+struct CombineTask {
+  Grid grid;
+  View parts;  // the first of them
+  int64_t count;
+  int64_t part_stride;
+  View out;
 };
 
 struct DequantizeTask {
@@ -73,7 +101,7 @@ struct TableAngles {
   View ids;  // optional
 };
 
-// per token: angles;  per head: load -> rotate -> store
+// per token: angles;  per head: load -> [normalise, round to x's dtype] -> rotate -> store
 // The last row axis counts the heads that share a token's angles, and at least one comes before it.
 struct HeadTask {
   Grid grid;
@@ -84,6 +112,36 @@ struct HeadTask {
   bool round_each_step;                     // to x's dtype
   std::optional<PositionAngles> positions;  // one of these two
   std::optional<TableAngles> tables;
+  std::optional<NormStage> norm;
+
+  int64_t heads() const { return grid.rows.shape[grid.rows.rank - 1]; }
+};
+
+// Copies each token's heads to its slot, as floats or as fp8 with a static scale.
+struct CacheStage {
+  Grid grid;  // batch, token, head
+  View source;
+  View scale;       // optional
+  Grid cache_grid;  // block, offset, head: so a head's row is slot * heads + head
+  View cache;
+  Codebook book;
+
+  int64_t heads() const { return grid.rows.shape[2]; }
+};
+
+// A row is a token. The grids of q and k count the same tokens, and may have no heads.
+struct QkvTask {
+  Grid grid;
+  HeadTask q;
+  HeadTask k;
+  View slots;
+  std::optional<CacheStage> k_cache;  // its source is k.out
+  std::optional<CacheStage> v_cache;
+
+  // -1: the token goes to no cache.
+  int64_t slot(int64_t token) const {
+    return slots ? load_index(slots.dtype, grid.address(slots, token)) : -1;
+  }
 };
 
 // A row is a token.

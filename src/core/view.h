@@ -20,6 +20,7 @@ struct Axes {
   int64_t offset(const PerAxis& strides, int64_t index) const {
     int64_t total = 0;
     for (int axis = rank - 1; axis > 0; --axis) {
+      if (index < shape[axis]) return total + index * strides[axis];
       total += index % shape[axis] * strides[axis];
       index /= shape[axis];
     }

@@ -69,11 +69,11 @@ bool Checker::read_resized(const char* name, const void* source, void* copy, siz
   return true;
 }
 
-bool Checker::rounding(int32_t value, Rounding allowed) {
+bool Checker::rounding(int32_t value, Rounding allowed, const char* name) {
   constexpr const char* kNames[] = {"once", "before_weight", "each_step"};
-  if (!option("rounding", value, Rounding::each_step)) return false;
+  if (!option(name, value, Rounding::each_step)) return false;
   return Rounding{value} == Rounding::once || Rounding{value} == allowed ||
-         fail(Status::invalid_argument, "rounding must be once or %s, got %s",
+         fail(Status::invalid_argument, "%s must be once or %s, got %s", name,
               kNames[static_cast<int>(allowed)], kNames[value]);
 }
 
@@ -98,7 +98,7 @@ bool Checker::not_negative(const char* name, double value) {
 }
 
 bool Checker::add(const char* name, const mortar_tensor& tensor, const DTypes& dtypes, bool written,
-                  const mortar_tensor* may_replace) {
+                  const Replaceable& may_replace) {
   if (!dtype(name, tensor.dtype, dtypes)) return false;
   if (tensor.rank < 0 || tensor.rank > MORTAR_MAX_RANK) {
     return fail(Status::invalid_shape, "%s must have at most %d axes, got %d", name,
@@ -144,20 +144,23 @@ bool Checker::add(const char* name, const mortar_tensor& tensor, const DTypes& d
     return fail(Status::overflow, "%s must lie within the address space, got shape %s at %p", name,
                 ShapeText(tensor).c_str(), tensor.data);
   }
-  // The same tensor may also be passed under a later name, and as that it must stay intact.
-  int replaces = 0;
-  while (replaces < count_ && operands_[replaces].tensor != may_replace) ++replaces;
-  operands_[count_] = {name, &tensor, replaces < count_ ? replaces : -1, written, begin, end};
+  // The same tensor may also be passed under another name, and as that it must stay intact.
+  uint32_t replaces = 0;
+  for (int i = 0; !may_replace[0].empty() && i < count_; ++i) {
+    if (std::ranges::count(may_replace, std::string_view(operands_[i].name)) > 0)
+      replaces |= 1U << i;
+  }
+  operands_[count_] = {name, &tensor, replaces, written, begin, end};
   ++count_;
   return true;
 }
 
 bool Checker::input(const char* name, const mortar_tensor* tensor, const DTypes& dtypes) {
-  return tensor == nullptr || add(name, *tensor, dtypes, false, nullptr);
+  return tensor == nullptr || add(name, *tensor, dtypes, false, {});
 }
 
 bool Checker::output(const char* name, const mortar_tensor* tensor, const DTypes& dtypes,
-                     const Shape& expected, const mortar_tensor* may_replace) {
+                     const Shape& expected, const Replaceable& may_replace) {
   return tensor == nullptr ||
          (add(name, *tensor, dtypes, true, may_replace) && shape(name, tensor, expected));
 }
@@ -203,7 +206,7 @@ bool Checker::disjoint() {
     for (int j = 0; out.written && j < count_; ++j) {
       const Operand& other = operands_[j];
       if (i == j || out.end <= other.begin || other.end <= out.begin) continue;
-      const bool replaceable = j == out.replaces;
+      const bool replaceable = ((out.replaces >> j) & 1) != 0;
       if (replaceable && coincides(*out.tensor, *other.tensor)) continue;
       if (!overlaps(*out.tensor, *other.tensor)) continue;
       return fail(Status::overlap, "%s must %sshare no memory with %s, got an overlap", out.name,

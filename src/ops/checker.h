@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <string_view>
 
 #include "mortar/enums.hpp"
 #include "ops/shape.h"
@@ -28,6 +29,9 @@ struct DTypes {
 inline constexpr DTypes kF32{{DType::f32}, "f32"};
 inline constexpr DTypes kFloats{{DType::f32, DType::f16, DType::bf16}, "f32, f16 or bf16"};
 inline constexpr DTypes kIndices{{DType::int32, DType::int64}, "int32 or int64"};
+
+// The names of the inputs that an output may lie exactly on.
+using Replaceable = std::array<std::string_view, 2>;
 
 // Validates one call without allocating. Each check returns whether it passed, so that checks chain
 // with &&. One that fails has recorded the status and the message. Checks on a null tensor pass,
@@ -73,7 +77,7 @@ class Checker {
                 static_cast<int>(last), value);
   }
 
-  bool rounding(int32_t value, Rounding allowed);
+  bool rounding(int32_t value, Rounding allowed, const char* name = "rounding");
   bool dtype(const char* name, int32_t value, const DTypes& allowed);
   bool finite(const char* name, double value);
   bool positive(const char* name, double value);
@@ -82,7 +86,7 @@ class Checker {
   // These check a tensor in itself, and note it for `disjoint`.
   bool input(const char* name, const mortar_tensor* tensor, const DTypes& dtypes);
   bool output(const char* name, const mortar_tensor* tensor, const DTypes& dtypes,
-              const Shape& shape, const mortar_tensor* may_replace = nullptr);
+              const Shape& shape, const Replaceable& may_replace = {});
 
   // A required input, whose axes from `axis` on form rows that are not empty.
   bool rows(const char* name, const mortar_tensor* tensor, const DTypes& dtypes, int32_t axis = -1);
@@ -90,14 +94,14 @@ class Checker {
   bool shape(const char* name, const mortar_tensor* tensor, const Shape& expected);
   bool broadcasts(const char* name, const mortar_tensor* tensor, const Shape& target);
 
-  // No output shares memory with another tensor, unless it exactly replaces the one that it may.
+  // No output shares memory with another tensor, unless it exactly replaces one that it may.
   bool disjoint();
 
  private:
   struct Operand {
     const char* name;
     const mortar_tensor* tensor;
-    int replaces;  // the operand that it may be exactly in place of, or -1
+    uint32_t replaces;  // a bit for each operand that it may be exactly in place of
     bool written;
     uintptr_t begin;
     uintptr_t end;
@@ -106,7 +110,7 @@ class Checker {
   bool sized(const char* name, size_t size);
   bool read_resized(const char* name, const void* source, void* copy, size_t known);
   bool add(const char* name, const mortar_tensor& tensor, const DTypes& dtypes, bool written,
-           const mortar_tensor* may_replace);
+           const Replaceable& may_replace);
 
   const char* operation_;
   mortar_error* error_;

@@ -43,6 +43,14 @@ void Lowering::bind(core::View& view, const mortar_tensor* tensor, int rank) {
   views_[count_++] = &view;
 }
 
+void Lowering::bind_records(core::View& view, const mortar_tensor* tensor) {
+  if (tensor == nullptr) return;
+  mortar_tensor first = *tensor;
+  --first.rank;
+  bind_per_row(view, &first);
+  view.column_strides[0] = tensor->strides[first.rank] * size_of(view.dtype);
+}
+
 void Lowering::merge_rows() {
   core::Axes& rows = grid_.rows;
   const std::span views(views_.data(), count_);

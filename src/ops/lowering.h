@@ -21,6 +21,9 @@ class Lowering {
     bind(view, tensor, first_column_axis_);
   }
 
+  // The same, for a tensor with one more axis, which the view's first column stride steps along.
+  void bind_records(core::View& view, const mortar_tensor* tensor);
+
   // Folds together the row axes that every view steps through evenly.
   void merge_rows();
 

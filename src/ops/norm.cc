@@ -1,11 +1,34 @@
+#include "core/stats.h"
 #include "ops/ops.h"
 
 namespace mortar::ops {
 namespace {
 
-const char* name_of(NormKind kind) {
-  if (kind == NormKind::rms) return "rms_norm";
-  return kind == NormKind::layer ? "layer_norm" : "l2_norm";
+constexpr Replaceable kInputs = {"x", "residual"};
+
+const char* name_of(NormKind kind, bool adds) {
+  if (kind == NormKind::rms) return adds ? "add_rms_norm" : "rms_norm";
+  if (kind == NormKind::layer) return adds ? "add_layer_norm" : "layer_norm";
+  return "l2_norm";
+}
+
+bool lower_add(Checker& check, const mortar_tensor& x, const mortar_tensor* residual,
+               const char* sum_name, const mortar_tensor* sum, Lowering& lowering,
+               core::RowTask& task) {
+  const Shape shape = Shape::of(x);
+  const bool valid = check.given("residual", residual) &&
+                     check.input("residual", residual, kFloats) &&
+                     check.shape("residual", residual, shape) && check.given(sum_name, sum) &&
+                     check.output(sum_name, sum, kFloats, shape, kInputs);
+  if (!valid) return false;
+  if (sum->dtype != residual->dtype) {
+    return check.fail(Status::unsupported_dtype, "%s must be %s as the residual is, got %s",
+                      sum_name, name_of(DType{residual->dtype}), name_of(DType{sum->dtype}));
+  }
+  core::AddStage& add = task.add.emplace();
+  lowering.bind(add.residual, residual);
+  lowering.bind(add.sum, sum);
+  return true;
 }
 
 bool check_statistics(Checker& check, const mortar_norm_args& args, int axis) {
@@ -21,7 +44,7 @@ bool check_statistics(Checker& check, const mortar_norm_args& args, int axis) {
 bool check_destination(Checker& check, const mortar_norm_args& args, int axis) {
   if (args.quant == nullptr) {
     return check.given("out", args.out) &&
-           check.output("out", args.out, kFloats, Shape::of(*args.x), args.x);
+           check.output("out", args.out, kFloats, Shape::of(*args.x), kInputs);
   }
   if (args.out != nullptr) {
     return check.fail(Status::invalid_argument, "one of out and quant must be null, got both");
@@ -35,18 +58,23 @@ bool check_destination(Checker& check, const mortar_norm_args& args, int axis) {
 
 bool lower(Checker& check, const mortar_norm_args& args, core::RowTask& task) {
   if (!check.option("kind", args.kind, NormKind::l2_floor)) return false;
-  check.rename(name_of(NormKind{args.kind}));
+  const bool adds = args.residual != nullptr || args.residual_out != nullptr;
+  check.rename(name_of(NormKind{args.kind}, adds));
   int32_t axis = args.axis != nullptr ? *args.axis : -1;
   if (!check.rows("x", args.x, kFloats, axis)) return false;
   const Shape shape = Shape::of(*args.x);
   if (axis < 0) axis += shape.rank;
 
+  Lowering lowering(task.grid, shape, axis);
   const bool valid =
+      (!adds || lower_add(check, *args.x, args.residual, "residual_out", args.residual_out,
+                          lowering, task)) &&
       check.rounding(args.rounding, Rounding::before_weight) &&
       check.not_negative("eps", args.eps) && check.finite("weight_offset", args.weight_offset) &&
       check.input("weight", args.weight, kFloats) &&
       check.broadcasts("weight", args.weight, shape) && check.input("bias", args.bias, kFloats) &&
       check.broadcasts("bias", args.bias, shape) && check_statistics(check, args, axis) &&
+      check_stats(check, args.stats, core::stats_kind(NormKind{args.kind}), shape.first(axis)) &&
       check_destination(check, args, axis);
   if (!valid) return false;
 
@@ -56,17 +84,26 @@ bool lower(Checker& check, const mortar_norm_args& args, core::RowTask& task) {
   norm.eps = args.eps;
   norm.weight_offset = args.weight_offset;
 
-  Lowering lowering(task.grid, shape, axis);
   lowering.bind(task.x, args.x);
   lowering.bind(task.out, args.out);
   lowering.bind(norm.weight, args.weight);
   lowering.bind(norm.bias, args.bias);
   lowering.bind(norm.mean, args.mean);
   lowering.bind(norm.inv_std, args.inv_std);
+  lowering.bind_records(norm.split.combined, args.stats);
   if (args.quant != nullptr &&
       !lower_quant(check, args.quant, *args.x, args.out_dtype, lowering, task)) {
     return false;
   }
+  lowering.merge_rows();
+  return check.disjoint();
+}
+
+bool lower(Checker& check, const mortar_add_args& args, core::RowTask& task) {
+  if (!check.rows("x", args.x, kFloats)) return false;
+  Lowering lowering(task.grid, Shape::of(*args.x), args.x->rank - 1);
+  lowering.bind(task.x, args.x);
+  if (!lower_add(check, *args.x, args.residual, "out", args.out, lowering, task)) return false;
   lowering.merge_rows();
   return check.disjoint();
 }

@@ -9,14 +9,27 @@
 namespace mortar::ops {
 
 bool lower(Checker& check, const mortar_norm_args& args, core::RowTask& task);
+bool lower(Checker& check, const mortar_add_args& args, core::RowTask& task);
+bool lower(Checker& check, const mortar_partial_stats_args& args, core::RowTask& task);
+bool lower(Checker& check, const mortar_combine_stats_args& args, core::CombineTask& task);
 bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task);
 bool lower(Checker& check, const mortar_dequantize_args& args, core::DequantizeTask& task);
 bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& task);
 bool lower(Checker& check, const mortar_rotate_args& args, core::HeadTask& task);
 bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask& task);
+bool lower(Checker& check, const mortar_qk_norm_rope_args& args, core::QkvTask& task);
+
+// ---- Stages that several operations share
 
 // Ends a row task with a quantiser, which sees rows of x's shape in `out_dtype` (0: x's).
 bool lower_quant(Checker& check, const mortar_quant* quant, const mortar_tensor& x,
                  mortar_dtype out_dtype, Lowering& lowering, core::RowTask& task);
+
+// How fp8 is coded with a given scale, and whether each of those is usable.
+core::Codebook static_fp8_codebook(DType dtype);
+bool check_scales(Checker& check, const char* name, const mortar_tensor* scales);
+
+// Optional combined statistics of a kind, for rows that `rows` counts.
+bool check_stats(Checker& check, const mortar_tensor* stats, StatsKind kind, const Shape& rows);
 
 }  // namespace mortar::ops

@@ -42,7 +42,7 @@ bool choose_fp8_range(Checker& check, const mortar_quant& quant, Codebook& book)
                       "quant_min and quant_max must go with an integer dtype, got %s",
                       name_of(book.dtype));
   }
-  book.max = static_cast<float>(core::round_to(book.dtype, HUGE_VAL));
+  book.max = static_fp8_codebook(book.dtype).max;
   book.min = -book.max;
   return true;
 }
@@ -116,13 +116,7 @@ bool check_static_values(Checker& check, const mortar_quant& quant, const Codebo
                       "the static zero_point must be a whole number from %g to %g, got %g", min,
                       max, zero);
   };
-  const auto usable_scale = [&](const std::byte* address) {
-    const auto scale = core::read<float>(address);
-    return (scale >= FLT_MIN && scale <= FLT_MAX) ||
-           check.fail(Status::out_of_range,
-                      "the static scale must be finite and at least 2^-126, got %g", scale);
-  };
-  if (!all_elements(*quant.static_scale, usable_scale)) return false;
+  if (!check_scales(check, "the static scale", quant.static_scale)) return false;
   if (quant.static_zero_point == nullptr) return usable_zero_point(0);
   return all_elements(*quant.static_zero_point, [&](const std::byte* address) {
     return usable_zero_point(core::load(DType{quant.static_zero_point->dtype}, address));
@@ -150,7 +144,53 @@ bool check_parameters(Checker& check, const mortar_quant& quant, const Codebook&
          (!check.has_data() || check_static_values(check, quant, book));
 }
 
+bool check_code_sums(Checker& check, const mortar_quant& quant, int64_t group_size,
+                     const Shape& groups) {
+  constexpr int64_t kMostSummed = int64_t{1} << 23;
+  if (quant.code_sums == nullptr) return true;
+  if (core::is_fp8(DType{quant.dtype})) {
+    return check.fail(Status::invalid_argument, "code_sums must go with an integer dtype, got %s",
+                      name_of(DType{quant.dtype}));
+  }
+  if (group_size > kMostSummed) {
+    return check.fail(Status::overflow,
+                      "code_sums must be over at most 2^23 codes, to fit in int32, got %" PRId64,
+                      group_size);
+  }
+  return check.given("values", quant.values) &&
+         check.output("code_sums", quant.code_sums, {{DType::int32}, "int32"}, groups);
+}
+
+bool lower_split_range(Checker& check, const mortar_quantize_args& args, Lowering& lowering,
+                       core::QuantStage& stage) {
+  if (args.stats == nullptr) return true;
+  const Shape shape = Shape::of(*args.x);
+  if (stage.static_scale || stage.group_size != shape.last()) {
+    return check.fail(Status::invalid_argument,
+                      "stats must go with one dynamic scale per row, got %s",
+                      stage.static_scale ? "a static scale" : "a group_size");
+  }
+  if (!check_stats(check, args.stats, StatsKind::range, shape.leading())) return false;
+  lowering.bind_records(stage.split.combined, args.stats);
+  return true;
+}
+
 }  // namespace
+
+Codebook static_fp8_codebook(DType dtype) {
+  const auto largest = static_cast<float>(core::round_to(dtype, HUGE_VAL));
+  return {dtype, Scheme::symmetric, CodeRule::reciprocal, -largest, largest, 0, false};
+}
+
+bool check_scales(Checker& check, const char* name, const mortar_tensor* scales) {
+  if (scales == nullptr || !check.has_data()) return true;
+  return all_elements(*scales, [&](const std::byte* address) {
+    const auto scale = core::read<float>(address);
+    return (scale >= FLT_MIN && scale <= FLT_MAX) ||
+           check.fail(Status::out_of_range, "%s must be finite and at least 2^-126, got %g", name,
+                      scale);
+  });
+}
 
 bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor& x,
                  mortar_dtype out_dtype, Lowering& lowering, core::RowTask& task) {
@@ -162,16 +202,18 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   stage.input_dtype = DType{out_dtype};
   stage.group_size = quant.group_size;
 
-  const bool valid = check.dtype("out_dtype", out_dtype, kFloats) &&
-                     choose_codebook(check, quant, stage.book) &&
-                     choose_group(check, shape.last(), stage.group_size) &&
-                     check.input("smooth", quant.smooth, kFloats) &&
-                     check.broadcasts("smooth", quant.smooth, shape) &&
-                     check.output("values", quant.values,
-                                  {{stage.book.dtype}, name_of(stage.book.dtype)}, shape) &&
-                     check_parameters(check, quant, stage.book,
-                                      shape.leading().followed_by(shape.last() / stage.group_size));
+  const bool valid =
+      check.dtype("out_dtype", out_dtype, kFloats) && choose_codebook(check, quant, stage.book) &&
+      choose_group(check, shape.last(), stage.group_size) &&
+      check.input("smooth", quant.smooth, kFloats) &&
+      check.broadcasts("smooth", quant.smooth, shape) &&
+      check.output("values", quant.values, {{stage.book.dtype}, name_of(stage.book.dtype)}, shape);
   if (!valid) return false;
+  const Shape groups = shape.leading().followed_by(shape.last() / stage.group_size);
+  if (!check_parameters(check, quant, stage.book, groups) ||
+      !check_code_sums(check, quant, stage.group_size, groups)) {
+    return false;
+  }
 
   lowering.bind(task.out, quant.values);
   lowering.bind(stage.smooth, quant.smooth);
@@ -179,6 +221,7 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   lowering.bind(stage.static_zero_point, quant.static_zero_point);
   lowering.bind(stage.scale, quant.scale);
   lowering.bind(stage.zero_point, quant.zero_point);
+  lowering.bind(stage.code_sums, quant.code_sums);
   return true;
 }
 
@@ -189,7 +232,10 @@ bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task
   if (!check.rows("x", args.x, kFloats)) return false;
   Lowering lowering(task.grid, Shape::of(*args.x), args.x->rank - 1);
   lowering.bind(task.x, args.x);
-  if (!lower_quant(check, &quant, *args.x, args.out_dtype, lowering, task)) return false;
+  if (!lower_quant(check, &quant, *args.x, args.out_dtype, lowering, task) ||
+      !lower_split_range(check, args, lowering, *task.quant)) {
+    return false;
+  }
   lowering.merge_rows();
   return check.disjoint();
 }

@@ -1,7 +1,7 @@
 #include <cinttypes>
 
 #include "ops/ops.h"
-#include "ops/spectrum.h"
+#include "ops/positions.h"
 
 namespace mortar::ops {
 namespace {
@@ -9,8 +9,6 @@ namespace {
 int64_t table_width(Table layout, int64_t pairs) {
   return layout == Table::column ? 2 * pairs : pairs;
 }
-
-// ---- From tables
 
 bool check_table(Checker& check, const char* name, const mortar_tensor* table,
                  const mortar_apply_rope_args& args, int64_t pairs) {
@@ -56,85 +54,6 @@ void bind_table(Lowering& lowering, core::AngleTable& table, const mortar_tensor
   table.entry_stride = given.shape[0] > 1 ? given.strides[0] * size_of(table.view.dtype) : 0;
 }
 
-// ---- From positions
-
-// Splits off the position axis, which comes first where the rope has several.
-struct Positions {
-  mortar_tensor tokens;
-  int64_t axis_stride = 0;
-};
-
-bool split_positions(Checker& check, const char* name, const mortar_tensor* given,
-                     const mortar_rope& rope, Positions& positions) {
-  if (!check.given(name, given) || !check.input(name, given, kIndices)) return false;
-  mortar_tensor& tokens = positions.tokens = *given;
-  if (rope.num_axes == 1) return true;
-  if (tokens.rank == 0 || tokens.shape[0] < rope.axes_used || tokens.shape[0] > rope.num_axes) {
-    return check.fail(Status::invalid_shape,
-                      "%s must have the rope's %" PRId64 " position axes first, got shape %s", name,
-                      rope.num_axes, ShapeText(tokens).c_str());
-  }
-  positions.axis_stride = tokens.shape[0] > 1 ? tokens.strides[0] : 0;
-  std::copy_n(given->shape + 1, --tokens.rank, tokens.shape);
-  std::copy_n(given->strides + 1, tokens.rank, tokens.strides);
-  return true;
-}
-
-void bind_positions(Lowering& lowering, core::PositionAngles& angles, const mortar_rope& rope,
-                    const Positions& positions) {
-  angles.frequencies = rope.frequencies.data();
-  angles.turns = rope.turns.data();
-  angles.axes = rope.axes.data();
-  angles.one_axis = rope.axes_used == 1;
-  angles.precision = rope.angles;
-  angles.gain = rope.gain;
-  lowering.bind_per_row(angles.positions, &positions.tokens);
-  angles.positions.column_strides[0] = positions.axis_stride * size_of(angles.positions.dtype);
-}
-
-struct LayoutFacts {
-  const char* name;
-  int rank;
-  int batch_axis;  // -1: none
-  int token_axis;
-};
-
-constexpr LayoutFacts kLayouts[] = {
-    {"bshd", 4, 0, 1}, {"bhsd", 4, 0, 2}, {"sbhd", 4, 1, 0}, {"thd", 3, -1, 0}};
-
-// Reshapes [S] or [B, S] to broadcast against the leading axes of x.
-bool align_tokens(Checker& check, const char* name, const mortar_tensor& x,
-                  const LayoutFacts& layout, mortar_tensor& tokens) {
-  const int64_t batch = layout.batch_axis >= 0 ? x.shape[layout.batch_axis] : 1;
-  const int64_t length = x.shape[layout.token_axis];
-  const bool batched = tokens.rank == 2 && (tokens.shape[0] == batch || tokens.shape[0] == 1);
-  if ((tokens.rank != 1 && !batched) || tokens.shape[tokens.rank - 1] != length) {
-    return check.fail(Status::invalid_shape,
-                      "%s must have shape (%" PRId64 ",) or (%" PRId64 ", %" PRId64
-                      ") for x of shape %s in layout %s, got %s",
-                      name, length, batch, length, ShapeText(x).c_str(), layout.name,
-                      ShapeText(tokens).c_str());
-  }
-  mortar_tensor aligned{tokens.data, tokens.dtype, layout.rank - 1, {1, 1, 1}, {}};
-  aligned.shape[layout.token_axis] = length;
-  aligned.strides[layout.token_axis] = tokens.strides[tokens.rank - 1];
-  if (batched && layout.batch_axis >= 0) {
-    aligned.shape[layout.batch_axis] = tokens.shape[0];
-    aligned.strides[layout.batch_axis] = tokens.strides[0];
-  }
-  tokens = aligned;
-  return true;
-}
-
-bool check_heads(Checker& check, const mortar_tensor& x, const LayoutFacts& layout,
-                 const mortar_rope& rope) {
-  return (x.rank == layout.rank && x.shape[x.rank - 1] == rope.head_dim) ||
-         check.fail(Status::invalid_shape,
-                    "x must have the %d axes of layout %s, the last of size %" PRId64
-                    ", got shape %s",
-                    layout.rank, layout.name, rope.head_dim, ShapeText(x).c_str());
-}
-
 }  // namespace
 
 bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& task) {
@@ -151,7 +70,7 @@ bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& t
       check_rotary_dim(check, "rotary_dim", rotary_dim, shape.last(), task.pairing) &&
       check_table(check, "cos", args.cos, args, task.pairs) &&
       check_table(check, "sin", args.sin, args, task.pairs) && check.given("out", args.out) &&
-      check.output("out", args.out, kFloats, shape, args.x) && check_ids(check, args) &&
+      check.output("out", args.out, kFloats, shape, {"x"}) && check_ids(check, args) &&
       check.disjoint();
   if (!valid) return false;
 
@@ -171,16 +90,14 @@ bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& t
 bool lower(Checker& check, const mortar_rotate_args& args, core::HeadTask& task) {
   const bool shift = args.shift != 0;
   if (shift) check.rename("shift");
-  const char* name = shift ? "delta" : "positions";
   Positions positions;
   const bool valid =
       check.given("rope", args.rope) && check.option("layout", args.layout, Layout::thd) &&
-      check.rounding(args.rounding, Rounding::each_step) && check.rows("x", args.x, kFloats) &&
-      check_heads(check, *args.x, kLayouts[args.layout], *args.rope) &&
-      split_positions(check, name, args.positions, *args.rope, positions) &&
-      align_tokens(check, name, *args.x, kLayouts[args.layout], positions.tokens) &&
-      check.given("out", args.out) &&
-      check.output("out", args.out, kFloats, Shape::of(*args.x), args.x) && check.disjoint();
+      check.rounding(args.rounding, Rounding::each_step) &&
+      check_heads(check, "x", args.x, kLayouts[args.layout], *args.rope) &&
+      positions.read(check, shift ? "delta" : "positions", args.positions, *args.rope) &&
+      positions.align(check, "x", *args.x, kLayouts[args.layout]) && check.given("out", args.out) &&
+      check.output("out", args.out, kFloats, Shape::of(*args.x), {"x"}) && check.disjoint();
   if (!valid) return false;
 
   const mortar_rope& rope = *args.rope;
@@ -191,7 +108,7 @@ bool lower(Checker& check, const mortar_rotate_args& args, core::HeadTask& task)
   Lowering lowering(task.grid, Shape::of(*args.x), args.x->rank - 1);
   lowering.bind(task.x, args.x);
   lowering.bind(task.out, args.out);
-  bind_positions(lowering, angles, rope, positions);
+  positions.bind(lowering, rope, angles);
   if (shift) angles.gain = 1;
   lowering.merge_rows();
   lowering.move_heads_last({&angles.positions});
@@ -201,7 +118,7 @@ bool lower(Checker& check, const mortar_rotate_args& args, core::HeadTask& task)
 bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask& task) {
   Positions positions;
   if (!check.given("rope", args.rope) || !check.option("table", args.table, Table::pair) ||
-      !split_positions(check, "positions", args.positions, *args.rope, positions)) {
+      !positions.read(check, "positions", args.positions, *args.rope)) {
     return false;
   }
   if (positions.tokens.rank == MORTAR_MAX_RANK) {
@@ -221,7 +138,7 @@ bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask
   Lowering lowering(task.grid, shape, shape.rank - 1);
   lowering.bind(task.cos, args.cos);
   lowering.bind(task.sin, args.sin);
-  bind_positions(lowering, task.angles, *args.rope, positions);
+  positions.bind(lowering, *args.rope, task.angles);
   lowering.merge_rows();
   return true;
 }

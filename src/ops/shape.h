@@ -29,6 +29,13 @@ struct Shape {
   int64_t last() const { return sizes[rank - 1]; }
 };
 
+inline mortar_tensor without_first_axis(const mortar_tensor& tensor) {
+  mortar_tensor rest{tensor.data, tensor.dtype, tensor.rank - 1, {}, {}};
+  std::copy_n(tensor.shape + 1, rest.rank, rest.shape);
+  std::copy_n(tensor.strides + 1, rest.rank, rest.strides);
+  return rest;
+}
+
 // A shape as Python prints it, for the length of one expression.
 class ShapeText {
  public:

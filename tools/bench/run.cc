@@ -9,6 +9,7 @@
 #include "commands.h"
 #include "core/pool.h"
 #include "core/schedule.h"
+#include "problems/fusions.h"
 #include "progress.h"
 
 namespace mortar::tools {
@@ -36,10 +37,12 @@ class Copy {
   Array to_;
 };
 
+// Of Mortar's call, the copy, and for a fusion its separate calls.
+enum Contestant { kOwn, kCopy, kSeparate };
+
 struct Timing {
   double seconds;
-  double copy_seconds;
-  double ratio;
+  double ratio;  // to Mortar's call
 };
 
 template <class Work>
@@ -55,24 +58,36 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// The two take turns, so that noise falls on both. Each figure is a median over the rounds.
-template <class Work, class Yardstick>
-Timing race(const Work& work, const Yardstick& yardstick) {
+// They take turns, so that noise falls on all. Each figure is a median over the rounds.
+std::vector<Timing> race(const std::vector<std::function<void()>>& contestants) {
   constexpr double kLeastRound = 2e-3;
   constexpr double kBudget = 0.25;
-  yardstick();
-  const double once = seconds_per_call(1, work);
+  for (const auto& contestant : contestants) contestant();
+  const double once = seconds_per_call(1, contestants[kOwn]);
   const auto calls = static_cast<int64_t>(std::clamp(kLeastRound / once, 1.0, 1e4));
-  const auto rounds = static_cast<int>(std::clamp(kBudget / once, 3.0, 21.0));
-  std::vector<double> own;
-  std::vector<double> other;
-  std::vector<double> ratios;
+  const auto rounds = static_cast<int>(std::clamp(kBudget / once, 5.0, 21.0));
+  std::vector<std::vector<double>> seconds(contestants.size());
+  std::vector<std::vector<double>> ratios(contestants.size());
   for (int round = 0; round < rounds; ++round) {
-    other.push_back(seconds_per_call(calls, yardstick));
-    own.push_back(seconds_per_call(calls, work));
-    ratios.push_back(own.back() / other.back());
+    for (size_t i = 0; i < contestants.size(); ++i) {
+      seconds[i].push_back(seconds_per_call(calls, contestants[i]));
+      ratios[i].push_back(seconds[i].back() / seconds[kOwn].back());
+    }
   }
-  return {median(own), median(other), median(ratios)};
+  std::vector<Timing> timings;
+  timings.reserve(contestants.size());
+  for (size_t i = 0; i < contestants.size(); ++i) {
+    timings.push_back({median(seconds[i]), median(ratios[i])});
+  }
+  return timings;
+}
+
+// Those that Mortar has a call for, so the separate calls are not charged for filling a KV cache.
+std::vector<Problem> separate_calls(const Problem& problem) {
+  if (!problem.separate) return {};
+  std::vector<Problem> steps = problem.separate(problem);
+  std::erase_if(steps, [](const Problem& step) { return step.name == kScatter; });
+  return steps;
 }
 
 // Drawing is slow, so the tokens repeat.
@@ -87,44 +102,67 @@ Array activations(Random& random, DType dtype, int64_t tokens, const Workload& w
   return x;
 }
 
+struct Cell {
+  const Workload& workload;
+  const Array& x;
+  const Context& context;
+  int64_t bytes;
+  int64_t separate_bytes;  // 0 for what is no fusion
+  std::vector<Timing> timings;
+
+  double gigabytes_per_second() const {
+    return static_cast<double>(bytes) / timings[kOwn].seconds / 1e9;
+  }
+};
+
 class Report {
  public:
   explicit Report(bool json) : json_(json) {
     if (json) return;
-    std::printf("%-26s %-5s %-17s %-14s %7s %11s %7s %7s\n", "operation", "dtype", "shape",
-                "device", "threads", "time (us)", "GB/s", "x copy");
+    std::printf("%-23s %-5s %-15s %-14s %7s %10s %6s %7s %9s\n", "operation", "dtype", "shape",
+                "device", "threads", "time (us)", "GB/s", "x copy", "speed-up");
   }
 
-  void add(const Workload& workload, const Array& x, const Context& context, int64_t bytes,
-           const Timing& timing) {
-    const double rate = static_cast<double>(bytes) / timing.seconds / 1e9;
-    const int64_t tokens = x.shape[kTokenAxis];
-    if (json_) {
-      std::printf(
-          "%s\n {\"op\": \"%s\", \"dtype\": \"%s\", \"tokens\": %" PRId64 ", \"width\": %" PRId64
-          ", \"device\": \"%s\", \"isa\": \"%s\", \"threads\": %" PRId64 ", \"bytes\": %" PRId64
-          ", \"seconds\": %.4g, \"copy_seconds\": %.4g, \"gb_per_s\": %.4g, "
-          "\"copy_ratio\": %.4g}",
-          rows_++ == 0 ? "[" : ",", workload.name.c_str(), name_of(x.type()), tokens,
-          workload.heads * workload.width, context.device(), context.isa(), context.threads(),
-          bytes, timing.seconds, timing.copy_seconds, rate, timing.ratio);
-      return;
-    }
-    const std::string heads = workload.heads > 1 ? std::to_string(workload.heads) + " x " : "";
-    const std::string shape =
-        std::to_string(tokens) + " x " + heads + std::to_string(workload.width);
-    const std::string device = std::string(context.device()) + "/" + context.isa();
-    std::printf("%-26s %-5s %-17s %-14s %7" PRId64 " %11.2f %7.1f %7.2f\n", workload.name.c_str(),
-                name_of(x.type()), shape.c_str(), device.c_str(), context.threads(),
-                timing.seconds * 1e6, rate, timing.ratio);
-  }
+  void add(const Cell& cell) { json_ ? add_json(cell) : add_line(cell); }
 
   void finish() const {
     std::puts(json_ ? "\n]"
-                    : "Every result agrees with the reference on its first and last 16 tokens.");
+                    : "A fusion's speed-up is over its separate calls.\n"
+                      "Every result agrees with the reference on its first and last 16 tokens.");
   }
 
  private:
+  void add_json(const Cell& cell) {
+    const auto& [workload, x, context, bytes, separate_bytes, timings] = cell;
+    std::printf(
+        "%s\n {\"op\": \"%s\", \"dtype\": \"%s\", \"tokens\": %" PRId64 ", \"width\": %" PRId64
+        ", \"device\": \"%s\", \"isa\": \"%s\", \"threads\": %" PRId64 ", \"bytes\": %" PRId64
+        ", \"seconds\": %.4g, \"copy_seconds\": %.4g, \"gb_per_s\": %.4g, \"copy_ratio\": %.4g",
+        rows_++ == 0 ? "[" : ",", workload.name.c_str(), name_of(x.type()), x.shape[kTokenAxis],
+        workload.heads * workload.width, context.device(), context.isa(), context.threads(), bytes,
+        timings[kOwn].seconds, timings[kCopy].seconds, cell.gigabytes_per_second(),
+        1 / timings[kCopy].ratio);
+    if (separate_bytes > 0) {
+      std::printf(", \"separate_bytes\": %" PRId64
+                  ", \"separate_seconds\": %.4g, \"speed_up\": %.4g",
+                  separate_bytes, timings[kSeparate].seconds, timings[kSeparate].ratio);
+    }
+    std::putchar('}');
+  }
+
+  static void add_line(const Cell& cell) {
+    const auto& [workload, x, context, bytes, separate_bytes, timings] = cell;
+    const std::string heads = workload.heads > 1 ? std::to_string(workload.heads) + " x " : "";
+    const std::string shape =
+        std::to_string(x.shape[kTokenAxis]) + " x " + heads + std::to_string(workload.width);
+    const std::string device = std::string(context.device()) + "/" + context.isa();
+    std::printf("%-23s %-5s %-15s %-14s %7" PRId64 " %10.2f %6.1f %7.2f", workload.name.c_str(),
+                name_of(x.type()), shape.c_str(), device.c_str(), context.threads(),
+                timings[kOwn].seconds * 1e6, cell.gigabytes_per_second(), 1 / timings[kCopy].ratio);
+    if (separate_bytes > 0) std::printf(" %9.2f", timings[kSeparate].ratio);
+    std::putchar('\n');
+  }
+
   bool json_;
   int rows_ = 0;
 };
@@ -184,6 +222,9 @@ int bench(const Options& options) {
       const Array x = activations(random, dtype, tokens, workload);
       const Problem problem = workload.make(random, x);
       const int64_t bytes = problem.bytes();
+      const std::vector<Problem> separate = separate_calls(problem);
+      int64_t separate_bytes = 0;
+      for (const Problem& call : separate) separate_bytes += call.bytes();
       copy.reserve(bytes);
       for (const Context& context : contexts) {
         const auto measure = [&] {
@@ -191,10 +232,13 @@ int bench(const Options& options) {
                                   workload.name);
           core::Pool& pool = pools.try_emplace(context.threads(), context.threads()).first->second;
           problem.run(context);
-          verify(problem, reference);
-          return race([&] { problem.run(context); }, [&] { copy.run(bytes, pool); });
+          verify(problem, context, reference);
+          return race({[&] { problem.run(context); }, [&] { copy.run(bytes, pool); },
+                       [&] {
+                         for (const Problem& call : separate) call.run(context);
+                       }});
         };
-        report.add(workload, x, context, bytes, measure());
+        report.add({workload, x, context, bytes, separate_bytes, measure()});
       }
     }
   }

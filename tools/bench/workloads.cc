@@ -1,9 +1,11 @@
 #include "bench/workloads.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/formats.h"
 #include "problems/compare.h"
+#include "problems/fusions.h"
 
 namespace mortar::tools {
 namespace {
@@ -58,6 +60,84 @@ auto dequantizer(DType codes) {
   };
 }
 
+Problem adder(Random&, const Array& x) { return add_problem(x, x.copy()); }
+
+// A dtype of none gives the residual x's.
+auto add_norm(NormKind kind, const std::optional<QuantSpec>& quant, DType residual = DType::none) {
+  return [=](Random& random, const Array& x) {
+    const NormSpec norm{kind, x.type(), kind == NormKind::layer ? x.type() : DType::none};
+    return fused_row_problem(random, x, x.as(residual != DType::none ? residual : x.type()), norm,
+                             quant);
+  };
+}
+
+enum class Cache { none, floats, fp8 };
+
+// x gives q. As in Qwen3-8B, k has a quarter as many heads, and so has v where there is a cache.
+// All lie in one projection.
+auto attention_inputs(Cache cache) {
+  return [cache](Random& random, const Array& x) {
+    const int64_t heads = x.shape[kHeadAxis];
+    const int64_t kv_heads = std::max<int64_t>(heads / 4, 1);
+    Shape shape = x.sizes();
+    shape[kHeadAxis] += cache == Cache::none ? kv_heads : 2 * kv_heads;
+    const Array packed(x.type(), shape);
+    const auto part = [&](int64_t first, int64_t count) {
+      const Array slice = packed.slice(kHeadAxis, first, count);
+      slice.assign(x.slice(kHeadAxis, 0, count));
+      return slice;
+    };
+    QkvSpec spec{{Rope({x.width(), 1e6})}, NormSpec{.weight = x.type()}};
+    Array v;
+    if (cache != Cache::none) {
+      const DType stored = cache == Cache::fp8 ? DType::fp8_e4m3 : x.type();
+      spec.cache = {stored, stored, 1, std::gcd(x.shape[kTokenAxis], 16)};
+      v = part(heads + kv_heads, kv_heads);
+    }
+    return qkv_problem(random, part(0, heads), part(heads, kv_heads), v, spec);
+  };
+}
+
+Problem partial(Random&, const Array& x) {
+  return {"partial_stats",
+          {x},
+          {{DType::f32, {1, x.shape[kTokenAxis], 1, kStatsWidth}}},
+          [](const Context& context, const Arrays& in, const Arrays& out, const Launch& launch) {
+            partial_stats(context, {.x = in[0], .kind = StatsKind::layer, .out = out[0]}, launch);
+          }};
+}
+
+// The second half of a split LayerNorm, whose statistics are those of x.
+Problem from_stats(Random& random, const Array& x) {
+  Problem problem = layer(random, x);
+  problem.inputs.push_back(partial(random, x).solve(Context())[0]);
+  problem.operation = [](const Context& context, const Arrays& in, const Arrays& out,
+                         const Launch& launch) {
+    layer_norm(context, {.x = in[0], .weight = in[1], .bias = in[2], .out = out[0], .stats = in[3]},
+               launch);
+  };
+  return problem;
+}
+
+void verify_step(const Problem& step, const Context& reference) {
+  const Arrays want = step.solve(reference);
+  if (step.name == "partial_stats") {
+    // Their bits are the back end's own, so the norm that they give is compared.
+    Random unused(0);
+    Problem normed = from_stats(unused, step.inputs[0]);
+    normed.inputs.back() = step.outputs[0];
+    const Array got = normed.solve(reference)[0];
+    normed.inputs.back() = want[0];
+    Accuracy().add(normed, got, normed.solve(reference)[0]);
+  } else if (!core::is_float(want[0].type())) {
+    expect_same_bits(step.outputs, want, step.describe());
+  } else if (step.rope) {
+    expect_angles(step, step.outputs[0], want[0]);
+  } else {
+    Accuracy().add(step, step.outputs[0], want[0]);
+  }
+}
+
 }  // namespace
 
 std::vector<Workload> operations(int64_t width) {
@@ -74,7 +154,25 @@ std::vector<Workload> operations(int64_t width) {
   if (has_heads) all.push_back({"quantize:groups", 1, width, quantizer({.group_size = kHeadDim})});
   all.push_back({"dequantize", 1, width, dequantizer(DType::int8)});
   all.push_back({"dequantize:fp8", 1, width, dequantizer(DType::fp8_e4m3)});
+  all.push_back({"partial_stats", 1, width, partial});
+  all.push_back({"layer_norm:stats", 1, width, from_stats});
+  all.push_back({"add", 1, width, adder});
+  const QuantSpec int8{.zero_point = DType::none};
+  const QuantSpec fp8{{DType::fp8_e4m3}, false, DType::none};
+  const QuantSpec sums{.quant = {.scheme = Scheme::asymmetric}, .code_sums = true};
+  all.push_back({"add_rms_norm", 1, width, add_norm(NormKind::rms, {})});
+  all.push_back({"add_rms_norm:f32_sum", 1, width, add_norm(NormKind::rms, {}, DType::f32)});
+  all.push_back({"add_rms_norm:int8", 1, width, add_norm(NormKind::rms, int8)});
+  all.push_back({"add_rms_norm:code_sums", 1, width, add_norm(NormKind::rms, sums)});
+  all.push_back({"add_rms_norm:fp8", 1, width, add_norm(NormKind::rms, fp8)});
+  all.push_back({"add_layer_norm", 1, width, add_norm(NormKind::layer, {})});
+  all.push_back({"add_layer_norm:int8", 1, width, add_norm(NormKind::layer, int8)});
   if (!has_heads) return all;
+  const QuantSpec groups{{.group_size = kHeadDim}, false, DType::none};
+  all.push_back({"add_rms_norm:groups", 1, width, add_norm(NormKind::rms, groups)});
+  all.push_back({"qk_norm_rope", heads, kHeadDim, attention_inputs(Cache::none)});
+  all.push_back({"qk_norm_rope:cache", heads, kHeadDim, attention_inputs(Cache::floats)});
+  all.push_back({"qk_norm_rope:fp8", heads, kHeadDim, attention_inputs(Cache::fp8)});
   all.push_back({"apply_rope", heads, kHeadDim, from_tables(Pairing::half)});
   all.push_back({"apply_rope:interleave", heads, kHeadDim, from_tables(Pairing::interleave)});
   all.push_back({"apply_rope:bhsd", heads, kHeadDim, from_tables_bhsd});
@@ -90,22 +188,30 @@ std::vector<Workload> qwen3_layer() {
           {"rms_norm:k", 8, kHeadDim, rms},
           {"rope:q", 32, kHeadDim, from_positions(Pairing::half)},
           {"rope:k", 8, kHeadDim, from_positions(Pairing::half)},
+          {"qk_norm_rope:cache", 32, kHeadDim, attention_inputs(Cache::floats)},
+          {"add_rms_norm:int8", 1, 4096, add_norm(NormKind::rms, QuantSpec{})},
           {"quantize:mlp", 1, 12288, quantizer({})}};
 }
 
-void verify(const Problem& problem, const Context& reference) {
+void verify(const Problem& problem, const Context& device, const Context& reference) {
   const int64_t tokens = problem.inputs[0].shape[kTokenAxis];
   const int64_t count = std::min<int64_t>(tokens, 16);
   for (const int64_t first : {int64_t{0}, tokens - count}) {
     const Problem part = problem.slice(kTokenAxis, first, count);
-    const Arrays want = part.solve(reference);
-    if (!core::is_float(want[0].type())) {
-      expect_same_bits(part.outputs, want, part.describe());
-    } else if (problem.rope) {
-      expect_angles(part, part.outputs[0], want[0]);
-    } else {
-      Accuracy().add(part, part.outputs[0], want[0]);
+    if (!problem.separate) {
+      verify_step(part, reference);
+      continue;
     }
+    // The caches also hold the other tokens, so the separate calls write into copies of them.
+    Problem again = part.with_fresh_outputs();
+    for (size_t i = part.outputs.size() - part.caches; i < part.outputs.size(); ++i) {
+      again.outputs[i] = part.outputs[i].copy();
+    }
+    for (const Problem& step : problem.separate(again)) {
+      step.run(device);
+      if (step.name != kScatter) verify_step(step, reference);
+    }
+    expect_same_bits(part.outputs, again.outputs, part.describe());
   }
 }
 

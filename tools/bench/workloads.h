@@ -22,6 +22,7 @@ std::vector<Workload> operations(int64_t width);
 std::vector<Workload> qwen3_layer();
 
 // Compares the outputs that a problem holds with the reference's, on its first and last tokens.
-void verify(const Problem& problem, const Context& reference);
+// A fusion is compared with its separate calls, and each of those with the reference.
+void verify(const Problem& problem, const Context& device, const Context& reference);
 
 }  // namespace mortar::tools

@@ -213,19 +213,6 @@ void least_deviation(Trial& trial) {
 
 // ---- N5
 
-// Each row has a magnitude of its own, from subnormal to the largest finite value.
-Array extreme_rows(Random& random, DType dtype, int64_t width, double largest) {
-  const std::vector<double> magnitudes = {3e-45, 1e-42, 1e-39, 1e-30, 1e-22,  1e-19,
-                                          1e-12, 1e-7,  0,     1,     6e4,    1e17,
-                                          1e18,  1e19,  1e20,  1e30,  FLT_MAX};
-  const double limit =
-      std::min(largest, dtype == DType::f16 ? 65504 : (dtype == DType::bf16 ? 3.38e38 : FLT_MAX));
-  const double least = random.pick({-1.0, 0.5});
-  return Array::generate(dtype, {1, std::ssize(magnitudes), 1, width}, [&](int64_t i) {
-    return std::min(magnitudes[i / width], limit) * random.uniform(least, 1);
-  });
-}
-
 void extreme_norms(Trial& trial) {
   Accuracy accuracy;
   for (int draw = 0; draw < 100; ++draw) {
@@ -259,7 +246,7 @@ void add_accuracy_checks(Suite& suite) {
   suite.add("N1 every 16-bit value loads exactly", every_value_loads);
   suite.add("N1 every tie rounds to even", every_tie_rounds);
   suite.add_each("N2 ordinary rows", ordinary_rows, kCompared,
-                 {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "dequantize"});
+                 {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "dequantize", "add"});
   suite.add_each("N2 rows with an outlier", rows_with_an_outlier, kCompared, norms);
   suite.add("N2 statistics", statistics, kCompared);
   suite.add("N3 angles at any position", angles, kCompared);

@@ -330,7 +330,7 @@ void add_known_cases(Suite& suite) {
                  {"rms_norm", "layer_norm", "l2_norm"});
   suite.add_each("a tail spills into the next row", tails);
   suite.add_each("an unaligned base", unaligned_base);
-  suite.add_each("an outer axis above 65,535", long_outer_axis);
+  suite.add_where("an outer axis above 65,535", long_outer_axis, Applies::always, &Family::by_rows);
   suite.add("an outer axis above 65,535: all twos", long_outer_axis_of_twos);
   suite.add_each("no tokens", no_tokens);
   suite.add("a position outside the table", position_outside_table);

@@ -9,33 +9,6 @@ namespace {
 
 constexpr int kDraws = 40;
 
-// The same values in memory laid out at random: axes in another order, padded, stepped or reversed,
-// from an address that is aligned only to the element.
-Array scatter(Random& random, const Array& array, bool dense_rows) {
-  if (!array) return {};
-  const int other = static_cast<int>(random.integer(0, dense_rows ? kHeadAxis : kColumnAxis));
-  const Shape inner = array.swap_axes(kTokenAxis, other).sizes();
-  const int stepped = static_cast<int>(random.integer(0, dense_rows ? kHeadAxis : kColumnAxis));
-  const int64_t step = dense_rows && stepped == kColumnAxis ? 1 : random.pick({1, 2, -1});
-  const int64_t margin = random.pick({0, 1, 3});
-
-  Shape outer = inner;
-  outer[stepped] *= std::abs(step);
-  outer.back() += 2 * margin;
-  Array view = Array(array.type(), outer, random.integer(0, 3))
-                   .slice(kColumnAxis, margin, outer.back() - 2 * margin);
-  view = view.slice(stepped, step < 0 ? inner[stepped] - 1 : 0, inner[stepped], step);
-  view = view.swap_axes(kTokenAxis, other);
-  view.assign(array);
-  return view;
-}
-
-void expect_guards(const Problem& problem) {
-  for (const Array& output : problem.outputs) {
-    expect(output.guards_intact(), "wrote outside an output: " + problem.describe());
-  }
-}
-
 void any_batch(Trial& trial, const Family& family) {
   for (int draw = 0; draw < kDraws; ++draw) {
     const Problem problem = trial.draw(family);
@@ -96,7 +69,9 @@ void any_threads(Trial& trial, const Family& family) {
 
 // Past 16 MiB, the CPU writes its output another way. The input repeats, to be quick to make.
 void large_output(Trial& trial, const Family& family) {
-  const int64_t width = trial.random.pick({126, 1022, 2050});
+  const bool aligned = trial.random.coin();
+  const int64_t width =
+      aligned ? trial.random.pick({128, 2048}) : trial.random.pick({126, 1022, 2050});
   const Problem small = trial.draw(family, {1, 5, 3, width});
   const Arrays want = small.solve(trial.device);
   const int64_t batch = (int64_t{16} << 20) / want[0].bytes() + 1;
@@ -110,7 +85,7 @@ void large_output(Trial& trial, const Family& family) {
     if (!output) continue;
     Shape shape = output.sizes();
     shape[kBatchAxis] = batch + 1;
-    output = Array(output.type(), shape, trial.random.integer(1, 15));
+    output = Array(output.type(), shape, aligned ? 0 : trial.random.integer(1, 15));
   }
   const Arrays untouched = small.with_fresh_outputs().outputs;
   large.slice(kBatchAxis, 0, batch).run(trial.device);
@@ -161,14 +136,15 @@ void non_finite_stays_in_its_row(Trial& trial, const Family& family) {
 }  // namespace
 
 void add_invariance_checks(Suite& suite) {
-  suite.add_each("N6 any batch", any_batch);
+  suite.add_where("N6 any batch", any_batch, Applies::always, &Family::by_rows);
   suite.add_each("N6 any strides and alignment", any_layout);
   suite.add_each("N6 in place", in_place, Applies::always,
-                 {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "rope"});
+                 {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "rope", "split norm"});
   suite.add_each("N6 any threads", any_threads);
-  suite.add_each("N6 a large output", large_output, Applies::to_simd);
+  suite.add_where("N6 a large output", large_output, Applies::to_simd, &Family::by_rows);
   suite.add_each("N7 every instruction set", every_instruction_set, Applies::to_simd);
-  suite.add_each("N10 a NaN or infinity stays in its row", non_finite_stays_in_its_row);
+  suite.add_where("N10 a NaN or infinity stays in its row", non_finite_stays_in_its_row,
+                  Applies::always, &Family::by_rows);
 }
 
 }  // namespace mortar::tools

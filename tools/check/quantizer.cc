@@ -1,4 +1,4 @@
-// The quantiser is exact, so its bytes must be the reference's. Also N8 and N10.
+// The quantiser is exact, so its bytes must be the reference's. Also N10.
 #include <cfloat>
 #include <cmath>
 
@@ -43,7 +43,7 @@ void same_bytes(Trial& trial, const Family& family) {
     expect_same_bits(problem.solve(trial.device), want, problem.describe());
 
     Problem parameters_only = problem;
-    parameters_only.outputs[0] = {};
+    parameters_only.outputs[0] = parameters_only.outputs[3] = {};
     expect_same_bits(parameters_only.solve(trial.device), {{}, want[1], want[2]},
                      problem.describe());
   }
@@ -71,21 +71,6 @@ void every_code_decodes(Trial& trial) {
       dequantize(trial.device, {.quantized = {codes, one}, .out = y});
       expect_same_bits(y, codes.as(out), name_of(dtype));
     }
-  }
-}
-
-void fused_norm(Trial& trial) {
-  for (int draw = 0; draw < 150; ++draw) {
-    const Array x = draw_awkward(trial.random);
-    NormSpec spec = draw_norm(trial.random, x, trial.random.pick({NormKind::rms, NormKind::layer}));
-    Problem norm = norm_problem(trial.random, x, spec);
-    spec.quant = draw_quant(trial.random, x.width());
-    const Problem fused = norm_problem(trial.random, x, spec);
-    norm.inputs = fused.inputs;
-
-    Problem separate = quantize_problem(trial.random, norm.solve(trial.device)[0], *spec.quant);
-    std::copy(fused.inputs.end() - 2, fused.inputs.end(), separate.inputs.end() - 2);
-    expect_same_bits(fused.solve(trial.device), separate.solve(trial.device), fused.describe());
   }
 }
 
@@ -126,7 +111,6 @@ void add_quantizer_checks(Suite& suite) {
   suite.add_each("the reference's bytes", same_bytes, Applies::beside_reference, {"quantize"});
   suite.add("N1 every fp8 tie rounds to even", every_fp8_tie);
   suite.add("N1 every code decodes exactly", every_code_decodes);
-  suite.add("N8 a quantising norm gives the bytes of two calls", fused_norm);
   suite.add("N10 a scale is usable, or NaN where the values are not finite", usable_scales);
   suite.add("N10 codes saturate", saturation);
 }

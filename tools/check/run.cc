@@ -46,6 +46,8 @@ int check(const Options& options) {
   add_accuracy_checks(suite);
   add_invariance_checks(suite);
   add_quantizer_checks(suite);
+  add_fusion_checks(suite);
+  add_split_checks(suite);
   add_known_cases(suite);
   const Context reference({.device = "reference"});
 

@@ -53,13 +53,32 @@ class Suite {
     }
   }
 
+  // A check for every family that has a property.
+  template <class Property>
+  void add_where(const std::string& name, void (*run)(Trial&, const Family&), Applies applies,
+                 const Property& holds) {
+    for (const Family& family : families()) {
+      if (std::invoke(holds, family)) add_each(name, run, applies, {family.name});
+    }
+  }
+
   const std::vector<Check>& checks() const { return checks_; }
 
  private:
   std::vector<Check> checks_;
 };
 
+// The same values in memory laid out at random: axes in another order, padded, stepped or reversed,
+// from an address that is aligned only to the element.
+Array scatter(Random& random, const Array& array, bool dense_rows);
+void expect_guards(const Problem& problem);
+
+// Each row has a magnitude of its own, from subnormal to the largest finite value.
+Array extreme_rows(Random& random, DType dtype, int64_t width, double largest);
+
 void add_accuracy_checks(Suite& suite);
+void add_fusion_checks(Suite& suite);
+void add_split_checks(Suite& suite);
 void add_invariance_checks(Suite& suite);
 void add_quantizer_checks(Suite& suite);
 void add_known_cases(Suite& suite);

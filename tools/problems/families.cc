@@ -3,12 +3,18 @@
 #include <algorithm>
 
 #include "core/formats.h"
+#include "problems/fusions.h"
+#include "problems/splits.h"
 
 namespace mortar::tools {
 namespace {
 
 DType draw_optional(Random& random, DType usual) {
   return random.integer(0, 3) == 0 ? DType::none : draw_float(random, usual);
+}
+
+DType draw_smooth(Random& random, const Array& x) {
+  return random.integer(0, 2) == 0 ? draw_float(random, x.type()) : DType::none;
 }
 
 int64_t draw_rotary_dim(Random& random, int64_t width, Pairing pairing) {
@@ -41,7 +47,7 @@ Problem positions(Random& random, const Array& x) {
 
 Problem quantized(Random& random, const Array& x) {
   const QuantSpec spec = draw_quant(random, x.width());
-  const DType smooth = random.integer(0, 2) == 0 ? draw_float(random, x.type()) : DType::none;
+  const DType smooth = draw_smooth(random, x);
   return quantize_problem(random, x, spec, smooth, draw_float(random, x.type()));
 }
 
@@ -49,10 +55,66 @@ Problem dequantized(Random& random, const Array& x) {
   return dequantize_problem(random, x.sizes(), draw_quant(random, x.width()), x.type());
 }
 
-Problem norm_quantized(Random& random, const Array& x) {
-  NormSpec spec = draw_norm(random, x, random.pick({NormKind::rms, NormKind::layer}));
-  spec.quant = draw_quant(random, x.width());
-  return norm_problem(random, x, spec);
+Array draw_like(Random& random, const Array& x, int64_t heads, int64_t width) {
+  return bell_array(random, draw_float(random, x.type()),
+                    {x.shape[kBatchAxis], x.shape[kTokenAxis], heads, width});
+}
+
+Array draw_like(Random& random, const Array& x) {
+  return draw_like(random, x, x.shape[kHeadAxis], x.width());
+}
+
+Problem added(Random& random, const Array& x) { return add_problem(x, draw_like(random, x)); }
+
+template <bool kAdds, bool kQuantizes>
+Problem fused_row(Random& random, const Array& x) {
+  const Array residual = kAdds ? draw_like(random, x) : Array();
+  const NormSpec spec = draw_norm(random, x, random.pick({NormKind::rms, NormKind::layer}));
+  std::optional<QuantSpec> quant;
+  if (kQuantizes) quant = draw_quant(random, x.width());
+  return fused_row_problem(random, x, residual, spec, quant);
+}
+
+QkvSpec draw_qk(Random& random, const Array& x) {
+  QkvSpec spec{draw_positions(random, x)};
+  spec.rotation.shift = false;
+  if (random.integer(0, 3) > 0) spec.norm = draw_norm(random, x, NormKind::rms);
+  spec.weight_per_head = random.integer(0, 3) == 0;
+  return spec;
+}
+
+Problem qk(Random& random, const Array& x) {
+  const Array k = draw_like(random, x);
+  return qkv_problem(random, x, k, {}, draw_qk(random, x));
+}
+
+Problem qkv(Random& random, const Array& x) {
+  const auto draw_cache = [&] {
+    return random.pick(
+        {DType::none, x.type(), draw_float(random), DType::fp8_e4m3, DType::fp8_e5m2});
+  };
+  QkvSpec spec = draw_qk(random, x);
+  spec.cache = {draw_cache(),         draw_cache(),
+                random.integer(0, 2), random.pick({1, 3, 16}),
+                random.coin(),        random.pick({DType::int32, DType::int64})};
+  const int64_t heads = random.pick<int64_t>({1, 2, x.shape[kHeadAxis], x.width() > 130 ? 3 : 70});
+  const Array k = draw_like(random, x, heads, x.width());
+  const int64_t v_width = random.pick({x.width(), x.width(), random.integer(1, 200)});
+  const Array v = spec.cache.v != DType::none ? draw_like(random, x, heads, v_width) : Array();
+  return qkv_problem(random, x, k, v, spec);
+}
+
+Problem split_norm(Random& random, const Array& x) {
+  const NormSpec spec = draw_norm(random, x, NormKind{static_cast<int32_t>(random.integer(0, 3))});
+  return split_norm_problem(random, norm_problem(random, x, spec), spec);
+}
+
+Problem split_quantized(Random& random, const Array& x) {
+  const QuantSpec spec = draw_row_quant(random);
+  const DType smooth = draw_smooth(random, x);
+  const DType rounded_to = draw_float(random, x.type());
+  return split_quantize_problem(random, quantize_problem(random, x, spec, smooth, rounded_to), spec,
+                                rounded_to);
 }
 
 constexpr Family kFamilies[] = {
@@ -63,7 +125,14 @@ constexpr Family kFamilies[] = {
     {"rope", positions, 2},
     {"quantize", quantized},
     {"dequantize", dequantized},
-    {"norm+quantize", norm_quantized},
+    {"add", added},
+    {"add+norm", fused_row<true, false>},
+    {"norm+quantize", fused_row<false, true>},
+    {"add+norm+quantize", fused_row<true, true>},
+    {"qk_norm_rope", qk, 2},
+    {"qk_norm_rope+cache", qkv, 2, false},
+    {"split norm", split_norm},
+    {"split quantize", split_quantized},
 };
 
 }  // namespace
@@ -112,6 +181,14 @@ QuantSpec draw_quant(Random& random, int64_t width) {
     quant.group_size = random.integer(1, width);
     while (width % quant.group_size != 0) --quant.group_size;
   }
+  spec.code_sums = !core::is_fp8(quant.dtype) && random.integer(0, 2) == 0;
+  return spec;
+}
+
+QuantSpec draw_row_quant(Random& random) {
+  const QuantSpec any = draw_quant(random, 1);
+  QuantSpec spec{.quant = any.quant, .zero_point = any.zero_point};
+  spec.quant.group_size = 0;
   return spec;
 }
 

@@ -11,6 +11,7 @@ struct Family {
   const char* name;
   Problem (*draw)(Random& random, const Array& x);
   int64_t least_width = 1;
+  bool by_rows = true;  // each output has a row for each row of x
 };
 
 std::span<const Family> families();
@@ -22,6 +23,8 @@ Pairing draw_pairing(Random& random, int64_t width);
 NormSpec draw_norm(Random& random, const Array& x, NormKind kind);
 QuantSpec draw_quant(Random& random, int64_t width);
 PositionSpec draw_positions(Random& random, const Array& x);
+// A dynamic scale for the whole row, as a split row has.
+QuantSpec draw_row_quant(Random& random);
 
 // A few rows. Widths fall on both sides of every vector, block and tile boundary.
 Shape draw_shape(Random& random, int64_t least_width = 1);

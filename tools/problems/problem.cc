@@ -1,5 +1,6 @@
 #include "problems/problem.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/formats.h"
@@ -44,26 +45,6 @@ Arrays given_parameters(Random& random, const Shape& shape, const QuantSpec& spe
   return {scale, integers(random, spec.zero_point, groups, 0, 7)};
 }
 
-void add_quantizer(Random& random, const QuantSpec& spec, Problem& problem) {
-  const Shape shape = problem.inputs[0].sizes();
-  for (const Array& given : spec.is_static ? given_parameters(random, shape, spec) : Arrays(2)) {
-    problem.inputs.push_back(given);
-  }
-  const Shape groups = groups_of(shape, spec.quant);
-  problem.outputs = {{spec.quant.dtype, shape},
-                     {DType::f32, groups},
-                     spec.zero_point != DType::none ? Array(spec.zero_point, groups) : Array()};
-  problem.name += named(" scheme, bounds:", spec.quant.scheme, spec.quant.quant_min.value_or(-999),
-                        spec.quant.quant_max.value_or(999));
-}
-
-// The static parameters are the last two inputs.
-Quant with_static_parameters(Quant quant, const Arrays& inputs) {
-  quant.scale = static_cast<const Tensor&>(inputs[inputs.size() - 2]);
-  quant.zero_point = static_cast<const Tensor&>(inputs.back());
-  return quant;
-}
-
 // A cosine and sine with only exact arithmetic, so that every platform draws the same.
 std::pair<double, double> point_on_circle(Random& random) {
   const double t = random.uniform(-3, 3);
@@ -88,11 +69,11 @@ Arrays Problem::solve(const Context& context, const Launch& launch) const {
 
 Problem Problem::slice(int axis, int64_t first, int64_t count) const {
   Problem part = *this;
-  for (Arrays* arrays : {&part.inputs, &part.outputs}) {
-    for (Array& array : *arrays) {
-      if (array && array.shape[axis] > 1) array = array.slice(axis, first, count);
-    }
-  }
+  const auto cut = [&](Array& array) {
+    if (array && array.shape[axis] > 1) array = array.slice(axis, first, count);
+  };
+  std::ranges::for_each(part.inputs, cut);
+  std::for_each_n(part.outputs.begin(), outputs.size() - caches, cut);
   return part;
 }
 
@@ -115,6 +96,27 @@ Array bell_array(Random& random, DType dtype, const Shape& shape, double deviati
   return Array::generate(dtype, shape, [&](int64_t) { return mean + deviation * random.bell(); });
 }
 
+Array positions_for(const Rope& rope, const Array& positions) {
+  const Array axes_first = positions.drop_axis(kHeadAxis).swap_axes(1, 2).swap_axes(0, 1);
+  return rope.num_axes() == 1 ? axes_first.drop_axis(0) : axes_first;
+}
+
+void run_norm(const Context& context, NormKind kind, const NormArgs& args, const Launch& launch) {
+  if (kind == NormKind::rms) return rms_norm(context, args, launch);
+  if (kind == NormKind::layer) return layer_norm(context, args, launch);
+  const EpsMode mode = kind == NormKind::l2 ? EpsMode::inside : EpsMode::floor;
+  l2_norm(context, {args.x, args.eps.value_or(0), mode, args.out, args.stats}, launch);
+}
+
+Problem add_problem(const Array& x, const Array& residual) {
+  return {"add",
+          {x, residual},
+          {output_like(x, residual.type())},
+          [](const Context& context, const Arrays& in, const Arrays& out, const Launch& launch) {
+            add(context, {in[0], in[1], out[0]}, launch);
+          }};
+}
+
 Problem norm_problem(Random& random, const Array& x, const NormSpec& spec) {
   const auto statistic = [&](bool wanted) {
     return wanted ? Array(DType::f32, with_width(x.sizes(), 1)) : Array();
@@ -126,22 +128,12 @@ Problem norm_problem(Random& random, const Array& x, const NormSpec& spec) {
       {output_like(x, spec.out), statistic(spec.statistics && spec.kind == NormKind::layer),
        statistic(spec.statistics)}};
   problem.rounds_stepwise = spec.rounding != Rounding::once;
-  if (spec.quant) add_quantizer(random, *spec.quant, problem);
   problem.operation = [spec](const Context& context, const Arrays& in, const Arrays& out,
                              const Launch& launch) {
-    NormArgs args{in[0], in[1], in[2], spec.eps, spec.weight_offset, spec.rounding};
-    if (spec.quant) {
-      args.out_dtype = spec.out;
-      args.quant = with_static_parameters(spec.quant->quant, in);
-      args.quantized = {out[0], out[1], out[2]};
-    } else {
-      args = {in[0],         in[1], in[2],  spec.eps, spec.weight_offset,
-              spec.rounding, -1,    out[0], out[1],   out[2]};
-    }
-    if (spec.kind == NormKind::rms) return rms_norm(context, args, launch);
-    if (spec.kind == NormKind::layer) return layer_norm(context, args, launch);
-    const EpsMode mode = spec.kind == NormKind::l2 ? EpsMode::inside : EpsMode::floor;
-    l2_norm(context, {in[0], spec.eps, mode, out[0]}, launch);
+    run_norm(context, spec.kind,
+             {in[0], in[1], in[2], spec.eps, spec.weight_offset, spec.rounding, -1, out[0], out[1],
+              out[2]},
+             launch);
   };
   return problem;
 }
@@ -189,8 +181,7 @@ Problem position_problem(Random& random, const Array& x, const PositionSpec& spe
   const Shape shape = {x.shape[kBatchAxis], x.shape[kTokenAxis], 1, spec.rope.num_axes()};
   const auto operation = [spec](const Context& context, const Arrays& in, const Arrays& out,
                                 const Launch& launch) {
-    Array positions = in[1].drop_axis(kHeadAxis).swap_axes(1, 2).swap_axes(0, 1);
-    if (spec.rope.num_axes() == 1) positions = positions.drop_axis(0);
+    const Array positions = positions_for(spec.rope, in[1]);
     if (spec.shift)
       return spec.rope.shift(context, {in[0], positions, Layout::bshd, out[0]}, launch);
     spec.rope(context, {in[0], positions, Layout::bshd, spec.rounding, out[0]}, launch);
@@ -206,20 +197,26 @@ Problem position_problem(Random& random, const Array& x, const PositionSpec& spe
 
 Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec, DType smooth,
                          DType rounded_to) {
-  Problem problem{named("quantize out_dtype:", rounded_to),
-                  {x, per_column(random, smooth, x, 0.3, 1)}};
-  add_quantizer(random, spec, problem);
-  problem.operation = [spec, rounded_to](const Context& context, const Arrays& in,
-                                         const Arrays& out, const Launch& launch) {
+  const Shape groups = groups_of(x.sizes(), spec.quant);
+  const auto per_group = [&](DType dtype) {
+    return dtype != DType::none ? Array(dtype, groups) : Array();
+  };
+  const Array smoothing = per_column(random, smooth, x, 0.3, 1);
+  const Arrays given = spec.is_static ? given_parameters(random, x.sizes(), spec) : Arrays(2);
+  const auto operation = [spec, rounded_to](const Context& context, const Arrays& in,
+                                            const Arrays& out, const Launch& launch) {
     quantize(context,
-             {in[0],
-              with_static_parameters(spec.quant, in),
-              in[1],
-              rounded_to,
-              {out[0], out[1], out[2]}},
+             {in[0], spec.with(in[2], in[3]), in[1], rounded_to, {out[0], out[1], out[2], out[3]}},
              launch);
   };
-  return problem;
+  return {named("quantize out_dtype, scheme, bounds:", rounded_to, spec.quant.scheme,
+                spec.quant.quant_min.value_or(-999), spec.quant.quant_max.value_or(999)),
+          {x, smoothing, given[0], given[1]},
+          {{spec.quant.dtype, x.sizes()},
+           per_group(DType::f32),
+           per_group(spec.zero_point),
+           per_group(spec.code_sums ? DType::int32 : DType::none)},
+          operation};
 }
 
 Problem dequantize_problem(Random& random, const Shape& shape, const QuantSpec& spec, DType out) {

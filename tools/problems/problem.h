@@ -27,6 +27,9 @@ struct Problem {
   std::function<void(const Context&, const Arrays&, const Arrays&, const Launch&)> operation;
   bool rounds_stepwise = false;
   std::optional<Rope> rope;  // where the angles come from positions
+  size_t caches = 0;         // the last outputs are KV caches, which no slice cuts
+  // For a fusion: the separate calls that are to give the same outputs, in their order.
+  std::function<std::vector<Problem>(const Problem&)> separate;
 
   void run(const Context& context, const Launch& launch = {}) const {
     operation(context, inputs, outputs, launch);
@@ -47,6 +50,14 @@ struct QuantSpec {
   Quant quant;
   bool is_static = false;
   DType zero_point = DType::int32;
+  bool code_sums = false;
+
+  Quant with(const Tensor& static_scale, const Tensor& static_zero_point) const {
+    Quant given = quant;
+    given.scale = static_scale;
+    given.zero_point = static_zero_point;
+    return given;
+  }
 };
 
 struct NormSpec {
@@ -58,7 +69,6 @@ struct NormSpec {
   Rounding rounding = Rounding::once;
   bool statistics = false;
   DType out = DType::none;
-  std::optional<QuantSpec> quant;
 };
 
 struct TableSpec {
@@ -85,16 +95,22 @@ Array bell_array(Random& random, DType dtype, const Shape& shape, double deviati
 
 // Each draws the values of the other operands. Their order is given as inputs; outputs.
 
-// x, weight, bias; y, mean, inv_std. With a quantiser: x, weight, bias, then as `quantize_problem`.
+// x, residual; sum
+Problem add_problem(const Array& x, const Array& residual);
+// x, weight, bias; y, mean, inv_std
 Problem norm_problem(Random& random, const Array& x, const NormSpec& spec);
 // x, cos, sin, ids; y
 Problem table_problem(Random& random, const Array& x, const TableSpec& spec);
 // x, positions; y
 Problem position_problem(Random& random, const Array& x, const PositionSpec& spec);
-// x, smooth, static scale, static zero point; values, scale, zero point
+// x, smooth, static scale, static zero point; values, scale, zero point, code sums
 Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec,
                          DType smooth = DType::none, DType rounded_to = DType::none);
 // values, scale, zero point; y
 Problem dequantize_problem(Random& random, const Shape& shape, const QuantSpec& spec, DType out);
+
+// From the four axes that a problem keeps them in.
+Array positions_for(const Rope& rope, const Array& positions);
+void run_norm(const Context& context, NormKind kind, const NormArgs& args, const Launch& launch);
 
 }  // namespace mortar::tools

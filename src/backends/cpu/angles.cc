@@ -59,27 +59,33 @@ void AngleCache::load_entry(const core::AngleTable& table, int64_t row, Piece pi
       [&](int64_t column, int64_t at, int64_t count) { load_run(column, count, to.from(0, at)); });
 }
 
-Rotation AngleCache::load(int64_t row, int64_t tokens, Piece piece) {
-  const Extent entry{1, width(piece.pairs)};
-  for (int64_t token = 0; token < tokens; ++token) {
-    const int64_t token_row = row_of(task_.grid, {row, 0, entry, 1}, token).row;
-    const Tile cos = cos_.tile(DType::f32, entry.columns).from(token, 0);
-    const Tile sin = sin_.tile(DType::f32, entry.columns).from(token, 0);
-    if (task_.tables) {
-      load_entry(task_.tables->cos, token_row, piece, cos);
-      load_entry(task_.tables->sin, token_row, piece, sin);
-    } else {
-      form_angles(kernels_, task_.grid, *task_.positions, token_row, piece, cos.row<float>(0),
-                  sin.row<float>(0));
-    }
-    if (!task_.round_each_step || task_.x.dtype == DType::f32) continue;
-    for (const Tile& table : {cos, sin}) {
-      Scratch<> scratch;
-      const Tile narrow = scratch.tile(task_.x.dtype, entry.columns);
-      kernels_.convert(table, narrow, entry);
-      kernels_.convert(narrow, table, entry);
-    }
+void AngleCache::load_token(int64_t row, Piece piece, const Tile& cos, const Tile& sin) const {
+  if (task_.tables) {
+    load_entry(task_.tables->cos, row, piece, cos);
+    load_entry(task_.tables->sin, row, piece, sin);
+  } else {
+    form_angles(kernels_, task_.grid, *task_.positions, row, piece, cos.row<float>(0),
+                sin.row<float>(0));
   }
+  if (!task_.round_each_step || task_.x.dtype == DType::f32) return;
+  const Extent entry{1, width(piece.pairs)};
+  for (const Tile& table : {cos, sin}) {
+    Scratch<> scratch;
+    const Tile narrow = scratch.tile(task_.x.dtype, entry.columns);
+    kernels_.convert(table, narrow, entry);
+    kernels_.convert(narrow, table, entry);
+  }
+}
+
+Rotation AngleCache::load(int64_t first_token, int64_t tokens, Piece piece) {
+  const Extent entry{1, width(piece.pairs)};
+  const std::array wanted{first_token, tokens, piece.first};
+  for (int64_t i = 0; i < tokens && wanted != loaded_; ++i) {
+    load_token((first_token + i) * task_.heads(), piece,
+               cos_.tile(DType::f32, entry.columns).from(i, 0),
+               sin_.tile(DType::f32, entry.columns).from(i, 0));
+  }
+  loaded_ = wanted;
   return {cos_.floats, sin_.floats, entry.columns, layout(), task_.pairing, task_.round_each_step};
 }
 

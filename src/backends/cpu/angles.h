@@ -1,6 +1,8 @@
 // Stages a token's cosines and sines as f32, once for all its heads.
 #pragma once
 
+#include <array>
+
 #include "backends/cpu/tiles.h"
 #include "core/pairing.h"
 #include "core/tasks.h"
@@ -40,8 +42,8 @@ class AngleCache {
   // How many tokens of whole heads fit.
   int64_t capacity() const { return kFloats / width(task_.pairs); }
 
-  // For `tokens` tokens from the one that `row` belongs to. The rotation steps by a token per row.
-  Rotation load(int64_t row, int64_t tokens, Piece piece);
+  // The rotation steps by a token per row. Asking for the same again costs nothing.
+  Rotation load(int64_t first_token, int64_t tokens, Piece piece);
 
  private:
   // Every head reads them all, so more would fall out of the first-level cache.
@@ -49,10 +51,12 @@ class AngleCache {
 
   Table layout() const { return task_.tables ? task_.tables->layout : Table::pair; }
   int64_t width(int64_t pairs) const { return layout() == Table::column ? 2 * pairs : pairs; }
+  void load_token(int64_t row, Piece piece, const Tile& cos, const Tile& sin) const;
   void load_entry(const core::AngleTable& table, int64_t row, Piece piece, const Tile& to) const;
 
   const Kernels& kernels_;
   const core::HeadTask& task_;
+  std::array<int64_t, 3> loaded_{};  // the first token, the count, and the piece's first pair
   Scratch<kFloats + kSlack> cos_;
   Scratch<kFloats + kSlack> sin_;
 };

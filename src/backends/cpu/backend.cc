@@ -63,14 +63,19 @@ class Cpu final : public core::Backend {
   void run(const core::RowTask& task, const core::Schedule& schedule) const override {
     share(task, schedule, task.x, task.out);
   }
+  void run(const core::CombineTask& task, const core::Schedule& schedule) const override {
+    share(task, schedule, task.parts, task.out);
+  }
   void run(const core::DequantizeTask& task, const core::Schedule& schedule) const override {
     share(task, schedule, task.values, task.out);
   }
   void run(const core::HeadTask& task, const core::Schedule& schedule) const override {
     // A token's heads stay together to share its angles, unless there are plenty to go round.
     constexpr int64_t kPlentyOfHeads = 512;
-    const int64_t heads = task.grid.rows.shape[task.grid.rows.rank - 1];
-    share(task, schedule, task.x, task.out, heads < kPlentyOfHeads ? heads : 1);
+    share(task, schedule, task.x, task.out, task.heads() < kPlentyOfHeads ? task.heads() : 1);
+  }
+  void run(const core::QkvTask& task, const core::Schedule& schedule) const override {
+    share(task, schedule, task.q.x, task.q.out);
   }
   void run(const core::TablesTask& task, const core::Schedule& schedule) const override {
     share(task, schedule, task.cos, task.sin);

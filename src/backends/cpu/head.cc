@@ -1,8 +1,12 @@
-// The head pipeline:  per token: angles;  per head: load -> rotate -> store
+// The head pipeline:  per token: angles;  per head: load -> [normalise] -> rotate -> store ->
+// [cache]
 #include <cstdlib>
 #include <numeric>
+#include <optional>
 
 #include "backends/cpu/angles.h"
+#include "backends/cpu/cache.h"
+#include "backends/cpu/norm.h"
 #include "backends/cpu/pipelines.h"
 
 namespace mortar::cpu {
@@ -10,19 +14,36 @@ namespace {
 
 class Rotator {
  public:
-  Rotator(const Kernels& kernels, const core::HeadTask& task)
+  // With `read_back`, the output stays in the cache for a later stage.
+  Rotator(const Kernels& kernels, const core::HeadTask& task, AngleCache& angles, bool read_back)
       : kernels_(kernels),
         task_(task),
         width_(task.grid.columns.count),
-        heads_(task.grid.rows.shape[task.grid.rows.rank - 1]),
-        in_place_(task.x.data == task.out.data),
-        angles_(kernels, task),
+        heads_(task.heads()),
+        saves_input_(task.x.data == task.out.data && task.pairing == Pairing::interleave_half),
+        angles_(angles),
         x_(kernels, task.grid, task.x, task.x.dtype),
         out_(kernels, task.grid, task.out,
              std::gcd(width_, task.pairing == Pairing::quarter ? task.pairs / 2 : task.pairs),
-             in_place_) {
-    const bool staged = !writes_natively(task.x.dtype, task.out.dtype) || saves_input();
+             !read_back && should_bypass(task.grid, task.out, {&task.x})) {
+    if (task.norm) norm_.emplace(kernels, task.grid, *task.norm, x_);
+    const bool staged = !writes_natively(task.x.dtype, task.out.dtype) || saves_input_ || norm_;
     band_rows_ = rows_per_band(width_, staged ? kTileElements : std::min(x_.reach(), out_.reach()));
+
+    const int token_axis = task.grid.rows.rank - 2;
+    const int64_t token_stride = task.x.row_strides[token_axis];
+    token_run_ = task.grid.rows.shape[token_axis];
+    along_tokens_ =
+        heads_ == 1 ||
+        (token_run_ > 1 && std::abs(token_stride) < std::abs(task.x.row_strides[token_axis + 1]));
+    // A slice of a packed projection goes on a token later, not after its last head.
+    if (!along_tokens_ && heads_ * width_ <= 4 * kBandElements) x_.lead_by(token_stride);
+  }
+
+  // How many of the tokens [token, end) to turn together.
+  int64_t tokens_together(int64_t token, int64_t end) const {
+    if (!along_tokens_ || width_ > kTileElements) return 1;
+    return std::min({end - token, token_run_ - token % token_run_, angles_.capacity(), band_rows_});
   }
 
   void run(int64_t begin, int64_t end) {
@@ -30,34 +51,24 @@ class Rotator {
       for (int64_t row = begin; row < end; ++row) rotate_wide(row);
       return;
     }
-    const core::Axes& rows = task_.grid.rows;
-    const int64_t token_run = rows.shape[rows.rank - 2];
-    const bool tokens_are_nearer =
-        heads_ == 1 ||
-        (token_run > 1 && std::abs(task_.x.row_strides[rows.rank - 2]) < std::abs(head_stride()));
     while (begin < end) {
-      const int64_t heads = std::min(heads_ - begin % heads_, end - begin);
-      if (heads < heads_ || !tokens_are_nearer) {
-        rotate_token(begin, heads);
+      const int64_t token = begin / heads_;
+      const int64_t heads = std::min((token + 1) * heads_, end) - begin;
+      if (heads < heads_ || !along_tokens_) {
+        rotate_token(token, begin, heads);
         begin += heads;
         continue;
       }
-      const int64_t tokens =
-          std::min({(end - begin) / heads_, token_run - begin / heads_ % token_run,
-                    angles_.capacity(), band_rows_});
-      rotate_tokens(begin, tokens);
+      const int64_t tokens = tokens_together(token, end / heads_);
+      rotate_tokens(token, tokens);
       begin += tokens * heads_;
     }
   }
 
  private:
-  // Whether results would land on columns that have not been read yet.
-  bool saves_input() const { return in_place_ && task_.pairing == Pairing::interleave_half; }
-  int64_t head_stride() const { return task_.x.row_strides[task_.grid.rows.rank - 1]; }
-
   // Tiles run along one token's heads, as in BSHD.
-  void rotate_token(int64_t row, int64_t heads) {
-    Rotation rotation = angles_.load(row, 1, {0, task_.pairs});
+  void rotate_token(int64_t token, int64_t row, int64_t heads) {
+    Rotation rotation = angles_.load(token, 1, {0, task_.pairs});
     rotation.stride = 0;
     for (int64_t head = 0; head < heads; head += band_rows_) {
       rotate({row + head, 0, {std::min(band_rows_, heads - head), width_}}, rotation);
@@ -65,20 +76,26 @@ class Rotator {
   }
 
   // Tiles run along one head's tokens, as in BHSD.
-  void rotate_tokens(int64_t row, int64_t tokens) {
-    const Rotation rotation = angles_.load(row, tokens, {0, task_.pairs});
+  void rotate_tokens(int64_t token, int64_t tokens) {
+    const Rotation rotation = angles_.load(token, tokens, {0, task_.pairs});
     for (int64_t head = 0; head < heads_; ++head) {
-      rotate({row + head, 0, {tokens, width_}, 1}, rotation);
+      rotate({token * heads_ + head, 0, {tokens, width_}, 1}, rotation);
     }
   }
 
+  // Normalising really stores the heads in x's dtype (N8).
+  void load(const Block& block, const Tile& to) {
+    norm_ ? norm_->apply(block, to) : x_.load(block, to);
+  }
+
   void rotate(const Block& block, const Rotation& rotation) {
-    Tile x = x_.read(block, Pass::only);
     Scratch<> scratch;
-    if (saves_input()) {
-      const Tile saved = scratch.tile(x.dtype, width_);
-      copy(kernels_, x, saved, block.extent);
-      x = saved;
+    Tile x = scratch.tile(task_.x.dtype, width_);
+    if (norm_) norm_->measure(block);
+    if (norm_ || saves_input_) {
+      load(block, x);
+    } else {
+      x = x_.read(block, Pass::only);
     }
     const Extent rotated{block.extent.rows, 2 * task_.pairs};
     out_.write(block, [&](const Tile& out) {
@@ -90,51 +107,82 @@ class Rotator {
     });
   }
 
-  // A head wider than a tile is turned a piece at a time.
+  // A head wider than a tile is turned a piece at a time. If the results would land on columns that
+  // are still to be read, they go where they came from, and are sorted afterwards.
   void rotate_wide(int64_t row) {
     const int64_t pairs = task_.pairs;
-    Pairing pairing = task_.pairing;
-    if (saves_input()) {
-      core::unzip(task_.grid, task_.x, row, pairs);
-      pairing = Pairing::half;
-    }
+    const Pairing pairing = saves_input_ ? Pairing::interleave : task_.pairing;
+    if (norm_) norm_->measure({row, 0, {1, width_}});
     Scratch<> before;
     Scratch<> after;
+    const Tile x = before.tile(task_.x.dtype, kTileElements);
+    const Tile y = after.tile(DType::f32, kTileElements);
     for_each_piece(pairing, pairs, [&](Piece piece) {
-      const Extent extent{1, 2 * piece.pairs};
-      const Tile x = before.tile(task_.x.dtype, extent.columns);
-      const Tile y = after.tile(DType::f32, extent.columns);
       piece.for_each_run(core::read_columns(pairing, pairs, piece.first), pairs,
                          [&](int64_t column, int64_t at, int64_t count) {
-                           x_.load({row, column, {1, count}}, x.from(0, at));
+                           load({row, column, {1, count}}, x.from(0, at));
                          });
-      Rotation rotation = angles_.load(row, 1, piece);
+      Rotation rotation = angles_.load(row / heads_, 1, piece);
       rotation.pairing = pairing == Pairing::quarter ? Pairing::half : pairing;
-      kernels_.rotate(x, y, extent, rotation);
+      kernels_.rotate(x, y, {1, 2 * piece.pairs}, rotation);
       piece.for_each_run(core::written_columns(pairing, pairs, piece.first), pairs,
                          [&](int64_t column, int64_t at, int64_t count) {
                            out_.store(y.from(0, at), {row, column, {1, count}});
                          });
     });
+    if (saves_input_) core::unzip(task_.grid, task_.out, row, pairs);
     for_each_block({row, 2 * pairs, {1, width_ - 2 * pairs}}, kTileElements,
-                   [&](const Block& block) { out_.store(x_.read(block), block); });
+                   [&](const Block& block) {
+                     load(block, x);
+                     out_.store(x, block);
+                   });
   }
 
   const Kernels& kernels_;
   const core::HeadTask& task_;
   int64_t width_;
   int64_t heads_;
-  bool in_place_;
-  AngleCache angles_;
+  bool saves_input_;  // results would land on columns that have not been read yet
+  AngleCache& angles_;
   Reader x_;
   Writer out_;
+  std::optional<Normalizer> norm_;
   int64_t band_rows_;
+  int64_t token_run_;
+  bool along_tokens_;
 };
 
 }  // namespace
 
 void run(const Kernels& kernels, const core::HeadTask& task, int64_t begin, int64_t end) {
-  Rotator(kernels, task).run(begin, end);
+  AngleCache angles(kernels, task);
+  Rotator(kernels, task, angles, false).run(begin, end);
+}
+
+void run(const Kernels& kernels, const core::QkvTask& task, int64_t begin, int64_t end) {
+  // k takes q's angles, unless they may have been rounded to another dtype.
+  AngleCache q_angles(kernels, task.q);
+  AngleCache k_angles(kernels, task.k);
+  const bool shares = task.q.x.dtype == task.k.x.dtype && task.q.heads() > 0;
+  Rotator q(kernels, task.q, q_angles, false);
+  Rotator k(kernels, task.k, shares ? q_angles : k_angles, task.k_cache.has_value());
+
+  const bool bypass = should_bypass(task.q.grid, task.q.out);
+  std::optional<CacheWriter> k_cache;
+  std::optional<CacheWriter> v_cache;
+  if (task.k_cache) k_cache.emplace(kernels, *task.k_cache, bypass);
+  if (task.v_cache) v_cache.emplace(kernels, *task.v_cache, bypass);
+
+  for (int64_t token = begin; token < end;) {
+    const int64_t next = token + q.tokens_together(token, end);
+    q.run(token * task.q.heads(), next * task.q.heads());
+    k.run(token * task.k.heads(), next * task.k.heads());
+    for (; token < next; ++token) {
+      const int64_t slot = task.slot(token);
+      if (slot >= 0 && k_cache) k_cache->write(token, slot);
+      if (slot >= 0 && v_cache) v_cache->write(token, slot);
+    }
+  }
 }
 
 }  // namespace mortar::cpu

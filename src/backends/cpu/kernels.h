@@ -93,9 +93,13 @@ struct Kernels {
   // Between any float dtypes. Every NaN comes out as the plain one.
   void (*convert)(const Tile& x, const Tile& out, Extent extent);
 
-  // Copies whole, aligned cache lines past the cache. Other threads see them after `fence`.
+  // Copies to whole cache lines, past the cache. Other threads see them after `fence`.
   void (*stream)(const std::byte* from, std::byte* to, int64_t bytes);
   void (*fence)();
+
+  // The sum has the residual's dtype, and also goes to `copy` if that has data.
+  void (*add)(const Tile& x, const Tile& residual, const Tile& sum, const Tile& copy,
+              Extent extent);
 
   // Adds to moments[row]. Without `centre`, the pivot is 0 and only the squares are summed.
   void (*moments)(const Tile& x, Extent extent, bool centre, float pivot, Moments* moments);
@@ -111,6 +115,8 @@ struct Kernels {
   // Writes any code for a group that is not finite.
   void (*encode)(const Tile& x, const Tile& codes, Extent extent, int64_t group_size,
                  const GroupParams& params, const core::Codebook& book);
+  // Adds each group's int8 or uint8 codes to its entry.
+  void (*sum_codes)(const Tile& codes, Extent extent, int64_t group_size, int32_t* sums);
   void (*decode)(const Tile& codes, const Tile& out, Extent extent, int64_t group_size,
                  const GroupParams& params);
 

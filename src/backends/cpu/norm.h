@@ -28,10 +28,25 @@ class Normalizer {
   void apply(const Block& block, const Tile& out);
 
  private:
+  // A row's mean is pivot + offset.
+  struct Spread {
+    float pivot;
+    double offset;
+    double variance;
+    double squares;  // about the mean
+  };
+
   void sum(const Block& band, float pivot, Moments* moments);
   bool is_zero(const Block& row);
-  // False for a row that f32 would get wrong.
-  bool settle(const Block& row, Moments moments, RowScale& scale);
+  Spread spread_of(float pivot, Moments moments) const;
+  core::RowMoments moments_in_f64(int64_t row) const;
+  // These three return false for a row that f32 would get wrong.
+  bool refine(const Block& row, Spread& spread);
+  bool settle(const Spread& spread, int64_t i);
+  bool settle(const core::RowMoments& given, int64_t i);
+  void settle_in_f64(const core::RowMoments& moments, int64_t i);
+  void measure_here(const Block& band);
+  void measure_shard(const Block& band);
   void apply_usual(const Block& block, const Tile& out, const RowScale* scales);
 
   const Kernels& kernels_;
@@ -41,9 +56,10 @@ class Normalizer {
   Reader weight_;
   Reader bias_;
   double inverse_width_;
+  bool may_cancel_;
   uint64_t rare_rows_ = 0;  // a bit for each row of the band that takes the f64 path
   std::array<RowScale, kTileRows> scales_;
-  std::array<core::RowStatistics, kTileRows> rare_statistics_;
+  std::array<core::RowStatistics, kTileRows> statistics_;
 };
 
 }  // namespace mortar::cpu

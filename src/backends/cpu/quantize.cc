@@ -56,7 +56,28 @@ void store_parameters(const core::Grid& grid, const core::View& view, const Bloc
   });
 }
 
+core::RowRange range_at(const Ranges& ranges, int64_t i) {
+  const auto lowest = std::bit_cast<float>(ranges.bits[2 * i + 1]);
+  return {lowest > 0 ? 0 : lowest, std::bit_cast<float>(ranges.bits[2 * i])};
+}
+
 }  // namespace
+
+void encode(const Kernels& kernels, const core::Codebook& book, const Tile& x, const Tile& codes,
+            Extent extent, int64_t group_size, const GroupParams& params, uint64_t non_finite) {
+  kernels.encode(x, codes, extent, group_size, params, book);
+  for (; non_finite != 0; non_finite &= non_finite - 1) {
+    const int i = std::countr_zero(non_finite);
+    const int64_t groups = extent.columns / group_size;
+    const int64_t row = i / groups;
+    const int64_t first = i % groups * group_size;
+    for (int64_t column = first; column < first + group_size; ++column) {
+      const auto value = static_cast<float>(core::load(x.dtype, x.from(row, column).data));
+      core::store(codes.dtype, codes.from(row, column).data,
+                  core::encode(book, {params.scale[i], params.zero_point[i]}, value));
+    }
+  }
+}
 
 QuantizerInput::QuantizerInput(const Kernels& kernels, const core::RowTask& task, Reader& x,
                                Normalizer* norm)
@@ -121,31 +142,45 @@ Quantizer::Quantizer(const Kernels& kernels, const core::RowTask& task, Reader& 
       task_(task),
       quant_(*task.quant),
       input_(kernels, task, x, norm),
-      out_(kernels, task.grid, task.out, quant_.group_size, false),
+      // Codes that are to be summed must not be streamed, and a period of 1 has them staged.
+      out_(kernels, task.grid, task.out, quant_.code_sums ? 1 : quant_.group_size,
+           should_bypass(task.grid, task.out)),
       reach_(task.out ? std::min(input_.reach(), out_.reach()) : input_.reach()),
       spans_(task.grid.columns.count, quant_.group_size, reach_) {}
 
 void Quantizer::run(const Block& band) {
   input_.begin(band);
   for_each_block(band, spans_.columns, [&](const Block& span) {
-    const int64_t groups = span.extent.columns / quant_.group_size;
-    choose(span, groups);
-    if (!task_.out) return;
-    for_each_block(span, reach_, [&](const Block& block) {
-      out_.write(block, [&](const Tile& codes) { encode(block, groups, codes); });
-    });
+    Ranges ranges;
+    measure(span, ranges);
+    if (quant_.split.partial) return;
+    choose(span, ranges);
+    if (task_.out) write_codes(span);
   });
 }
 
-void Quantizer::choose(const Block& span, int64_t groups) {
-  const core::Grid& grid = task_.grid;
-  const int64_t size = quant_.group_size;
-  const int64_t count = span.extent.rows * groups;
-  Ranges ranges;
+void Quantizer::measure(const Block& span, Ranges& ranges) {
   for_each_block(span, input_.reach(), [&](const Block& block) {
     kernels_.range(input_.read(block, task_.out ? Pass::first : Pass::none), block.extent,
-                   std::min(size, block.extent.columns), block.column > span.column, ranges);
+                   std::min(quant_.group_size, block.extent.columns), block.column > span.column,
+                   ranges);
   });
+  // A split row is one group.
+  for (int64_t i = 0; quant_.split.partial && i < span.extent.rows; ++i) {
+    core::StatsRecord(task_.grid, quant_.split.partial, span.row + i).store(range_at(ranges, i));
+  }
+  for (int64_t i = 0; quant_.split.combined && i < span.extent.rows; ++i) {
+    const core::StatsRecord others(task_.grid, quant_.split.combined, span.row + i);
+    const core::RowRange whole = core::combined(range_at(ranges, i), others.range());
+    ranges.bits[2 * i] = std::bit_cast<uint32_t>(whole.finite() ? whole.hi : kNaN);
+    ranges.bits[2 * i + 1] = std::bit_cast<uint32_t>(whole.lo);
+  }
+}
+
+void Quantizer::choose(const Block& span, const Ranges& ranges) {
+  const core::Grid& grid = task_.grid;
+  const int64_t size = quant_.group_size;
+  const int64_t count = span.extent.rows * span.extent.columns / size;
   non_finite_ = kernels_.choose(quant_.book, ranges, count, params_);
 
   GroupParams reported;
@@ -161,26 +196,26 @@ void Quantizer::choose(const Block& span, int64_t groups) {
   store_parameters(grid, quant_.zero_point, span, size, params_.zero_point);
 }
 
-void Quantizer::encode(const Block& block, int64_t groups, const Tile& codes) {
-  const Tile x = input_.read(block, Pass::second);
-  const int64_t group_size = std::min(quant_.group_size, block.extent.columns);
-  kernels_.encode(x, codes, block.extent, group_size, params_, quant_.book);
-  for (uint64_t left = non_finite_; left != 0; left &= left - 1) {
-    const int i = std::countr_zero(left);
-    const int64_t row = i / groups;
-    const int64_t first = i % groups * group_size;
-    for (int64_t column = first; column < first + group_size; ++column) {
-      const auto value = static_cast<float>(core::load(x.dtype, x.from(row, column).data));
-      core::store(codes.dtype, codes.from(row, column).data,
-                  core::encode(quant_.book, {params_.scale[i], params_.zero_point[i]}, value));
-    }
-  }
+void Quantizer::write_codes(const Block& span) {
+  std::array<int32_t, kMaxGroups> sums;
+  if (quant_.code_sums) sums.fill(0);
+  for_each_block(span, reach_, [&](const Block& block) {
+    out_.write(block, [&](const Tile& codes) {
+      const int64_t size = std::min(quant_.group_size, block.extent.columns);
+      encode(kernels_, quant_.book, input_.read(block, Pass::second), codes, block.extent, size,
+             params_, non_finite_);
+      if (quant_.code_sums) kernels_.sum_codes(codes, block.extent, size, sums.data());
+    });
+  });
+  if (!quant_.code_sums) return;
+  for_each_parameter(task_.grid, quant_.code_sums, span, quant_.group_size,
+                     [&](std::byte* address, int64_t i) { core::write(address, sums[i]); });
 }
 
 void run(const Kernels& kernels, const core::DequantizeTask& task, int64_t begin, int64_t end) {
   const core::Grid& grid = task.grid;
   Reader values(kernels, grid, task.values, task.values.dtype);
-  Writer out(kernels, grid, task.out, task.group_size, false);
+  Writer out(kernels, grid, task.out, task.group_size, should_bypass(grid, task.out));
   const int64_t reach = std::min(values.reach(), out.reach());
   const GroupSpans spans(grid.columns.count, task.group_size, reach);
   const auto decode_span = [&](const Block& span) {

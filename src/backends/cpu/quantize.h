@@ -15,6 +15,10 @@ struct GroupSpans {
   int64_t band_rows;
 };
 
+// Codes a tile. The groups with a bit in `non_finite` hold a NaN or an infinity.
+void encode(const Kernels& kernels, const core::Codebook& book, const Tile& x, const Tile& codes,
+            Extent extent, int64_t group_size, const GroupParams& params, uint64_t non_finite);
+
 // The rows that the quantiser sees: normalised, rounded by really storing them (N8), and smoothed.
 class QuantizerInput {
  public:
@@ -53,8 +57,9 @@ class Quantizer {
   void run(const Block& band);
 
  private:
-  void choose(const Block& span, int64_t groups);
-  void encode(const Block& block, int64_t groups, const Tile& codes);
+  void measure(const Block& span, Ranges& ranges);
+  void choose(const Block& span, const Ranges& ranges);
+  void write_codes(const Block& span);
 
   const Kernels& kernels_;
   const core::RowTask& task_;

@@ -1,37 +1,47 @@
-// The row pipeline:  load -> [normalise] -> [quantise] -> store
+// The row pipeline:  load -> [add] -> [normalise] -> [quantise] -> store
+#include <optional>
+
+#include "backends/cpu/add.h"
 #include "backends/cpu/norm.h"
 #include "backends/cpu/pipelines.h"
 #include "backends/cpu/quantize.h"
 
 namespace mortar::cpu {
-namespace {
-
-void quantize(const Kernels& kernels, const core::RowTask& task, Reader& x, Normalizer* norm,
-              int64_t begin, int64_t end) {
-  Quantizer quantizer(kernels, task, x, norm);
-  for_each_band(task.grid, begin, end, quantizer.band_rows(), [&](const Block& band) {
-    if (norm != nullptr) norm->measure(band);
-    quantizer.run(band);
-  });
-}
-
-}  // namespace
 
 void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64_t end) {
   const core::Grid& grid = task.grid;
-  Reader x(kernels, grid, task.x, task.x.dtype);
-  if (!task.norm) return quantize(kernels, task, x, nullptr, begin, end);
-  Normalizer norm(kernels, grid, *task.norm, x);
-  if (task.quant) return quantize(kernels, task, x, &norm, begin, end);
+  Reader x(kernels, grid, task.input(), task.input().dtype);
+  std::optional<Adder> adder;
+  std::optional<Normalizer> norm;
+  if (task.add) adder.emplace(kernels, task, task.norm ? &x : nullptr);
+  if (task.norm) norm.emplace(kernels, grid, *task.norm, x);
+  const auto run_bands = [&](int64_t band_rows, const auto& finish) {
+    for_each_band(grid, begin, end, band_rows, [&](const Block& band) {
+      if (adder) adder->run(band);
+      if (norm) norm->measure(band);
+      finish(band);
+    });
+  };
 
-  Writer out(kernels, grid, task.out, grid.columns.count, task.out.data == task.x.data);
-  const int64_t reach = std::min(norm.reach(task.out.dtype), out.reach());
-  for_each_band(grid, begin, end, rows_per_band(grid.columns.count, reach), [&](const Block& band) {
-    norm.measure(band);
+  if (task.quant) {
+    Quantizer quantizer(kernels, task, x, norm ? &*norm : nullptr);
+    return run_bands(quantizer.band_rows(), [&](const Block& band) { quantizer.run(band); });
+  }
+  if (!norm || !task.out) {
+    return run_bands(rows_per_band(grid.columns.count, x.reach()), [](const Block&) {});
+  }
+  Writer out(kernels, grid, task.out, grid.columns.count,
+             should_bypass(grid, task.out, {&task.x, task.add ? &task.add->residual : &task.x}));
+  const int64_t reach = std::min(norm->reach(task.out.dtype), out.reach());
+  run_bands(rows_per_band(grid.columns.count, reach), [&](const Block& band) {
     for_each_block(band, reach, [&](const Block& block) {
-      out.write(block, [&](const Tile& tile) { norm.apply(block, tile); });
+      out.write(block, [&](const Tile& tile) { norm->apply(block, tile); });
     });
   });
+}
+
+void run(const Kernels&, const core::CombineTask& task, int64_t begin, int64_t end) {
+  for (int64_t row = begin; row < end; ++row) core::combine(task, row);
 }
 
 }  // namespace mortar::cpu

@@ -34,8 +34,13 @@ void copy_element(const std::byte* from, std::byte* to, int64_t bytes) {
 void copy(const Kernels& kernels, const Tile& from, const Tile& to, Extent extent) {
   if (from.dtype != to.dtype) return kernels.convert(from, to, extent);
   if (from.data == to.data) return;
+  const int64_t bytes = extent.columns * size_of(to.dtype);
   for (int64_t row = 0; row < extent.rows; ++row) {
-    std::memcpy(to.row<void>(row), from.row<void>(row), extent.columns * size_of(to.dtype));
+    if (to.streams) {
+      kernels.stream(from.row<std::byte>(row), to.row<std::byte>(row), bytes);
+    } else {
+      std::memcpy(to.row<void>(row), from.row<void>(row), bytes);
+    }
   }
 }
 
@@ -76,12 +81,16 @@ Tile Reader::stage(Block block) {
   return tile;
 }
 
+bool should_bypass(const core::Grid& grid, const core::View& out,
+                   std::initializer_list<const core::View*> inputs) {
+  return grid.rows.count * grid.columns.count * size_of(out.dtype) >= kLeastStreamedBytes &&
+         std::ranges::none_of(inputs, [&](const core::View* in) { return in->data == out.data; });
+}
+
 Writer::Writer(const Kernels& kernels, const core::Grid& grid, const core::View& view,
-               int64_t period, bool in_place)
+               int64_t period, bool bypass)
     : Operand(kernels, grid, view) {
-  // In place, the lines are in the cache already.
-  const int64_t bytes = grid.rows.count * grid.columns.count * size_of(view.dtype);
-  if (in_place || bytes < kLeastStreamedBytes) return;
+  if (!bypass) return;
   uint64_t offsets = reinterpret_cast<uintptr_t>(view.data) | period * size_of(view.dtype);
   for (int axis = 0; axis < grid.rows.rank; ++axis) offsets |= view.row_strides[axis];
   method_ = offsets % kCacheLine == 0 && period % kMaxUnit == 0 ? Method::streamed : Method::staged;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <initializer_list>
 
 #include "backends/cpu/kernels.h"
 #include "core/view.h"
@@ -72,6 +73,14 @@ void for_each_block(const Block& whole, int64_t most_columns, const Visit& visit
   }
 }
 
+// Cuts a band of any size into blocks of at most `reach` elements.
+template <class Visit>
+void for_each_tile(const core::Grid& grid, const Block& band, int64_t reach, const Visit& visit) {
+  if (band.extent.rows * band.extent.columns <= reach) return visit(band);
+  for (int64_t i = 0; i < band.extent.rows; ++i)
+    for_each_block(row_of(grid, band, i), reach, visit);
+}
+
 // Whether a kernel that writes only f32 or its input's dtype can write this one.
 constexpr bool writes_natively(DType input, DType out) { return out == input || out == DType::f32; }
 
@@ -127,6 +136,7 @@ class Reader : public Operand {
 
   // Valid until the next read. An absent view gives a tile without data.
   Tile read(const Block& block) {
+    if (held_.data != nullptr) return held_.from(block.row - held_row_, block.column);
     if (direct_) return locate(block);
     return view_ ? stage(block) : Tile{};
   }
@@ -135,11 +145,26 @@ class Reader : public Operand {
   Tile read(const Block& block, Pass pass) {
     Tile tile = read(block);
     if (!direct_ || pass == Pass::none) return tile;
-    tile.ahead = tile.stride * block.extent.rows;
+    tile.ahead = lead_ != 0 ? lead_ : tile.stride * block.extent.rows;
     const int64_t half = size_of(tile.dtype) / 2;
     if (pass == Pass::first) tile.ahead -= block.column * half;
     if (pass == Pass::second) tile.ahead += (grid_.columns.count - block.column) * half;
     return tile;
+  }
+
+  // For the scalar paths.
+  double element(int64_t row, int64_t column) const {
+    if (held_.data == nullptr) return grid_.load(view_, row, column);
+    return core::load(as_, held_.from(row - held_row_, column).data);
+  }
+
+  // What comes after a band lies this many bytes past it, instead of next to it.
+  void lead_by(int64_t bytes) { lead_ = bytes; }
+
+  // Reads come from this copy of the band that starts at `row`.
+  void hold(int64_t row, const Tile& band) {
+    held_row_ = row;
+    held_ = band;
   }
 
  private:
@@ -147,17 +172,25 @@ class Reader : public Operand {
 
   DType as_;
   bool direct_;
+  int64_t lead_ = 0;
+  int64_t held_row_ = 0;
+  Tile held_;
   Scratch<> scratch_;
 };
 
-// A large output bypasses the cache. That saves reading each line before it is written, a third of
-// all traffic. Kernels stream it themselves where it is aligned. Otherwise it is staged, and copied
-// out in whole lines.
+// Whether an output is large, and so should bypass the cache. One that replaces an input should
+// not, as its lines are there already.
+bool should_bypass(const core::Grid& grid, const core::View& out,
+                   std::initializer_list<const core::View*> inputs = {});
+
+// Bypassing the cache saves reading each line before it is written, a third of all traffic. Kernels
+// stream an output themselves where it is aligned. Otherwise it is staged, and copied out in whole
+// lines.
 class Writer : public Operand {
  public:
   // Kernels start their units at multiples of `period` columns.
   Writer(const Kernels& kernels, const core::Grid& grid, const core::View& view, int64_t period,
-         bool in_place);
+         bool bypass);
   ~Writer();
   Writer(const Writer&) = delete;
   Writer& operator=(const Writer&) = delete;

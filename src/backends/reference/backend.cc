@@ -1,23 +1,46 @@
 #include "backends/reference/backend.h"
 
+#include "backends/reference/cache.h"
+#include "backends/reference/norm.h"
 #include "backends/reference/quantize.h"
 #include "backends/reference/rope.h"
-#include "core/normed_row.h"
 
 namespace mortar::reference {
 namespace {
 
 void run_row(const core::RowTask& task, int64_t row) {
   const core::Grid& grid = task.grid;
+  if (task.add) add(task, row);
   std::optional<core::NormedRow> normed;
-  if (task.norm) normed.emplace(grid, *task.norm, task.x, row);
+  if (task.norm) normed.emplace(measure(grid, *task.norm, task.input(), row));
   const auto value = [&](int64_t column) {
-    return normed ? (*normed)[column] : grid.load(task.x, row, column);
+    const double x = grid.load(task.input(), row, column);
+    return normed ? (*normed)(column, x) : x;
   };
   if (task.quant) return quantize(task, row, value);
-  for (int64_t column = 0; column < grid.columns.count; ++column) {
+  for (int64_t column = 0; task.out && column < grid.columns.count; ++column) {
     grid.store(task.out, row, column, value(column));
   }
+}
+
+void run_head(const core::HeadTask& task, int64_t row) {
+  std::optional<core::NormedRow> normed;
+  if (task.norm) normed.emplace(measure(task.grid, *task.norm, task.x, row));
+  rotate(task, row, [&](int64_t column) {
+    const double x = task.grid.load(task.x, row, column);
+    return normed ? core::round_to(task.x.dtype, (*normed)(column, x)) : x;
+  });
+}
+
+void run_token(const core::QkvTask& task, int64_t token) {
+  for (const core::HeadTask* part : {&task.q, &task.k}) {
+    for (int64_t head = 0; head < part->heads(); ++head) {
+      run_head(*part, token * part->heads() + head);
+    }
+  }
+  const int64_t slot = task.slot(token);
+  if (slot >= 0 && task.k_cache) write_cache(*task.k_cache, token, slot);
+  if (slot >= 0 && task.v_cache) write_cache(*task.v_cache, token, slot);
 }
 
 template <class Task>
@@ -35,11 +58,17 @@ class Reference final : public core::Backend {
   void run(const core::RowTask& task, const core::Schedule& schedule) const override {
     for_each_row(task, schedule, run_row);
   }
+  void run(const core::CombineTask& task, const core::Schedule& schedule) const override {
+    for_each_row(task, schedule, core::combine);
+  }
   void run(const core::DequantizeTask& task, const core::Schedule& schedule) const override {
     for_each_row(task, schedule, dequantize);
   }
   void run(const core::HeadTask& task, const core::Schedule& schedule) const override {
-    for_each_row(task, schedule, rotate);
+    for_each_row(task, schedule, run_head);
+  }
+  void run(const core::QkvTask& task, const core::Schedule& schedule) const override {
+    for_each_row(task, schedule, run_token);
   }
   void run(const core::TablesTask& task, const core::Schedule& schedule) const override {
     for_each_row(task, schedule, fill_tables);

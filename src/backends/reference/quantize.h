@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/stats.h"
 #include "core/tasks.h"
 
 namespace mortar::reference {
@@ -19,14 +20,16 @@ void quantize(const core::RowTask& task, int64_t row, const Row& unrounded) {
   for (int64_t group = 0; group < grid.columns.count / quant.group_size; ++group) {
     const int64_t begin = group * quant.group_size;
     const int64_t end = begin + quant.group_size;
-    float lo = 0;
-    float hi = 0;
+    core::RowRange range{0, 0};
     for (int64_t column = begin; column < end; ++column) {
       const float x = value(column);
-      lo = std::min(lo, x);
-      hi = std::isnan(x) ? x : std::max(hi, x);
+      range = core::combined(range, {x, x});
     }
-    core::QParams params = core::choose_qparams(quant.book, lo, hi);
+    if (quant.split.partial) return core::StatsRecord(grid, quant.split.partial, row).store(range);
+    if (quant.split.combined) {
+      range = core::combined(range, core::StatsRecord(grid, quant.split.combined, row).range());
+    }
+    core::QParams params = core::choose_qparams(quant.book, range.lo, range.hi);
     const float chosen_scale = params.scale;
     if (quant.static_scale) {
       const double zero =
@@ -36,9 +39,13 @@ void quantize(const core::RowTask& task, int64_t row, const Row& unrounded) {
     }
     grid.store(quant.scale, row, group, std::isnan(chosen_scale) ? chosen_scale : params.scale);
     grid.store(quant.zero_point, row, group, params.zero_point);
+    double sum = 0;
     for (int64_t column = begin; task.out && column < end; ++column) {
-      grid.store(task.out, row, column, core::encode(quant.book, params, value(column)));
+      const double code = core::encode(quant.book, params, value(column));
+      grid.store(task.out, row, column, code);
+      sum += code;
     }
+    grid.store(quant.code_sums, row, group, sum);
   }
 }
 

@@ -42,7 +42,8 @@ inline CosSin cos_sin(const core::HeadTask& task, int64_t row, int64_t k, int64_
 }
 
 // y[a] = x[a] cos - x[b] sin;  y[b] = x[b] cos + x[a] sin;  later columns are copied.
-inline void rotate(const core::HeadTask& task, int64_t row) {
+template <class Head>
+void rotate(const core::HeadTask& task, int64_t row, const Head& x) {
   const core::Grid& grid = task.grid;
   const auto rounded = [&](double value) {
     return task.round_each_step ? core::round_to(task.x.dtype, value) : value;
@@ -53,19 +54,19 @@ inline void rotate(const core::HeadTask& task, int64_t row) {
   for (int64_t k = 0; k < task.pairs; ++k) {
     const core::ColumnPair from = core::read_columns(task.pairing, task.pairs, k);
     const core::ColumnPair to = core::written_columns(task.pairing, task.pairs, k);
-    const double a = grid.load(task.x, row, from.a);
-    const double b = grid.load(task.x, row, from.b);
+    const double a = x(from.a);
+    const double b = x(from.b);
     grid.store(task.out, row, from.a, turn(a, -b, cos_sin(task, row, k, to.a)));
     grid.store(task.out, row, from.b, turn(b, a, cos_sin(task, row, k, to.b)));
   }
   // Each pair was written where it was read, so that this works in place.
   if (task.pairing == Pairing::interleave_half) core::unzip(grid, task.out, row, task.pairs);
   for (int64_t column = 2 * task.pairs; column < grid.columns.count; ++column) {
-    const std::byte* from = grid.address(task.x, row, column);
-    if (task.x.dtype == task.out.dtype) {
-      std::memmove(grid.address(task.out, row, column), from, size_of(task.x.dtype));
+    if (!task.norm && task.x.dtype == task.out.dtype) {
+      std::memmove(grid.address(task.out, row, column), grid.address(task.x, row, column),
+                   size_of(task.x.dtype));
     } else {
-      grid.store(task.out, row, column, core::load(task.x.dtype, from));
+      grid.store(task.out, row, column, x(column));
     }
   }
 }

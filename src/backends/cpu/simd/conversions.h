@@ -256,7 +256,7 @@ HWY_NOINLINE void convert_rows(const Tile x, const Tile out, Extent extent) {
     const X* from = x.row<X>(row);
     Out* to = out.row<Out>(row);
     const Prefetcher<X, 1> prefetch(x, row);
-    for_each_unit(extent.columns, false, [&](int64_t i, auto count) MORTAR_INLINED {
+    for_each_unit(extent.columns, out.streams, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
       prefetch.at(i);
@@ -277,7 +277,7 @@ inline void stream(const std::byte* from, std::byte* to, int64_t bytes) {
   const auto* source = reinterpret_cast<const uint32_t*>(from);
   auto* target = reinterpret_cast<uint32_t*>(to);
   for (int64_t i = 0; i < bytes / 4; i += lanes()) {
-    put(hn::Load(du, source + i), du, target + i, Streamed{});
+    put(hn::LoadU(du, source + i), du, target + i, Streamed{});
   }
 }
 

@@ -1,6 +1,7 @@
 // Compiled once per instruction set, with HWY_BASELINE_TARGETS and MORTAR_KERNELS naming it.
 // Highway applies the target to the kernels alone, so no inline function that other files share is
 // ever built with instructions that the CPU may lack.
+#include "backends/cpu/simd/add.h"
 #include "backends/cpu/simd/conversions.h"
 #include "backends/cpu/simd/norm.h"
 #include "backends/cpu/simd/quantize.h"
@@ -14,11 +15,13 @@ const Kernels MORTAR_KERNELS = {
     .convert = simd::convert,
     .stream = simd::stream,
     .fence = simd::fence,
+    .add = simd::add,
     .moments = simd::moments,
     .normalize = simd::normalize,
     .range = simd::range,
     .choose = simd::choose,
     .encode = simd::encode,
+    .sum_codes = simd::sum_codes,
     .decode = simd::decode,
     .cos_sin = simd::cos_sin,
     .unzip = simd::unzip,

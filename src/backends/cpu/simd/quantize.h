@@ -225,6 +225,18 @@ inline void encode(const Tile& x, const Tile& codes, Extent extent, int64_t grou
   });
 }
 
+// The compiler vectorises these loops.
+inline void sum_codes(const Tile& codes, Extent extent, int64_t group_size, int32_t* sums) {
+  // With its top bit flipped, an int8 reads as a uint8 that is 128 greater.
+  const uint8_t flip = codes.dtype == DType::int8 ? 128 : 0;
+  for_each_group(extent, group_size, [&](int64_t group, int64_t row, int64_t first) MORTAR_INLINED {
+    const uint8_t* from = codes.row<uint8_t>(row) + first;
+    int32_t sum = 0;
+    for (int64_t i = 0; i < group_size; ++i) sum += static_cast<uint8_t>(from[i] ^ flip);
+    sums[group] += sum - static_cast<int32_t>(flip * group_size);
+  });
+}
+
 // y = (code - zero_point) * scale
 template <class Code, class Out>
 HWY_NOINLINE void decode_groups(const Tile codes, const Tile out, Extent extent, int64_t group_size,

@@ -54,6 +54,9 @@ struct Part {
   int64_t count;
 };
 
+HWY_INLINE Whole cached(Whole) { return {}; }
+HWY_INLINE Part cached(Part part) { return part; }
+
 template <class Body>
 HWY_INLINE void for_each_unit(int64_t columns, bool streams, const Body& body) {
   int64_t i = 0;

@@ -1,0 +1,42 @@
+// Positions and layouts, for the operations that take a rope.
+#pragma once
+
+#include "core/tasks.h"
+#include "ops/lowering.h"
+#include "ops/spectrum.h"
+
+namespace mortar::ops {
+
+struct LayoutFacts {
+  const char* name;
+  int rank;
+  int batch_axis;  // -1: none
+  int token_axis;
+  int head_axis;
+};
+
+inline constexpr LayoutFacts kLayouts[] = {
+    {"bshd", 4, 0, 1, 2}, {"bhsd", 4, 0, 2, 1}, {"sbhd", 4, 1, 0, 2}, {"thd", 3, -1, 0, 1}};
+
+// A required float input with the layout's axes, and heads of the rope's width.
+bool check_heads(Checker& check, const char* name, const mortar_tensor* x,
+                 const LayoutFacts& layout, const mortar_rope& rope);
+
+class Positions {
+ public:
+  // Splits off the position axis, which comes first where the rope has several.
+  bool read(Checker& check, const char* name, const mortar_tensor* given, const mortar_rope& rope);
+
+  // Reshapes [S] or [B, S] to broadcast against the leading axes of x.
+  bool align(Checker& check, const char* x_name, const mortar_tensor& x, const LayoutFacts& layout);
+
+  void bind(Lowering& lowering, const mortar_rope& rope, core::PositionAngles& angles) const;
+
+  mortar_tensor tokens;
+
+ private:
+  const char* name_ = nullptr;
+  int64_t axis_stride_ = 0;
+};
+
+}  // namespace mortar::ops

@@ -1,0 +1,204 @@
+#include "problems/fusions.h"
+
+#include <numeric>
+
+#include "core/formats.h"
+
+namespace mortar::tools {
+namespace {
+
+Problem rewired(Problem step, const Arrays& inputs, const Arrays& outputs) {
+  step.inputs = inputs;
+  step.outputs = outputs;
+  return step;
+}
+
+// The operands of a step that is only kept to be rewired would hold on to much memory.
+Problem unwired(const Problem& step) { return rewired(step, {}, {}); }
+
+// ---- The KV cache
+
+Array draw_slots(Random& random, const Array& q, const CacheSpec& spec, int64_t blocks) {
+  std::vector<int64_t> order(blocks);
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t i = blocks - 1; i > 0; --i) std::swap(order[i], order[random.integer(0, i)]);
+  return Array::generate(
+      spec.slots, {q.shape[kBatchAxis], q.shape[kTokenAxis], 1, 1}, [&](int64_t token) {
+        if (spec.pads && random.integer(0, 4) == 0) return -1.0;
+        const int64_t block = order[token / spec.block_size];
+        return static_cast<double>(block * spec.block_size + token % spec.block_size);
+      });
+}
+
+Array draw_scale(Random& random, const Array& heads, DType cache, int64_t scales) {
+  if (!core::is_fp8(cache) || scales == 0) return {};
+  return Array::generate(DType::f32, {1, 1, scales > 1 ? heads.shape[kHeadAxis] : 1, 1},
+                         [&](int64_t) { return random.uniform(0.002, 0.1); });
+}
+
+void scatter(const Context&, const Arrays& in, const Arrays& out, const Launch&) {
+  const Array& cache = out[0];
+  const int64_t length = in[0].shape[kTokenAxis];
+  const int64_t block_size = cache.shape[1];
+  for (int64_t token = 0; token < in[1].count(); ++token) {
+    const auto slot = static_cast<int64_t>(in[1][token]);
+    if (slot < 0) continue;
+    const Array heads =
+        in[0].slice(kBatchAxis, token / length, 1).slice(kTokenAxis, token % length, 1);
+    cache.slice(0, slot / block_size, 1)
+        .slice(1, slot % block_size, 1)
+        .assign(heads.as(cache.type()));
+  }
+}
+
+void add_cache_steps(Array heads, const Array& slots, const Array& scale, const Array& cache,
+                     std::vector<Problem>& steps) {
+  if (!cache) return;
+  if (core::is_fp8(cache.type())) {
+    Random unused(0);
+    Problem step = quantize_problem(unused, heads, {{cache.type()}, false, DType::none});
+    step.inputs[2] = scale ? scale : Array::of(DType::f32, {1, 1, 1, 1}, {1});
+    step.outputs[1] = {};
+    heads = step.outputs[0];
+    steps.push_back(step);
+  }
+  steps.push_back({kScatter, {heads, slots}, {cache}, scatter});
+}
+
+// Leaves out the leading axes, which have size 1.
+Array per_head(const Array& array) { return array ? array.drop_axis(0).drop_axis(0) : array; }
+
+Array without_columns(const Array& array) {
+  return array ? array.drop_axis(array.rank - 1) : array;
+}
+
+}  // namespace
+
+Problem fused_row_problem(Random& random, const Array& x, const Array& residual,
+                          const NormSpec& norm, const std::optional<QuantSpec>& quant) {
+  const Problem adding = residual ? add_problem(x, residual) : Problem{.outputs = Arrays(1)};
+  Problem norming = norm_problem(random, x, norm);
+  const DType rounded_to = norming.outputs[0].type();
+  Problem ending{.inputs = Arrays(4), .outputs = {norming.outputs[0], {}, {}, {}}};
+  if (quant) ending = quantize_problem(random, norming.outputs[0], *quant);
+
+  Problem fused{
+      adding.name + " + " + norming.name + " + " + ending.name,
+      {x, residual, norming.inputs[1], norming.inputs[2], ending.inputs[2], ending.inputs[3]},
+      ending.outputs};
+  fused.outputs.insert(fused.outputs.end(),
+                       {norming.outputs[1], norming.outputs[2], adding.outputs[0]});
+  fused.operation = [=](const Context& context, const Arrays& in, const Arrays& out,
+                        const Launch& launch) {
+    NormArgs args{in[0],
+                  in[2],
+                  in[3],
+                  norm.eps,
+                  norm.weight_offset,
+                  norm.rounding,
+                  -1,
+                  quant ? Tensor() : Tensor(out[0]),
+                  out[4],
+                  out[5]};
+    args.residual = Tensor(in[1]);
+    args.residual_out = Tensor(out[kSumOutput]);
+    if (quant) {
+      args.out_dtype = rounded_to;
+      args.quant = quant->with(in[4], in[5]);
+      args.quantized = {out[0], out[1], out[2], out[3]};
+    }
+    run_norm(context, norm.kind, args, launch);
+  };
+  fused.separate = [rounded_to, adding = unwired(adding), norming = unwired(norming),
+                    ending = unwired(ending)](const Problem& whole) {
+    const Arrays& in = whole.inputs;
+    const Arrays& out = whole.outputs;
+    const Array y = ending.operation ? Array(rounded_to, in[0].sizes()) : out[0];
+    std::vector<Problem> steps;
+    if (in[1]) steps.push_back(rewired(adding, {in[0], in[1]}, {out[kSumOutput]}));
+    steps.push_back(
+        rewired(norming, {in[1] ? out[kSumOutput] : in[0], in[2], in[3]}, {y, out[4], out[5]}));
+    if (ending.operation) {
+      steps.push_back(rewired(ending, {y, {}, in[4], in[5]}, {out[0], out[1], out[2], out[3]}));
+    }
+    return steps;
+  };
+  return fused;
+}
+
+Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array& v,
+                    const QkvSpec& spec) {
+  const NormSpec norm = spec.norm.value_or(NormSpec{});
+  const Problem norming = unwired(norm_problem(random, q.slice(kTokenAxis, 0, 1), norm));
+  const Problem turning = position_problem(random, q, spec.rotation);
+  const auto weight = [&](const Array& x) {
+    if (norm.weight == DType::none) return Array();
+    const Shape shape = {1, 1, spec.weight_per_head ? x.shape[kHeadAxis] : 1, x.width()};
+    return bell_array(random, norm.weight, shape, 0.3, 1 - norm.weight_offset);
+  };
+  const CacheSpec& cache = spec.cache;
+  const int64_t blocks = (q.shape[kBatchAxis] * q.shape[kTokenAxis] - 1) / cache.block_size + 1;
+  const auto cache_for = [&](const Array& x, DType dtype) {
+    if (dtype == DType::none) return Array();
+    return Array(dtype, {blocks, cache.block_size, x.shape[kHeadAxis], x.width()});
+  };
+  const bool caches = cache.k != DType::none || cache.v != DType::none;
+
+  Problem fused{
+      "qk " + (spec.norm ? norming.name + " + " : "") + turning.name,
+      {q, k, turning.inputs[1], weight(q), weight(k), v,
+       caches ? draw_slots(random, q, cache, blocks) : Array(),
+       draw_scale(random, k, cache.k, cache.scales), draw_scale(random, v, cache.v, cache.scales)},
+      {turning.outputs[0],
+       {spec.rotation.out != DType::none ? spec.rotation.out : k.type(), k.sizes()},
+       cache_for(k, cache.k),
+       cache_for(v, cache.v)}};
+  fused.caches = 2;
+  fused.operation = [spec, norm](const Context& context, const Arrays& in, const Arrays& out,
+                                 const Launch& launch) {
+    const Rope& rope = spec.rotation.rope;
+    qk_norm_rope(context, rope,
+                 {.q = in[0],
+                  .k = in[1],
+                  .positions = positions_for(rope, in[2]),
+                  .norm = spec.norm.has_value(),
+                  .q_weight = per_head(in[3]),
+                  .k_weight = per_head(in[4]),
+                  .eps = norm.eps,
+                  .weight_offset = norm.weight_offset,
+                  .norm_rounding = norm.rounding,
+                  .rope_rounding = spec.rotation.rounding,
+                  .v = in[5],
+                  .k_cache = out[2],
+                  .v_cache = out[3],
+                  .slots = without_columns(without_columns(in[6])),
+                  .k_scale = without_columns(per_head(in[7])),
+                  .v_scale = without_columns(per_head(in[8])),
+                  .q_out = out[0],
+                  .k_out = out[1]},
+                 launch);
+  };
+  fused.separate = [norms = spec.norm.has_value(), norming,
+                    turning = unwired(turning)](const Problem& whole) {
+    const Arrays& in = whole.inputs;
+    const Arrays& out = whole.outputs;
+    std::vector<Problem> steps;
+    for (const size_t i : {0, 1}) {
+      const Array normed = norms ? Array(in[i].type(), in[i].sizes()) : in[i];
+      if (norms) steps.push_back(rewired(norming, {in[i], in[3 + i], {}}, {normed, {}, {}}));
+      steps.push_back(rewired(turning, {normed, in[2]}, {out[i]}));
+    }
+    add_cache_steps(out[1], in[6], in[7], out[2], steps);
+    add_cache_steps(in[5], in[6], in[8], out[3], steps);
+    return steps;
+  };
+  return fused;
+}
+
+Arrays solve_separately(const Problem& fused, const Context& context) {
+  const Problem fresh = fused.with_fresh_outputs();
+  for (const Problem& step : fused.separate(fresh)) step.run(context);
+  return fresh.outputs;
+}
+
+}  // namespace mortar::tools
