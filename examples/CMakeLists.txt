@@ -12,3 +12,8 @@ target_link_libraries(hello_c PRIVATE mortar::mortar)
 add_executable(hello_cpp hello.cc)
 target_compile_features(hello_cpp PRIVATE cxx_std_20)
 target_link_libraries(hello_cpp PRIVATE mortar::mortar)
+
+find_package(Threads REQUIRED)
+add_executable(decode decode.cc)
+target_compile_features(decode PRIVATE cxx_std_20)
+target_link_libraries(decode PRIVATE mortar::mortar Threads::Threads)

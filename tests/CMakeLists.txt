@@ -8,6 +8,7 @@ find_package(GTest REQUIRED)
 add_executable(mortar_tests
   cpp/abi_test.cc
   cpp/allocation_test.cc
+  cpp/config_test.cc
   cpp/errors_test.cc
   cpp/measures_test.cc)
 target_link_libraries(mortar_tests PRIVATE mortar_problems GTest::gtest_main)

@@ -338,7 +338,7 @@ typedef struct mortar_ggml_rope_options {
 /* A Hugging Face config.json, as a file or in memory. docs/models.md says how it is read. */
 typedef struct mortar_config_rope_options {
   size_t size;
-  const char* path; /* one of these two */
+  const char* path; /* one of these two: the file's path, or its folder's */
   const void* json;
   size_t json_bytes;
   const char* layer_type; /* picks among per-layer settings; "vision" picks the vision tower's */

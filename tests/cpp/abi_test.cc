@@ -38,7 +38,7 @@ TEST_F(Abi, ANewerCallersUnknownFieldMustBeZero) {
 TEST_F(Abi, AQueryNeedsNoDataAndRunsNothing) {
   mortar_plan plan{sizeof(plan), 99};
   launch.plan = &plan;
-  x.data = codes.data = positions.data = nullptr;
+  x.data = codes.data = positions.data = parts.data = nullptr;
   for (const Operation& operation : operations) {
     ASSERT_EQ(operation.call(), MORTAR_OK) << error.message;
     EXPECT_EQ(plan.workspace_bytes, 0);

@@ -3,7 +3,10 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <latch>
+#include <thread>
 
+#include "../../examples/decoder.h"
 #include "calls.h"
 #include "problems/families.h"
 
@@ -106,6 +109,18 @@ TEST(Allocation, NorDoesARefusalOrAQuery) {
     EXPECT_EQ(statuses[0] | statuses[1], MORTAR_OK);
     EXPECT_EQ(statuses[2], MORTAR_INVALID_SHAPE);
   }
+}
+
+TEST(Allocation, NorDoesTheDecodeExamplesLoop) {
+  static_assert(decode::kThreads == 2);
+  decode::Decoder decoder;
+  std::latch started(2);
+  const std::jthread second([&] {
+    started.arrive_and_wait();
+    decoder.work(1);
+  });
+  started.arrive_and_wait();
+  EXPECT_EQ(allocations_of([&] { decoder.work(0); }), 0);
 }
 
 TEST(Allocation, TheStackStaysSmallAtAnySize) {

@@ -25,6 +25,9 @@ struct Calls {
   Array cos_out{DType::f32, {2, 8}};
   Array sin_out{DType::f32, {2, 8}};
   Array scale = Array::of(DType::f32, {2, 3, 1}, {2});
+  Array k_out{DType::f32, {2, 3, 8}};
+  Array stats_out{DType::f32, {2, 3, 8}};
+  Array parts = Array::of(DType::f32, {2, 2, 8}, {0});
 
   mortar_quant quant{
       .size = sizeof(quant), .dtype = MORTAR_INT8, .values = &codes_out, .scale = &scale_out};
@@ -45,6 +48,18 @@ struct Calls {
                                  .positions = &positions,
                                  .cos = &cos_out,
                                  .sin = &sin_out};
+  mortar_add_args add{.size = sizeof(add), .x = &x, .residual = &x, .out = &out};
+  mortar_partial_stats_args partial{.size = sizeof(partial), .x = &x, .out = &stats_out};
+  mortar_combine_stats_args combine{.size = sizeof(combine), .parts = &parts, .out = &cos_out};
+  mortar_qk_norm_rope_args qk{.size = sizeof(qk),
+                              .rope = rope.get(),
+                              .q = &x,
+                              .k = &x,
+                              .positions = &positions,
+                              .layout = MORTAR_LAYOUT_THD,
+                              .norm = 1,
+                              .q_out = &out,
+                              .k_out = &k_out};
 
   struct Operation {
     std::string name;
@@ -75,10 +90,16 @@ struct Calls {
       {"rope", caller(mortar_rotate, rotate), &rotate.x, "x", &x, &out, &rotate.size},
       {"tables", caller(mortar_rope_tables, tables), &tables.positions, "positions", &positions,
        &cos_out, &tables.size},
+      {"add", caller(mortar_add, add), &add.x, "x", &x, &out, &add.size},
+      {"partial_stats", caller(mortar_partial_stats, partial), &partial.x, "x", &x, &stats_out,
+       &partial.size},
+      {"combine_stats", caller(mortar_combine_stats, combine), &combine.parts, "parts", &parts,
+       &cos_out, &combine.size},
+      {"qk_norm_rope", caller(mortar_qk_norm_rope, qk), &qk.q, "q", &x, &out, &qk.size},
   };
 
   // Each output's memory, as it was made.
-  std::vector<Array> outputs = {out, codes_out, scale_out, cos_out, sin_out};
+  std::vector<Array> outputs = {out, codes_out, scale_out, cos_out, sin_out, k_out, stats_out};
 
   bool outputs_untouched() const {
     return std::ranges::all_of(

@@ -20,7 +20,18 @@ struct Refusal : testing::Test, Calls {
   }
 };
 
-enum : size_t { kNorm, kQuantize, kDequantize, kApplyRope, kRotate, kTables };
+enum : size_t {
+  kNorm,
+  kQuantize,
+  kDequantize,
+  kApplyRope,
+  kRotate,
+  kTables,
+  kAdd,
+  kPartial,
+  kCombine,
+  kQk
+};
 
 struct AnyOperation : Refusal, testing::WithParamInterface<size_t> {
   const Operation& operation = operations[GetParam()];
@@ -31,7 +42,7 @@ struct AnyOperation : Refusal, testing::WithParamInterface<size_t> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Each, AnyOperation, testing::Range<size_t>(kNorm, kTables + 1));
+INSTANTIATE_TEST_SUITE_P(Each, AnyOperation, testing::Range<size_t>(kNorm, kQk + 1));
 
 TEST_P(AnyOperation, IsValidAsItStands) {
   EXPECT_EQ(operation.call(), MORTAR_OK) << error.message;

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import mortar
 import oracle
@@ -13,6 +14,10 @@ PAIRINGS = {mode.name.lower(): mode for mode in oracle.TableMode}
 
 def normal(rng, shape, fmt="f32", deviation=1.0, mean=0.0):
     return rng.normal(mean, deviation, shape).astype(DTYPES[fmt])
+
+
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
 
 
 def format_of(array):
@@ -44,6 +49,19 @@ def assert_turned(got, want):
 def assert_same_bits(got, want):
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
     assert got.tobytes() == want.tobytes()
+
+
+def refused(status, words, call, *arguments, **options):
+    with pytest.raises(mortar.Error) as raised:
+        call(*arguments, **options)
+    error = raised.value
+    assert error.status == status
+    assert isinstance(
+        error, mortar.Unsupported if status == "unsupported" else mortar.InvalidArgument
+    )
+    for word in words:
+        assert word in str(error)
+    return error
 
 
 def quantisation_rows(rng):

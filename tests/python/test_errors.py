@@ -7,13 +7,10 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import mortar
+from measures import ones, refused
 from mortar import Quant, Quantized, Rope
 
 pytestmark = pytest.mark.usefixtures("back_end")
-
-
-def ones(*shape, dtype=np.float32):
-    return np.ones(shape, dtype)
 
 
 X = ones(1, 2, 3, 8)
@@ -34,19 +31,6 @@ OPERATIONS = {
     "quantize": mortar.quantize,
     "choose_qparams": mortar.choose_qparams,
 }
-
-
-def refused(status, words, call, *arguments, **options):
-    with pytest.raises(mortar.Error) as raised:
-        call(*arguments, **options)
-    error = raised.value
-    assert error.status == status
-    assert isinstance(
-        error, mortar.Unsupported if status == "unsupported" else mortar.InvalidArgument
-    )
-    for word in words:
-        assert word in str(error)
-    return error
 
 
 def refused_unwritten(status, words, call, *arguments, **options):

@@ -135,3 +135,34 @@ def test_transformers_rope_has_the_bits_of_each_step(torch, rng, dtype):
     want = modeling("llama").apply_rotary_pos_emb(x, x, cos, sin)[0]
     got = mortar.apply_rope(x, cos, sin, rounding="each_step")
     assert_same_bits(got.float().numpy(), want.float().numpy())
+
+
+def test_the_attention_inputs_of_qwen3_in_bf16(torch, rng):
+    qwen3 = modeling("qwen3")
+    rotary = qwen3.Qwen3RotaryEmbedding(qwen3.Qwen3Config(head_dim=128))
+    norm = qwen3.Qwen3RMSNorm(128)
+    norm.weight.data = torch.from_numpy(normal(rng, 128)).bfloat16()
+    q, k = (torch.from_numpy(normal(rng, (2, heads, 50, 128))).bfloat16() for heads in (8, 2))
+    positions = torch.from_numpy(rng.integers(0, 4000, (2, 50)))
+    rope = mortar.Rope.from_frequencies(128, rotary.inv_freq, angles="f32")
+    with torch.no_grad():
+        want = qwen3.apply_rotary_pos_emb(norm(q), norm(k), *rotary(q, positions))
+        got = mortar.qk_norm_rope(
+            q,
+            k,
+            rope,
+            positions,
+            q_weight=norm.weight,
+            k_weight=norm.weight,
+            layout="bhsd",
+            norm_rounding="before_weight",
+            rope_rounding="each_step",
+        )
+    assert (torch.cat(got, 1) == torch.cat(want, 1)).float().mean() >= 0.999
+
+
+def test_results_are_tensors_where_the_inputs_are(torch):
+    x = torch.ones(2, 8)
+    quantized, total = mortar.add_rms_norm(x, x, quant=Quant(code_sums=True))
+    stats = mortar.combine_stats([mortar.partial_stats(x, "rms")] * 2)
+    assert {type(each) for each in (quantized.code_sums, total, stats)} == {torch.Tensor}

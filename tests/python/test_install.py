@@ -51,6 +51,8 @@ def test_a_cmake_project_links_from_c_and_cpp(prefix, tmp_path):
     run("cmake", "--build", tmp_path)
     assert run(tmp_path / "hello_c") == C_OUTPUT
     assert run(tmp_path / "hello_cpp") == CPP_OUTPUT
+    # Its four sequences have 10, 20, 30 and 40 tokens, in blocks of 16.
+    assert run(tmp_path / "decode") == "100 tokens are cached, in 8 blocks\n"
     assert "cpu" in run(prefix / "bin" / "mortar", "info")
 
 
