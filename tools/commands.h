@@ -18,6 +18,10 @@ struct Options {
   std::string only;
   std::string op;
   std::string dtype;
+  std::string config;
+  std::string layer_type;
+  std::string pairing;
+  int64_t seq_len = 0;
   int64_t seed = 0;
   int64_t threads = 0;
   int64_t tokens = 0;
@@ -33,5 +37,6 @@ inline const char* or_null(const std::string& text) {
 // Each returns the exit status.
 int check(const Options& options);
 int bench(const Options& options);
+int rope(const Options& options);
 
 }  // namespace mortar::tools

@@ -33,6 +33,11 @@ mortar bench     time, GB/s, and the ratio to a memcpy that moves the same bytes
   --width N        instead of 4096
   --layer          the steps of one Qwen3-8B layer instead, on 512 tokens of bf16
   --json           print JSON
+
+mortar rope CONFIG.json    how a model's RoPE settings were read, and the frequencies
+  --layer-type NAME  for this type of layer, or "vision" for the vision tower
+  --seq-len N        the largest position + 1, for dynamic scaling and LongRoPE
+  --pairing NAME     half, interleave, quarter or interleave_half, instead of the model's
 )";
 
 std::string joined(const std::vector<std::string>& names) {
@@ -59,6 +64,7 @@ struct Command {
   std::string_view name;
   int (*run)(const Options&);
   std::vector<Flag> flags;
+  std::string Options::* operand = nullptr;  // takes the one word that is no flag
 };
 
 int64_t parse_count(const std::string& flag, std::string_view text) {
@@ -73,6 +79,11 @@ int64_t parse_count(const std::string& flag, std::string_view text) {
 Options parse(const Command& command, std::span<const std::string> words) {
   Options options;
   for (size_t i = 0; i < words.size(); ++i) {
+    if (command.operand != nullptr && (options.*command.operand).empty() &&
+        !words[i].starts_with("-")) {
+      options.*command.operand = words[i];
+      continue;
+    }
     const size_t equals = words[i].find('=');
     const std::string name = words[i].substr(0, equals);
     const auto flag = std::ranges::find(command.flags, name, &Flag::name);
@@ -113,6 +124,12 @@ int dispatch(std::span<const std::string> words) {
         {"--width", &Options::width},
         {"--layer", &Options::layer},
         {"--json", &Options::json}}},
+      {"rope",
+       rope,
+       {{"--layer-type", &Options::layer_type},
+        {"--seq-len", &Options::seq_len},
+        {"--pairing", &Options::pairing}},
+       &Options::config},
   };
   if (std::ranges::any_of(words,
                           [](const auto& word) { return word == "--help" || word == "-h"; })) {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "mortar/types.hpp"
 
@@ -40,6 +43,18 @@ struct RopeOptions {
   double base = 10000;
   Pairing pairing = Pairing::half;
   int64_t rotary_dim = 0;
+  std::string scaling;  // empty, or JSON like transformers' rope_parameters
+  int64_t seq_len = 0;
+  Angles angles = Angles::exact;
+};
+
+// See mortar_config_rope_options.
+struct ConfigOptions {
+  std::string path;  // one of these two
+  std::string_view json;
+  std::string layer_type;
+  int64_t seq_len = 0;
+  std::optional<Pairing> pairing;
   Angles angles = Angles::exact;
 };
 
@@ -102,7 +117,22 @@ class Rope {
     c.base = options.base;
     c.pairing = detail::code(options.pairing);
     c.angles = detail::code(options.angles);
+    c.scaling = or_null(options.scaling);
+    c.seq_len = options.seq_len;
     *this = Rope(mortar_rope_create, c);
+  }
+
+  static Rope from_config(const ConfigOptions& options) {
+    const int32_t pairing = detail::code(options.pairing.value_or(Pairing::half));
+    auto c = detail::sized<mortar_config_rope_options>();
+    c.path = or_null(options.path);
+    c.json = options.json.data();
+    c.json_bytes = options.json.size();
+    c.layer_type = or_null(options.layer_type);
+    c.seq_len = options.seq_len;
+    c.pairing = options.pairing ? &pairing : nullptr;
+    c.angles = detail::code(options.angles);
+    return {mortar_rope_create_config, c};
   }
 
   static Rope from_frequencies(const FrequencyOptions& options) {
@@ -174,6 +204,7 @@ class Rope {
   double gain() const { return *settled_.gain; }
   Pairing pairing() const { return Pairing{settled_.pairing}; }
   Angles angles() const { return Angles{settled_.angles}; }
+  const char* explanation() const { return mortar_rope_explain(get()); }
   const mortar_rope* get() const { return handle_.get(); }
 
  private:
@@ -184,6 +215,10 @@ class Rope {
     detail::call(create, &options, &made);
     handle_.reset(made, mortar_rope_destroy);
     detail::call(mortar_rope_describe, made, &settled_);
+  }
+
+  static const char* or_null(const std::string& text) {
+    return text.empty() ? nullptr : text.c_str();
   }
 
   size_t pairs() const { return static_cast<size_t>(settled_.rotary_dim / 2); }

@@ -1,8 +1,10 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+import os
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,6 +30,12 @@ Angles: TypeAlias = Literal["exact", "f32"]
 RopeRounding: TypeAlias = Literal["once", "each_step"]
 
 
+class HasToDict(Protocol):
+    """Such as a config of transformers."""
+
+    def to_dict(self) -> Mapping[str, Any]: ...
+
+
 def _indices(given: Array | Sequence[int] | None) -> Array:
     """An array as it is, and a Python sequence as an array."""
     if not isinstance(given, (list, tuple, range)):
@@ -44,6 +52,26 @@ def _listed(operation: str, argument: str, values: ArrayLike, *, whole: bool = F
         expected = f"{argument} must hold {'integers' if whole else 'numbers'}"
         raise error("unsupported_dtype", f"{operation}: {expected}, got {array.dtype}")
     return list(array.tolist())
+
+
+def _as_json(operation: str, argument: str, settings: object) -> str:
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(value, "to_dict"):
+            return value.to_dict()
+        # Whatever else a config holds, such as a dtype, is refused only where it is read.
+        return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+    if not isinstance(settings, Mapping) and not hasattr(settings, "to_dict"):
+        kinds = "a dict or a path" if argument == "config" else "a dict"
+        got = type(settings).__name__
+        raise error("invalid_argument", f"{operation}: {argument} must be {kinds}, got {got}")
+    try:
+        return json.dumps(settings, default=plain)
+    except (TypeError, ValueError, RecursionError) as cause:
+        message = f"{operation}: {argument} must be like JSON, got an error: {cause}"
+        raise error("invalid_argument", message) from None
 
 
 def apply_rope(
@@ -75,7 +103,8 @@ class Rope:
     """RoPE from positions: a frequency and a position axis for each pair, and one gain.
 
     It never changes and caches nothing. `angles="f32"` forms position times frequency in f32, as
-    transformers does; "exact" holds at any position.
+    transformers does; "exact" holds at any position. `scaling` is a dict like transformers'
+    `rope_parameters`, and `seq_len` is as in `from_config`.
     """
 
     __slots__ = ("_native",)
@@ -87,15 +116,48 @@ class Rope:
         base: float = 10000.0,
         pairing: Pairing = "half",
         rotary_dim: int | None = None,
+        scaling: Mapping[str, Any] | None = None,
+        seq_len: int | None = None,
         angles: Angles = "exact",
     ) -> None:
-        self._native = _core.rope_from_base(head_dim, base, pairing, rotary_dim, angles)
+        text = None if scaling is None else _as_json("Rope", "scaling", scaling)
+        self._native = _core.rope_from_base(
+            head_dim, base, pairing, rotary_dim, text, seq_len, angles
+        )
 
     @classmethod
     def _wrap(cls, native: _core.Rope) -> Rope:
         rope = cls.__new__(cls)
         rope._native = native
         return rope
+
+    @classmethod
+    def from_config(
+        cls,
+        config: Mapping[str, Any] | HasToDict | str | os.PathLike[str],
+        *,
+        layer_type: str | None = None,
+        seq_len: int | None = None,
+        pairing: Pairing | None = None,
+        angles: Angles = "exact",
+    ) -> Rope:
+        """From a Hugging Face config: its contents, or the path of a config.json or of its folder.
+
+        `layer_type` picks among per-layer settings, and "vision" picks the vision tower. `seq_len`,
+        the largest position + 1, picks the dynamic and LongRoPE frequencies; without it they are
+        those of short sequences. `pairing` is needed only where the `model_type` is unknown.
+        """
+        operation = "Rope.from_config"
+        path = text = None
+        if isinstance(config, str | os.PathLike):
+            path = os.fsencode(config)
+            if not path or b"\0" in path:
+                raise error(
+                    "invalid_argument", f"{operation}: config must be a path, got {config!r}"
+                )
+        else:
+            text = _as_json(operation, "config", config).encode()
+        return cls._wrap(_core.rope_from_config(path, text, layer_type, seq_len, pairing, angles))
 
     @classmethod
     def from_frequencies(
@@ -227,6 +289,11 @@ class Rope:
     @property
     def angles(self) -> Angles:
         return self._native.angles
+
+    @property
+    def explanation(self) -> str:
+        """How each setting of a config or of `scaling` was read, a line each."""
+        return self._native.explanation
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("pairing", "num_axes", "gain", "angles")}

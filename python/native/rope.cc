@@ -1,4 +1,5 @@
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
@@ -23,9 +24,25 @@ void from_tables(const Context& context, nb::handle x, nb::handle cos, nb::handl
 }
 
 Rope from_base(int64_t head_dim, double base, nb::handle pairing, std::optional<int64_t> rotary_dim,
+               const std::optional<std::string>& scaling, std::optional<int64_t> seq_len,
                nb::handle angles) {
   return Rope({head_dim, base, kPairings.parse("Rope", pairing),
-               size_or_default({"Rope", "rotary_dim"}, rotary_dim), kAngles.parse("Rope", angles)});
+               size_or_default({"Rope", "rotary_dim"}, rotary_dim), scaling.value_or(""),
+               size_or_default({"Rope", "seq_len"}, seq_len), kAngles.parse("Rope", angles)});
+}
+
+Rope from_config(const std::optional<nb::bytes>& path, const std::optional<nb::bytes>& json,
+                 const std::optional<std::string>& layer_type, std::optional<int64_t> seq_len,
+                 nb::handle pairing, nb::handle angles) {
+  const char* operation = "Rope.from_config";
+  ConfigOptions options{.layer_type = layer_type.value_or(""),
+                        .seq_len = size_or_default({operation, "seq_len"}, seq_len),
+                        .angles = kAngles.parse(operation, angles)};
+  if (path) options.path = path->c_str();
+  if (json) options.json = {json->c_str(), json->size()};
+  if (!pairing.is_none()) options.pairing = kPairings.parse(operation, pairing);
+  const nb::gil_scoped_release while_reading;
+  return Rope::from_config(options);
 }
 
 Rope from_frequencies(int64_t head_dim, const std::vector<double>& frequencies,
@@ -83,12 +100,14 @@ void bind_rope(nb::module_& module) {
       .def_prop_ro("rotary_dim", &Rope::rotary_dim)
       .def_prop_ro("num_axes", &Rope::num_axes)
       .def_prop_ro("gain", &Rope::gain)
+      .def_prop_ro("explanation", &Rope::explanation)
       .def_prop_ro("frequencies", [](const Rope& rope) { return listed(rope.frequencies()); })
       .def_prop_ro("axes", [](const Rope& rope) { return listed(rope.axes()); })
       .def_prop_ro("pairing", [](const Rope& rope) { return kPairings[rope.pairing()]; })
       .def_prop_ro("angles", [](const Rope& rope) { return kAngles[rope.angles()]; });
   define(module, "apply_rope", from_tables);
   define(module, "rope_from_base", from_base);
+  define(module, "rope_from_config", from_config);
   define(module, "rope_from_frequencies", from_frequencies);
   define(module, "rope_from_ggml", from_ggml);
   define(module, "rotate", rotate);

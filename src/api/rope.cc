@@ -1,11 +1,12 @@
 #include "api/create.h"
+#include "ops/config/config.h"
 #include "ops/spectrum.h"
 
 using namespace mortar;
 
 mortar_status mortar_rope_create(const mortar_rope_options* options, mortar_rope** rope,
                                  mortar_error* error) {
-  return api::create("Rope", options, rope, error, ops::build);
+  return api::create("Rope", options, rope, error, ops::config::build);
 }
 
 mortar_status mortar_rope_create_ggml(const mortar_ggml_rope_options* options, mortar_rope** rope,
@@ -13,7 +14,16 @@ mortar_status mortar_rope_create_ggml(const mortar_ggml_rope_options* options, m
   return api::create("Rope.from_ggml", options, rope, error, ops::build);
 }
 
+mortar_status mortar_rope_create_config(const mortar_config_rope_options* options,
+                                        mortar_rope** rope, mortar_error* error) {
+  return api::create("Rope.from_config", options, rope, error, ops::config::build);
+}
+
 void mortar_rope_destroy(mortar_rope* rope) { delete rope; }
+
+const char* mortar_rope_explain(const mortar_rope* rope) {
+  return rope != nullptr ? rope->explanation.c_str() : "";
+}
 
 mortar_status mortar_rope_describe(const mortar_rope* rope, mortar_rope_options* options,
                                    mortar_error* error) {

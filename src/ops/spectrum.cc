@@ -15,16 +15,6 @@ constexpr int64_t kMaxAxes = 64;
 // Above any model's, and low enough that an f32 angle stays finite at every position.
 constexpr double kMaxFrequency = 0x1p32;
 
-bool check_head_dim(Checker& check, int64_t head_dim) {
-  if (head_dim > 0 && head_dim <= kMaxHeadDim) return true;
-  return check.fail(head_dim == 0 ? Status::empty_row : Status::invalid_shape,
-                    "head_dim must be from 1 to 2^24, got %" PRId64, head_dim);
-}
-
-double plain_frequency(double base, int64_t index, int64_t dims) {
-  return std::pow(base, -2.0 * static_cast<double>(index) / static_cast<double>(dims));
-}
-
 bool set_axes(Checker& check, const mortar_rope_options& options, mortar_rope& rope) {
   rope.axes.assign(rope.pairs(), 0);
   if (options.axes != nullptr) std::copy_n(options.axes, rope.pairs(), rope.axes.begin());
@@ -119,18 +109,34 @@ Slot slot_of(const mortar_ggml_rope_options& options, int64_t k) {
 double unscaled_share(const mortar_ggml_rope_options& options, int64_t k) {
   if (options.ext_factor == 0) return 0;
   const auto dims = static_cast<double>(options.n_dims);
-  const auto pair_with_turns = [&](double turns) {
-    const double wavelength = static_cast<double>(options.n_ctx_orig) / turns;
-    return dims * std::log(wavelength / (2 * std::numbers::pi)) / (2 * std::log(options.freq_base));
+  const auto pair_of = [&](double turns) {
+    return pair_with_turns(turns, static_cast<double>(options.n_ctx_orig), options.freq_base,
+                           options.n_dims);
   };
-  const double low = std::max(0.0, std::floor(pair_with_turns(options.beta_fast)));
-  const double high = std::min(dims - 1, std::ceil(pair_with_turns(options.beta_slow)));
+  const double low = std::max(0.0, std::floor(pair_of(options.beta_fast)));
+  const double high = std::min(dims - 1, std::ceil(pair_of(options.beta_slow)));
   const double ramp = (static_cast<double>(k) - low) / std::max(1e-3, high - low);
   return options.ext_factor * (1 - std::clamp(ramp, 0.0, 1.0));
 }
 
 }  // namespace ggml
 }  // namespace
+
+double plain_frequency(double base, int64_t index, int64_t dims) {
+  return std::pow(base, -2.0 * static_cast<double>(index) / static_cast<double>(dims));
+}
+
+double pair_with_turns(double turns, double length, double base, int64_t dims) {
+  const double wavelength = length / turns;
+  return static_cast<double>(dims) * std::log(wavelength / (2 * std::numbers::pi)) /
+         (2 * std::log(base));
+}
+
+bool check_head_dim(Checker& check, int64_t head_dim) {
+  if (head_dim > 0 && head_dim <= kMaxHeadDim) return true;
+  return check.fail(head_dim == 0 ? Status::empty_row : Status::invalid_shape,
+                    "head_dim must be from 1 to 2^24, got %" PRId64, head_dim);
+}
 
 bool check_rotary_dim(Checker& check, const char* name, int64_t rotary_dim, int64_t head_dim,
                       Pairing pairing) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "ops/checker.h"
@@ -16,6 +17,7 @@ struct mortar_rope {
   double gain = 1;
   mortar::Pairing pairing = mortar::Pairing::half;
   mortar::Angles angles = mortar::Angles::exact;
+  std::string explanation;  // of one that was read from settings
 
   int64_t pairs() const { return static_cast<int64_t>(frequencies.size()); }
 };
@@ -24,6 +26,14 @@ namespace mortar::ops {
 
 bool build(Checker& check, const mortar_rope_options& options, mortar_rope& rope);
 bool build(Checker& check, const mortar_ggml_rope_options& options, mortar_rope& rope);
+
+// base^(-2 index / dims).
+double plain_frequency(double base, int64_t index, int64_t dims);
+
+// The index, not a whole number, whose plain frequency makes `turns` turns over `length` positions.
+double pair_with_turns(double turns, double length, double base, int64_t dims);
+
+bool check_head_dim(Checker& check, int64_t head_dim);
 
 // The rotated width must split into the pairing's pairs, and fit in the head.
 bool check_rotary_dim(Checker& check, const char* name, int64_t rotary_dim, int64_t head_dim,
