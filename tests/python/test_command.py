@@ -3,9 +3,12 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import mortar
+import oracle
+from configs import PUBLISHED
 from project import WITH_MORTAR
 
 
@@ -57,6 +60,27 @@ def test_the_layer_runs_on_every_device():
     assert all(f"{device}/" in result.stdout for device in mortar.devices())
 
 
+def test_rope_prints_how_a_config_was_read(tmp_path):
+    config = PUBLISHED["phi-3-su"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    result = run("rope", "--seq-len", "5000", str(tmp_path), "--pairing=interleave")
+    reading, summary, table = (
+        [" ".join(line.split()) for line in part.splitlines()]
+        for part in result.stdout.split("\n\n")
+    )
+    want = oracle.hf_spectrum(config, 5000)
+    assert {"pairing interleave given", 'rope_type longrope rope_scaling.type is "su"'} < {*reading}
+    assert summary == ["rotated columns 96 of 96", "position axes 1", f"gain {want.gain:.10g}"]
+    np.testing.assert_allclose(np.loadtxt(table[1:])[:, 2], want.freq, rtol=1e-10)
+
+
+def test_rope_needs_a_layer_type_where_layers_differ(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(PUBLISHED["gemma-3-1b"]))
+    assert "layer_type must be one of" in run("rope", str(tmp_path)).stderr
+    chosen = run("rope", str(tmp_path), "--layer-type", "sliding_attention").stdout
+    assert "base 20000 rope_local_base_freq" in " ".join(chosen.split())
+
+
 @pytest.mark.parametrize(
     ("words", "environment", "cause"),
     [
@@ -68,6 +92,10 @@ def test_the_layer_runs_on_every_device():
         (["bench", "--op", "softmax"], {}, "rms_norm"),
         (["bench", "--tokens", "1e3"], {}, "--tokens must"),
         (["bench", "--dtype", "f64"], {}, "--dtype must"),
+        (["rope"], {}, "needs a config.json"),
+        (["rope", "a.json", "b.json"], {}, "does not take b.json"),
+        (["rope", "absent.json"], {}, '"absent.json": No such file'),
+        (["rope", "a.json", "--pairing", "neox"], {}, "--pairing must"),
         (["info"], {"MORTAR_ISA": "mmx"}, "MORTAR_ISA must"),
         (["info"], {"MORTAR_NUM_THREADS": "two"}, "MORTAR_NUM_THREADS must"),
     ],

@@ -1,7 +1,6 @@
 #include "ops/config/config.h"
 
 #include <cinttypes>
-#include <cstdio>
 
 #include "ops/config/refusal.h"
 #include "ops/config/rope_types.h"
@@ -24,6 +23,11 @@ Pairing read_pairing(Settings& settings, const int32_t* given) {
         std::string("be a ") + (settings.is_vision() ? "vision tower" : "model") +
             " whose pairing is known",
         "if it has RoPE, give pairing (half, interleave, quarter or interleave_half)");
+  }
+  // transformers takes a null for false, and absence for true.
+  if (const Value flag = settings.outside("rope_interleave");
+      flag.is_null() && settings.honours("rope_interleave")) {
+    flag.refuse(Status::invalid_argument, "be true or false", "or give pairing");
   }
   const Value interleave = settings.use("rope_interleave", settings.if_honoured("rope_interleave"));
   const Pairing pairing =
@@ -92,9 +96,7 @@ int64_t read_rotary_dim(Settings& settings, const RopeType& type, int64_t head_d
 
 double read_base(Settings& settings, double otherwise, const char* source) {
   if (const Value base = settings.use("base", settings.base())) return base.positive();
-  char text[32];
-  std::snprintf(text, sizeof(text), "%.10g", otherwise);
-  settings.explain("base", text, source);
+  settings.explain("base", shown(otherwise), source);
   return otherwise;
 }
 

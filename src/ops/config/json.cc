@@ -1,6 +1,7 @@
 #include "ops/config/json.h"
 
 #include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -87,11 +88,9 @@ class TreeBuilder : public nlohmann::json::json_sax_t {
 
   bool null() override { return add(Json::Kind::null, "null"); }
   bool boolean(bool value) override { return add(Json::Kind::flag, value ? "true" : "false"); }
-  bool number_integer(int64_t value) override { return add_integer(value); }
-  bool number_unsigned(uint64_t value) override { return add_integer(value); }
-  bool number_float(double value, const std::string& text) override {
-    return add(Json::Kind::number, text, value);
-  }
+  bool number_integer(int64_t value) override { return add_number(static_cast<double>(value)); }
+  bool number_unsigned(uint64_t value) override { return add_number(static_cast<double>(value)); }
+  bool number_float(double value, const std::string&) override { return add_number(value); }
   bool string(std::string& text) override { return add(Json::Kind::text, text); }
   bool binary(nlohmann::json::binary_t&) override { return false; }  // not in JSON text
   bool start_object(size_t) override { return open(Json::Kind::object); }
@@ -122,10 +121,7 @@ class TreeBuilder : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  template <class Integer>
-  bool add_integer(Integer value) {
-    return add(Json::Kind::number, std::to_string(value), static_cast<double>(value));
-  }
+  bool add_number(double value) { return add(Json::Kind::number, "", value); }
 
   bool open(Json::Kind kind) {
     open_.push_back({kind, std::exchange(key_, {})});
@@ -159,19 +155,24 @@ bool same(const Json& a, const Json& b) {
   const auto same_member = [](const Json& x, const Json& y) {
     return x.key == y.key && same(x, y);
   };
-  return a.kind == b.kind &&
-         (a.kind == Json::Kind::number ? a.number == b.number : a.text == b.text) &&
+  return a.kind == b.kind && a.number == b.number && a.text == b.text &&
          std::ranges::equal(a.children, b.children, same_member);
 }
 
 std::string shown(const Json& json) {
   if (json.kind == Json::Kind::object) return "an object";
+  if (json.kind == Json::Kind::number) return shown(json.number);
   if (json.kind == Json::Kind::text) return in_quotes(json.text);
   if (json.kind != Json::Kind::list) return json.text;
   if (json.children.size() > 4) return "a list of " + std::to_string(json.children.size());
   std::string items;
   for (const Json& item : json.children) append(items, shown(item));
   return "[" + items + "]";
+}
+
+std::string shown(double number) {
+  char text[32];
+  return {text, std::to_chars(text, std::end(text), number, std::chars_format::general, 15).ptr};
 }
 
 std::string in_quotes(const std::string& text) {

@@ -6,13 +6,13 @@
 
 namespace mortar::ops::config {
 
-// A JSON tree that keeps what a map would lose: repeated keys, and numbers as they were spelled.
+// A JSON tree that keeps repeated keys, which a map would lose.
 struct Json {
   enum class Kind { null, flag, number, text, list, object };
 
   Kind kind = Kind::null;
   std::string key;   // within an object
-  std::string text;  // of a flag, a number or a text
+  std::string text;  // of a null, a flag or a text
   double number = 0;
   std::vector<Json> children;
 };
@@ -25,6 +25,7 @@ bool same(const Json& a, const Json& b);
 
 // Short forms for messages, in valid UTF-8 and on one line.
 std::string shown(const Json& json);
+std::string shown(double number);
 std::string in_quotes(const std::string& text);
 
 }  // namespace mortar::ops::config

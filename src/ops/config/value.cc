@@ -31,7 +31,10 @@ std::vector<Value> Value::members() const {
   std::vector<Value> members;
   if (!*this) return members;
   for (const Json& member : as(Json::Kind::object, "be an object").children) {
-    if (member.kind != Json::Kind::null) members.push_back({&member, prefix_ + member.key});
+    if (member.kind == Json::Kind::null) continue;
+    // A name is copied into those of all its members, so a long key is cut short.
+    members.push_back(
+        {&member, prefix_ + (member.key.size() > 64 ? in_quotes(member.key) : member.key)});
   }
   return members;
 }
@@ -74,7 +77,8 @@ void Value::refuse(Status status, const std::string& expected, const std::string
 }
 
 const Json& Value::as(Json::Kind kind, const char* expected) const {
-  if (json_ == nullptr || json_->kind != kind) refuse(Status::invalid_argument, expected);
+  if (json_ == nullptr) refuse(Status::invalid_argument, "be given");
+  if (json_->kind != kind) refuse(Status::invalid_argument, expected);
   return *json_;
 }
 
