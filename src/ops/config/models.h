@@ -17,11 +17,11 @@ struct Model {
   // The members of a JSON object, which stand in for keys that a file lacks. Some keys, such as
   // partial_rotary_factor, count only for the models that list them; null lists one without a
   // default.
-  std::string_view defaults = {};
+  std::string_view defaults;
   Layers layers = Layers::alike;
-  std::string_view note = {};           // what the model does besides, for the explanation
-  std::string_view unrelated_key = {};  // one among the RoPE settings that has no part in RoPE
-  bool alternating_axes = false;  // axial RoPE deals one ladder of frequencies out to both axes
+  std::string_view note;           // what the model does besides, for the explanation
+  std::string_view unrelated_key;  // one among the RoPE settings that has no part in RoPE
+  bool alternating_axes = false;   // axial RoPE deals one ladder of frequencies out to both axes
 };
 
 // Null for an unknown type. A vision tower may go by the whole model's type.
