@@ -30,10 +30,7 @@ void Adder::run(const Block& band) {
   if (copies_) sums_->hold(band.row, copy);
 
   // This pass prefetched x. Those over the sums prefetch the residual, which has their dtype.
-  const Tile residual = residual_.locate(band);
-  const auto address = [](const Tile& tile) { return reinterpret_cast<intptr_t>(tile.data); };
-  sums_->lead_by(address(residual) + residual.stride * band.extent.rows -
-                 address(copies_ ? copy : out_.locate(band)));
+  sums_->lead_by(residual_.distance_to_next(band, copies_ ? copy : out_.locate(band)));
 }
 
 }  // namespace mortar::cpu

@@ -26,9 +26,11 @@ class Rotator {
         out_(kernels, task.grid, task.out,
              std::gcd(width_, task.pairing == Pairing::quarter ? task.pairs / 2 : task.pairs),
              !read_back && should_bypass(task.grid, task.out, {&task.x})) {
-    if (task.norm) norm_.emplace(kernels, task.grid, *task.norm, x_);
-    const bool staged = !writes_natively(task.x.dtype, task.out.dtype) || saves_input_ || norm_;
-    band_rows_ = rows_per_band(width_, staged ? kTileElements : std::min(x_.reach(), out_.reach()));
+    if (task.norm) norm_.emplace(kernels, task.grid, *task.norm, x_, task.x.dtype);
+    int64_t reach = std::min(x_.reach(), out_.reach());
+    if (norm_) reach = std::min({reach, norm_->reach(), Heads::kBytes / size_of(task.x.dtype)});
+    if (!writes_natively(task.x.dtype, task.out.dtype) || saves_input_) reach = kTileElements;
+    band_rows_ = rows_per_band(width_, reach);
 
     const int token_axis = task.grid.rows.rank - 2;
     const int64_t token_stride = task.x.row_strides[token_axis];
@@ -66,6 +68,8 @@ class Rotator {
   }
 
  private:
+  using Heads = Scratch<2048>;
+
   // Tiles run along one token's heads, as in BSHD.
   void rotate_token(int64_t token, int64_t row, int64_t heads) {
     Rotation rotation = angles_.load(token, 1, {0, task_.pairs});
@@ -89,7 +93,7 @@ class Rotator {
   }
 
   void rotate(const Block& block, const Rotation& rotation) {
-    Scratch<> scratch;
+    Heads scratch;
     Tile x = scratch.tile(task_.x.dtype, width_);
     if (norm_) norm_->measure(block);
     if (norm_ || saves_input_) {

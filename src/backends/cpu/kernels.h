@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 
+#include "backends/cpu/spread.h"
 #include "core/qparams.h"
 
 namespace mortar::cpu {
@@ -43,20 +45,15 @@ struct Extent {
   int64_t columns;
 };
 
-// Of x - pivot.
-struct Moments {
-  double sum;
-  double squares;
-};
+// The first 16-bit dtype among some, or else f32.
+constexpr DType narrow_dtype(std::initializer_list<DType> dtypes) {
+  for (const DType dtype : dtypes) {
+    if (dtype == DType::f16 || dtype == DType::bf16) return dtype;
+  }
+  return DType::f32;
+}
 
-// n = (x - pivot) * scale + shift
-struct RowScale {
-  float pivot;
-  float scale;
-  float shift;
-};
-
-// Weight and bias are optional, and are both f32 or both of x's dtype.
+// Weight and bias are optional, and have the same dtype.
 struct Affine {
   Tile weight;
   Tile bias;
@@ -103,7 +100,10 @@ struct Kernels {
 
   // Adds to moments[row]. Without `centre`, the pivot is 0 and only the squares are summed.
   void (*moments)(const Tile& x, Extent extent, bool centre, float pivot, Moments* moments);
-  // Writes f32 or x's dtype.
+  // For moments about 0. Returns a bit for each row that this does not settle.
+  uint64_t (*settle)(NormRule rule, const Moments* moments, int64_t rows, RowScale* scales,
+                     core::RowStatistics* statistics);
+  // The tiles may mix f32 with one 16-bit dtype.
   void (*normalize)(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
                     const Affine& affine);
 

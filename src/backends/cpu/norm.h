@@ -12,33 +12,24 @@ namespace mortar::cpu {
 // The norm stage, a band at a time: one pass from memory for the sums, and one from the cache.
 class Normalizer {
  public:
-  Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm,
-             Reader& x);
+  Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm, Reader& x,
+             DType out);
 
-  // The most elements that `apply` may write at once in a dtype.
-  int64_t reach(DType out) const {
-    if (!writes_natively(x_.view().dtype, out)) return kTileElements;
+  // The most elements that `apply` may write at once.
+  int64_t reach() const {
+    if (!writes_natively(narrow_, out_)) return kTileElements;
     return std::min({x_.reach(), weight_.reach(), bias_.reach()});
   }
 
   // Finds and stores the statistics of a band's rows.
   void measure(const Block& band);
 
-  // Normalises a block of the band last measured, into a tile of any float dtype.
+  // Normalises a block of the band last measured, into a tile of the dtype `out`.
   void apply(const Block& block, const Tile& out);
 
  private:
-  // A row's mean is pivot + offset.
-  struct Spread {
-    float pivot;
-    double offset;
-    double variance;
-    double squares;  // about the mean
-  };
-
   void sum(const Block& band, float pivot, Moments* moments);
   bool is_zero(const Block& row);
-  Spread spread_of(float pivot, Moments moments) const;
   core::RowMoments moments_in_f64(int64_t row) const;
   // These three return false for a row that f32 would get wrong.
   bool refine(const Block& row, Spread& spread);
@@ -53,9 +44,11 @@ class Normalizer {
   const core::Grid& grid_;
   const core::NormStage& norm_;
   Reader& x_;
+  DType out_;
+  DType narrow_;  // the kernel's one dtype beside f32
   Reader weight_;
   Reader bias_;
-  double inverse_width_;
+  NormRule rule_;
   bool may_cancel_;
   uint64_t rare_rows_ = 0;  // a bit for each row of the band that takes the f64 path
   std::array<RowScale, kTileRows> scales_;

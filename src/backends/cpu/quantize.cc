@@ -94,7 +94,7 @@ QuantizerInput::QuantizerInput(const Kernels& kernels, const core::RowTask& task
 
 int64_t QuantizerInput::production_reach() const {
   if (task_.quant->smooth) return kTileElements;
-  return norm_ != nullptr ? norm_->reach(dtype_) : x_.reach();
+  return norm_ != nullptr ? norm_->reach() : x_.reach();
 }
 
 int64_t QuantizerInput::reach() const {

@@ -14,7 +14,7 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
   std::optional<Adder> adder;
   std::optional<Normalizer> norm;
   if (task.add) adder.emplace(kernels, task, task.norm ? &x : nullptr);
-  if (task.norm) norm.emplace(kernels, grid, *task.norm, x);
+  if (task.norm) norm.emplace(kernels, grid, *task.norm, x, task.quant ? task.quant->input_dtype : task.out.dtype);
   const auto run_bands = [&](int64_t band_rows, const auto& finish) {
     for_each_band(grid, begin, end, band_rows, [&](const Block& band) {
       if (adder) adder->run(band);
@@ -32,7 +32,7 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
   }
   Writer out(kernels, grid, task.out, grid.columns.count,
              should_bypass(grid, task.out, {&task.x, task.add ? &task.add->residual : &task.x}));
-  const int64_t reach = std::min(norm->reach(task.out.dtype), out.reach());
+  const int64_t reach = std::min(norm->reach(), out.reach());
   run_bands(rows_per_band(grid.columns.count, reach), [&](const Block& band) {
     for_each_block(band, reach, [&](const Block& block) {
       out.write(block, [&](const Tile& tile) { norm->apply(block, tile); });

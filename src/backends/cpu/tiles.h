@@ -81,14 +81,14 @@ void for_each_tile(const core::Grid& grid, const Block& band, int64_t reach, con
     for_each_block(row_of(grid, band, i), reach, visit);
 }
 
-// Whether a kernel that writes only f32 or its input's dtype can write this one.
-constexpr bool writes_natively(DType input, DType out) { return out == input || out == DType::f32; }
+// Whether a kernel that writes only f32 or `native` can write this dtype.
+constexpr bool writes_natively(DType native, DType out) { return out == native || out == DType::f32; }
 
 // Such a kernel reaches any other dtype through a tile of f32.
 template <class Kernel>
-void write_through(const Kernels& kernels, DType input, const Tile& out, Extent extent,
+void write_through(const Kernels& kernels, DType native, const Tile& out, Extent extent,
                    const Kernel& kernel) {
-  if (writes_natively(input, out.dtype)) return kernel(out);
+  if (writes_natively(native, out.dtype)) return kernel(out);
   Scratch<> scratch;
   const Tile wide = scratch.tile(DType::f32, extent.columns);
   kernel(wide);
@@ -156,6 +156,13 @@ class Reader : public Operand {
   double element(int64_t row, int64_t column) const {
     if (held_.data == nullptr) return grid_.load(view_, row, column);
     return core::load(as_, held_.from(row - held_row_, column).data);
+  }
+
+  // Where the band after this one starts, for a kernel that reads `tile` to prefetch.
+  int64_t distance_to_next(const Block& band, const Tile& tile) const {
+    const Tile own = locate(band);
+    return reinterpret_cast<intptr_t>(own.data) + own.stride * band.extent.rows -
+           reinterpret_cast<intptr_t>(tile.data);
   }
 
   // What comes after a band lies this many bytes past it, instead of next to it.

@@ -20,12 +20,11 @@ HWY_NOINLINE void add_rows(const Tile x, const Tile residual, const Tile sum, co
     R* to = sum.row<R>(row);
     R* kept = copy.row<R>(row);
     const Prefetcher<X, 1> prefetch(x, row);
-    for_each_unit(extent.columns, sum.streams, [&](int64_t i, auto count) MORTAR_INLINED {
+    for_each_unit(extent.columns, sum.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
       V residual_a;
       V residual_b;
-      prefetch.at(i);
       load<kOrder>(first + i, count, a, b);
       load<kOrder>(second + i, count, residual_a, residual_b);
       a = added(a, residual_a);

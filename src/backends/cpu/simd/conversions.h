@@ -144,12 +144,21 @@ HWY_INLINE void load_unit(const T* from, V& a, V& b) {
   }
 }
 
-// The upper or the lower 16 bits of each value, in column order.
+// The upper or the lower 16 bits of each value, for `put_halves` or `put_low_bytes`. AVX2 leaves
+// the natural order's middle quarters swapped, so that only those two shuffle across the vector.
 template <Order kOrder, bool kUpper>
 HWY_INLINE hn::Vec<D16> halves(VU a, VU b) {
   if constexpr (kOrder == Order::natural) {
+#if HWY_TARGET == HWY_AVX2
+    const __m256i sorter = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    const __m256i first = _mm256_shuffle_epi8(a.raw, sorter);
+    const __m256i second = _mm256_shuffle_epi8(b.raw, sorter);
+    return {kUpper ? _mm256_unpackhi_epi64(first, second) : _mm256_unpacklo_epi64(first, second)};
+#else
     return kUpper ? hn::ConcatOdd(d16, hn::BitCast(d16, b), hn::BitCast(d16, a))
                   : hn::ConcatEven(d16, hn::BitCast(d16, b), hn::BitCast(d16, a));
+#endif
   }
 #if HWY_TARGET == HWY_AVX3
   return {pick_lanes<uint16_t>(a, b, Zip<32, kUpper, 2>{})};
@@ -159,11 +168,25 @@ HWY_INLINE hn::Vec<D16> halves(VU a, VU b) {
 #endif
 }
 
-template <class How>
+template <Order kOrder, class How>
+HWY_INLINE void put_halves(hn::Vec<D16> v, uint16_t* to, How how) {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (kOrder == Order::natural) v.raw = _mm256_permute4x64_epi64(v.raw, 0b11'01'10'00);
+#endif
+  put(v, d16, to, how);
+}
+
+template <Order kOrder, class How>
 HWY_INLINE void put_low_bytes(hn::Vec<D16> v, uint8_t* to, How how) {
   const hn::Rebind<uint8_t, D16> d8;
 #if HWY_TARGET == HWY_AVX3
   put({_mm512_cvtepi16_epi8(v.raw)}, d8, to, how);
+#elif HWY_TARGET == HWY_AVX2
+  const __m256i bytes = _mm256_shuffle_epi8(v.raw, _mm256_set1_epi64x(0x0E0C0A0806040200));
+  const __m128i low = _mm256_castsi256_si128(bytes);
+  const __m128i high = _mm256_extracti128_si256(bytes, 1);
+  put({kOrder == Order::natural ? _mm_unpacklo_epi32(low, high) : _mm_blend_epi32(low, high, 0b1100)},
+      d8, to, how);
 #else
   put(hn::TruncateTo(d8, v), d8, to, how);
 #endif
@@ -192,7 +215,7 @@ HWY_INLINE VU anchored(V v) {
 template <Order kOrder, class T, class How>
 HWY_INLINE void store_unit(V a, V b, T* to, How how) {
   if constexpr (std::is_same_v<T, uint8_t>) {
-    put_low_bytes(halves<kOrder, false>(bits_of(a), bits_of(b)), to, how);
+    put_low_bytes<kOrder>(halves<kOrder, false>(bits_of(a), bits_of(b)), to, how);
   } else if constexpr (sizeof(T) == 1) {
     const VU sum_a = anchored<T>(a);
     const VU sum_b = anchored<T>(b);
@@ -200,7 +223,7 @@ HWY_INLINE void store_unit(V a, V b, T* to, How how) {
     const auto magnitude =
         hn::Add(halves<kOrder, false>(sum_a, sum_b), hn::ShiftRight<7 - T::kMantissa>(upper));
     const auto sign = hn::And(hn::ShiftRight<8>(upper), hn::Set(d16, 0x80));
-    put_low_bytes(hn::Or(magnitude, sign), &to->bits, how);
+    put_low_bytes<kOrder>(hn::Or(magnitude, sign), &to->bits, how);
   } else if constexpr (std::is_same_v<T, BF16>) {
     // Rounds up where the dropped half, with the kept half's last bit, is above 0x8000.
     const auto kept = halves<kOrder, true>(bits_of(a), bits_of(b));
@@ -208,10 +231,10 @@ HWY_INLINE void store_unit(V a, V b, T* to, How how) {
     const auto tie_broken = hn::Or(dropped, hn::And(kept, hn::Set(d16, 1)));
     if constexpr (HWY_TARGET == HWY_AVX2) {  // it has no unsigned comparison
       const auto carry = hn::ShiftRight<15>(hn::AverageRound(tie_broken, hn::Set(d16, 0x7FFE)));
-      put(hn::Add(kept, carry), d16, &to->bits, how);
+      put_halves<kOrder>(hn::Add(kept, carry), &to->bits, how);
     } else {
       const auto up = hn::Gt(tie_broken, hn::Set(d16, 0x8000));
-      put(hn::IfThenElse(up, hn::Add(kept, hn::Set(d16, 1)), kept), d16, &to->bits, how);
+      put_halves<kOrder>(hn::IfThenElse(up, hn::Add(kept, hn::Set(d16, 1)), kept), &to->bits, how);
     }
   } else {
     if constexpr (kOrder == Order::even_odd) gather_even_odd(a, b);
@@ -256,10 +279,9 @@ HWY_NOINLINE void convert_rows(const Tile x, const Tile out, Extent extent) {
     const X* from = x.row<X>(row);
     Out* to = out.row<Out>(row);
     const Prefetcher<X, 1> prefetch(x, row);
-    for_each_unit(extent.columns, out.streams, [&](int64_t i, auto count) MORTAR_INLINED {
+    for_each_unit(extent.columns, out.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
-      prefetch.at(i);
       load<Order::natural>(from + i, count, a, b);
       store<Order::natural>(plain_nan(a), plain_nan(b), to + i, count);
     });

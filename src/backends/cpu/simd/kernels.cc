@@ -17,6 +17,7 @@ const Kernels MORTAR_KERNELS = {
     .fence = simd::fence,
     .add = simd::add,
     .moments = simd::moments,
+    .settle = simd::settle,
     .normalize = simd::normalize,
     .range = simd::range,
     .choose = simd::choose,

@@ -36,9 +36,11 @@ class WideSum {
   }
 
   HWY_INLINE double total() const {
-    double four[4];
-    for (int i = 0; i < 4; ++i) {
-      four[i] = (lanes_[i] + lanes_[i + 8]) + (lanes_[i + 4] + lanes_[i + 12]);
+    const hn::CappedTag<double, 4> d;
+    alignas(kCacheLine) double four[4];
+    for (size_t i = 0; i < 4; i += hn::Lanes(d)) {
+      const auto at = [&](size_t lane) MORTAR_INLINED { return hn::Load(d, lanes_ + lane + i); };
+      hn::Store(hn::Add(hn::Add(at(0), at(8)), hn::Add(at(4), at(12))), d, four + i);
     }
     return (four[0] + four[2]) + (four[1] + four[3]);
   }
@@ -57,10 +59,12 @@ HWY_INLINE void zero_past(Part part, V& a, V& b) {
   b = hn::IfThenElseZero(hn::FirstN(df, part.count - in_a), b);
 }
 
-template <Centre kCentre, bool kFull, class X>
+// kColumns is the block's width where that is a known multiple of kSumLanes, and otherwise 0.
+template <Centre kCentre, int64_t kColumns, class X>
 HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sums,
                           WideSum& squares) {
   constexpr Order kOrder = kCheapOrder<X>;
+#pragma GCC unroll 2
   for (int64_t first = 0; first < kSumLanes / 2; first += unit()) {
     V sum_a = hn::Zero(df);
     V sum_b = sum_a;
@@ -68,7 +72,7 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
       V a;
       V b;
       const Part part{columns - i};
-      const bool whole = kFull || part.count >= unit();
+      const bool whole = kColumns != 0 || part.count >= unit();
       if (whole) {
         load<kOrder>(x + i, Whole{}, a, b);
       } else if (part.count > 0) {
@@ -94,9 +98,9 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
       add_unit(first + i, low_a, low_b);
       add_unit(first + i + kSumLanes / 2, high_a, high_b);
     };
-    if constexpr (kFull) {
+    if constexpr (kColumns != 0) {
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < kSumBlock; i += kSumLanes) add_lanes(i);
+      for (int64_t i = 0; i < kColumns; i += kSumLanes) add_lanes(i);
     } else {
       for (int64_t i = 0; i < columns; i += kSumLanes) add_lanes(i);
     }
@@ -116,11 +120,11 @@ HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* mo
       WideSum squares;
       for (; i + kSumBlock <= end; i += kSumBlock) {
         prefetch.at(i, kSumBlock);
-        sum_block<kCentre, true>(from + i, kSumBlock, pivot, sums, squares);
+        sum_block<kCentre, kSumBlock>(from + i, kSumBlock, pivot, sums, squares);
       }
       if (i < end) {
         prefetch.at(i, end - i);
-        sum_block<kCentre, false>(from + i, end - i, pivot, sums, squares);
+        sum_block<kCentre, 0>(from + i, end - i, pivot, sums, squares);
       }
       i = end;
       moments[row].squares += squares.total();
@@ -129,12 +133,41 @@ HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* mo
   }
 }
 
+// The same sums for the usual widths of a head, without a branch.
+template <int64_t kColumns, class X>
+HWY_NOINLINE void sum_heads(const Tile x, int64_t rows, Moments* moments) {
+  for (int64_t row = 0; row < rows; ++row) {
+    WideSum unused;
+    WideSum squares;
+    Prefetcher<X, 2>(x, row).at(0, kColumns);
+    sum_block<Centre::none, kColumns>(x.row<X>(row), kColumns, 0, unused, squares);
+    moments[row].squares += squares.total();
+  }
+}
+
 inline void moments(const Tile& x, Extent extent, bool centre, float pivot, Moments* moments) {
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
+    if (!centre && extent.columns == 64) return sum_heads<64, X>(x, extent.rows, moments);
+    if (!centre && extent.columns == 128) return sum_heads<128, X>(x, extent.rows, moments);
     if (!centre) return sum_rows<Centre::none, X>(x, extent, 0, moments);
     if (pivot == 0) return sum_rows<Centre::zero, X>(x, extent, 0, moments);
     sum_rows<Centre::pivot, X>(x, extent, pivot, moments);
   });
+}
+
+// The compiler vectorises this over the rows.
+[[gnu::flatten]] inline uint64_t settle(NormRule rule, const Moments* HWY_RESTRICT moments,
+                                        int64_t rows, RowScale* HWY_RESTRICT scales,
+                                        core::RowStatistics* HWY_RESTRICT statistics) {
+  double usual[kMaxGroups];
+  for (int64_t i = 0; i < rows; ++i) {
+    const Spread spread = rule.spread_of(0, moments[i]);
+    const bool settled = rule.settle(spread, scales[i], statistics[i]);
+    usual[i] = (settled & spread.is_centred() & spread.is_in_range()) ? 1 : 0;
+  }
+  uint64_t unsettled = 0;
+  for (int64_t i = 0; i < rows; ++i) unsettled |= uint64_t{usual[i] == 0} << i;
+  return unsettled;
 }
 
 // The optional steps. The usual sets get a loop of their own, without branches.
@@ -153,7 +186,8 @@ HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent,
   constexpr Order kOrder = kCheapOrder<X, W, Out>;
   const auto has = [&](Steps step) { return ((kSteps == kAny ? steps : kSteps) & step) != 0; };
   const auto tamed = [](V y) MORTAR_INLINED {
-    return std::is_same_v<X, BF16> && !std::is_same_v<W, BF16> ? plain_nan(y) : y;
+    constexpr bool kToBf16 = std::is_same_v<X, BF16> || std::is_same_v<Out, BF16>;
+    return kToBf16 && kCheapOrder<X, W> == Order::natural ? plain_nan(y) : y;
   };
   for (int64_t row = 0; row < extent.rows; ++row) {
     const X* from = x.row<X>(row);
@@ -171,14 +205,13 @@ HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent,
       if (!has(kStepwise)) return fused(n, gain, shift);
       return hn::Add(round_to<X>(tamed(hn::Mul(n, gain))), shift);
     };
-    for_each_unit(extent.columns, out.streams, [&](int64_t i, auto count) MORTAR_INLINED {
+    for_each_unit(extent.columns, out.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
       V gain_a = splat(1);
       V gain_b = gain_a;
       V bias_a = gain_a;
       V bias_b = gain_a;
-      prefetch.at(i);
       load<kOrder>(from + i, count, a, b);
       if (has(kWeight)) load<kOrder>(weight + i, count, gain_a, gain_b);
       if (has(kBias)) load<kOrder>(bias + i, count, bias_a, bias_b);
@@ -190,7 +223,7 @@ HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent,
 
 template <class X, class W, class Out>
 HWY_INLINE auto* choose_loop(uint32_t steps) {
-  if constexpr (std::is_same_v<X, Out>) {
+  if constexpr (sizeof(Out) <= sizeof(X)) {
     if (steps == 0) return normalize_rows<0, X, X, Out>;
     if (steps == kWeight) return normalize_rows<kWeight, X, W, Out>;
     if (steps == (kWeight | kBias)) return normalize_rows < kWeight | kBias, X, W, Out > ;
@@ -210,13 +243,15 @@ inline void normalize(const Tile& x, const Tile& out, Extent extent, const RowSc
   for (int64_t row = 0; row < extent.rows; ++row) {
     if (scales[row].pivot != 0) steps |= kPivot;
   }
-  with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
-    with_f32_or<X>(has_weight ? affine.weight.dtype : affine.bias.dtype,
-                   [&]<class W>(W) MORTAR_INLINED {
-                     with_f32_or<X>(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
-                       choose_loop<X, W, Out>(steps)(x, out, extent, scales, affine, steps);
-                     });
-                   });
+  const DType weight = has_weight ? affine.weight.dtype : affine.bias.dtype;
+  with_float_type(narrow_dtype({x.dtype, out.dtype, weight}), [&]<class T>(T) MORTAR_INLINED {
+    with_f32_or<T>(x.dtype, [&]<class X>(X) MORTAR_INLINED {
+      with_f32_or<T>(weight, [&]<class W>(W) MORTAR_INLINED {
+        with_f32_or<T>(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
+          choose_loop<X, W, Out>(steps)(x, out, extent, scales, affine, steps);
+        });
+      });
+    });
   });
 }
 

@@ -31,11 +31,10 @@ HWY_NOINLINE void range_groups(const Tile x, Extent extent, int64_t group_size, 
   int64_t count = 0;
   for_each_group(extent, group_size, [&](int64_t, int64_t row, int64_t first) MORTAR_INLINED {
     const Bits* from = x.row<Bits>(row) + first;
-    const Prefetcher<X, 2> prefetch(x, row);
+    const Prefetcher<X, 2> prefetch(x, row, first);
     auto highest = hn::Zero(di);
     auto lowest = hn::Zero(d);
-    for_each_unit(group_size, false, [&](int64_t i, auto columns) MORTAR_INLINED {
-      prefetch.at(first + i);
+    for_each_unit(group_size, false, prefetch, [&](int64_t i, auto columns) MORTAR_INLINED {
       with_source(from + i, columns, [&](const Bits* whole) MORTAR_INLINED {
         for (int64_t j = 0; j < unit(); j += step) {
           const auto v = hn::LoadU(d, whole + j);
@@ -187,11 +186,10 @@ HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, i
     const X* from = x.row<X>(row) + first;
     auto* to = codes.row<typename Coder::Code>(row) + first;
     const Coder coder(book, {params.scale[group], params.zero_point[group]});
-    const Prefetcher<X, 2> prefetch(x, row);
-    for_each_unit(group_size, codes.streams, [&](int64_t i, auto count) MORTAR_INLINED {
+    const Prefetcher<X, 2> prefetch(x, row, first);
+    for_each_unit(group_size, codes.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
-      prefetch.at(first + i);
       load<kOrder>(from + i, count, a, b);
       store<kOrder>(coder(a), coder(b), to + i, count);
     });
@@ -246,11 +244,10 @@ HWY_NOINLINE void decode_groups(const Tile codes, const Tile out, Extent extent,
     Out* to = out.row<Out>(row) + first;
     const V zero_point = splat(params.zero_point[group]);
     const V scale = splat(params.scale[group]);
-    const Prefetcher<Code, 1> prefetch(codes, row);
-    for_each_unit(group_size, out.streams, [&](int64_t i, auto count) MORTAR_INLINED {
+    const Prefetcher<Code, 1> prefetch(codes, row, first);
+    for_each_unit(group_size, out.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
-      prefetch.at(first + i);
       load<Order::natural>(from + i, count, a, b);
       store<Order::natural>(hn::Mul(hn::Sub(a, zero_point), scale),
                             hn::Mul(hn::Sub(b, zero_point), scale), to + i, count);

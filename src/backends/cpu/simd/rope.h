@@ -84,26 +84,25 @@ HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
   for (int64_t row = 0; row < extent.rows; ++row) {
     const X* from = x.row<X>(row);
     Out* to = out.row<Out>(row);
-    const Prefetcher<X, 1> prefetch(x, row);
     const Turner<X, kStepwise> turn{rotation.cos + row * rotation.stride,
                                     rotation.sin + row * rotation.stride,
                                     rotation.layout == Table::column ? pairs : 0};
     if constexpr (kPairing == Pairing::interleave) {
-      for_each_unit(extent.columns, out.streams, [&](int64_t i, auto count) MORTAR_INLINED {
+      const Prefetcher<X, 1> prefetch(x, row);
+      for_each_unit(extent.columns, out.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
         V a;
         V b;
-        prefetch.at(i);
         load<Order::even_odd>(from + i, count, a, b);
         turn(i >> 1, a, b);
         store<Order::even_odd>(a, b, to + i, count);
       });
     } else {
-      for_each_unit(pairs, out.streams, [&](int64_t k, auto count) MORTAR_INLINED {
+      const Prefetcher<X, 1, 2> prefetch(x, row);
+      for_each_unit(pairs, out.streams, prefetch, [&](int64_t k, auto count) MORTAR_INLINED {
         V a0;
         V a1;
         V b0;
         V b1;
-        prefetch.at(2 * k, 4 * hn::MaxLanes(df));
         if constexpr (kPairing == Pairing::interleave_half) {
           load<Order::even_odd>(from + 2 * k, unit_of_neighbours(count, 0), a0, b0);
           load<Order::even_odd>(from + 2 * k + unit(), unit_of_neighbours(count, 1), a1, b1);

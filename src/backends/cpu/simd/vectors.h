@@ -57,13 +57,26 @@ struct Part {
 HWY_INLINE Whole cached(Whole) { return {}; }
 HWY_INLINE Part cached(Part part) { return part; }
 
-template <class Body>
-HWY_INLINE void for_each_unit(int64_t columns, bool streams, const Body& body) {
+// AVX2's units are so short that the loop and its prefetches would cost a fifth of the time.
+constexpr int64_t kUnitsPerStep = HWY_TARGET == HWY_AVX2 ? 2 : 1;
+
+template <class Prefetch, class Body>
+HWY_INLINE void for_each_unit(int64_t columns, bool streams, const Prefetch& prefetch,
+                              const Body& body) {
   int64_t i = 0;
-  if (streams) {
-    for (; i + unit() <= columns; i += unit()) body(i, Streamed{});
-  } else {
-    for (; i + unit() <= columns; i += unit()) body(i, Whole{});
+  const auto steps = [&](auto how) MORTAR_INLINED {
+    for (; i + kUnitsPerStep * unit() <= columns; i += kUnitsPerStep * unit()) {
+      prefetch.at(i, kUnitsPerStep * 2 * hn::MaxLanes(df));
+      body(i, how);
+      if constexpr (kUnitsPerStep == 2) body(i + unit(), how);
+    }
+  };
+  streams ? steps(Streamed{}) : steps(Whole{});
+  if (i == columns) return;
+  prefetch.at(i, 1);
+  if (kUnitsPerStep == 2 && i + unit() <= columns) {
+    body(i, Whole{});
+    i += unit();
   }
   if (i < columns) body(i, Part{columns - i});
 }
@@ -145,15 +158,16 @@ HWY_INLINE void with_target(T* to, Part part, const Write& write) {
 }
 
 // Keeps memory busy while a pass computes. Each of kPasses passes over a row takes its share.
-template <class T, int kPasses>
+// A loop over pairs moves two columns at a time.
+template <class T, int kPasses, int kColumnsPerIndex = 1>
 class Prefetcher {
  public:
   // The address need not exist, so it is no pointer.
-  HWY_INLINE Prefetcher(const Tile& x, int64_t row)
-      : start_(reinterpret_cast<uintptr_t>(x.row<T>(row)) + x.ahead) {}
+  HWY_INLINE Prefetcher(const Tile& x, int64_t row, int64_t first = 0)
+      : start_(reinterpret_cast<uintptr_t>(x.row<T>(row)) + x.ahead + first * kColumnBytes) {}
 
   // For the columns from i on.
-  HWY_INLINE void at(int64_t i, size_t columns = 2 * hn::MaxLanes(df)) const {
+  HWY_INLINE void at(int64_t i, size_t columns) const {
     for (size_t line = 0; line < columns * kColumnBytes; line += kCacheLine) {
       const uintptr_t address = start_ + static_cast<size_t>(i) * kColumnBytes + line;
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -164,7 +178,7 @@ class Prefetcher {
  private:
   // Prefetching to the first level ties up its few miss buffers, and measured 10-30% slower.
   static constexpr int kSecondLevel = 2;
-  static constexpr size_t kColumnBytes = sizeof(T) / kPasses;
+  static constexpr size_t kColumnBytes = sizeof(T) * kColumnsPerIndex / kPasses;
   uintptr_t start_;
 };
 

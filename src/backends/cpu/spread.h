@@ -1,0 +1,79 @@
+// From a row's sums to what it is scaled by. There are no branches, so a band's rows vectorise.
+#pragma once
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "core/normed_row.h"
+
+namespace mortar::cpu {
+
+// Of x - pivot.
+struct Moments {
+  double sum;
+  double squares;
+};
+
+// n = (x - pivot) * scale + shift
+struct RowScale {
+  float pivot;
+  float scale;
+  float shift;
+};
+
+// Below this, squares may have underflowed, or a normalised value may be subnormal.
+constexpr double kTiny = 0x1p-80;
+
+// Above this, a centred value may overflow.
+constexpr double kHuge = 0x1p160;
+
+// Where eps leaves a row's squares below this, f32 lands on rounding ties far more often than by
+// chance: the scale no longer depends on the row, and a bias swallows it.
+constexpr double kFaint = 0x1p-20;
+
+// A row's mean is pivot + offset.
+struct Spread {
+  float pivot;
+  double offset;
+  double variance;
+  double count;
+
+  // Squares that were taken about the pivot stand only if it is this close to the mean (N4).
+  bool is_centred() const { return !(8 * offset * offset > variance); }
+  bool is_in_range() const { return !(variance < kTiny) & (variance <= kHuge); }
+};
+
+// Every kind of norm as 1 / max(sqrt(variance * min(count, most_counted) + eps), floor).
+struct NormRule {
+  NormRule(const core::NormStage& norm, int64_t columns)
+      : width(static_cast<double>(columns)),
+        inverse_width(1 / width),
+        most_counted(norm.kind == NormKind::l2 || norm.kind == NormKind::l2_floor ? DBL_MAX : 1),
+        eps(norm.kind == NormKind::l2_floor ? 0 : norm.eps),
+        floor(norm.kind == NormKind::l2_floor ? norm.eps : 0) {}
+
+  Spread spread_of(float pivot, Moments moments) const {
+    const double offset = moments.sum * inverse_width;
+    return {pivot, offset, moments.squares * inverse_width - offset * offset, width};
+  }
+
+  // False for a row that f32 would get wrong.
+  bool settle(const Spread& spread, RowScale& scale, core::RowStatistics& statistics) const {
+    const double size = spread.variance * std::min(spread.count, most_counted);
+    const double inv_std = 1 / std::max(std::sqrt(size + eps), floor);
+    scale = {spread.pivot, static_cast<float>(inv_std),
+             static_cast<float>(-spread.offset * inv_std)};
+    statistics = {spread.pivot + spread.offset, inv_std};
+    const bool faint = (size * inv_std * inv_std < kFaint) & (size != 0);
+    return !faint & (inv_std >= kTiny) & (inv_std <= FLT_MAX);
+  }
+
+  double width;
+  double inverse_width;
+  double most_counted;
+  double eps;
+  double floor;
+};
+
+}  // namespace mortar::cpu
