@@ -37,6 +37,9 @@ target_include_directories(mortar
   PRIVATE .)
 target_link_libraries(mortar PRIVATE Threads::Threads)
 set_target_properties(mortar PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(BUILD_SHARED_LIBS AND NOT APPLE)
+  target_link_options(mortar PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+endif()
 if(NOT SKBUILD) # a wheel can't hold the symbolic links
   set_target_properties(mortar PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 endif()

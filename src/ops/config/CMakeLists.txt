@@ -15,7 +15,3 @@ target_sources(mortar PRIVATE
   text.cc
   value.cc)
 target_include_directories(mortar SYSTEM PRIVATE ${json_dir})
-
-if(BUILD_SHARED_LIBS AND NOT APPLE)
-  target_link_options(mortar PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-endif()
