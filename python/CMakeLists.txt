@@ -10,6 +10,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/qkv.cc
   native/quantize.cc
   native/rope.cc
+  native/sharding.cc
   native/stats.cc)
 target_link_libraries(_core PRIVATE mortar::mortar Python::NumPy)
 target_compile_definitions(_core PRIVATE NPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION)

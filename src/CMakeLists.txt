@@ -7,12 +7,15 @@ target_link_libraries(mortar_core PUBLIC Threads::Threads)
 
 add_library(mortar
   api/context.cc
+  api/gradients.cc
   api/operations.cc
   api/rope.cc
   backends/cpu/add.cc
   backends/cpu/angles.cc
   backends/cpu/backend.cc
   backends/cpu/cache.cc
+  backends/cpu/column_sums.cc
+  backends/cpu/gradients.cc
   backends/cpu/head.cc
   backends/cpu/norm.cc
   backends/cpu/quantize.cc
@@ -21,6 +24,7 @@ add_library(mortar
   backends/reference/backend.cc
   $<TARGET_OBJECTS:mortar_core>
   ops/checker.cc
+  ops/gradients.cc
   ops/lowering.cc
   ops/norm.cc
   ops/overlap.cc
@@ -28,6 +32,7 @@ add_library(mortar
   ops/qkv.cc
   ops/quantize.cc
   ops/rope.cc
+  ops/sharding.cc
   ops/spectrum.cc
   ops/stats.cc)
 add_library(mortar::mortar ALIAS mortar)

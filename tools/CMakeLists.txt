@@ -3,6 +3,7 @@ add_library(mortar_problems STATIC
   problems/compare.cc
   problems/families.cc
   problems/fusions.cc
+  problems/gradients.cc
   problems/problem.cc
   problems/splits.cc)
 # Of src/, the tools use only core/: the scalar formats, and the pool for the benchmark's copy.
@@ -17,6 +18,7 @@ add_executable(mortar_command
   check/accuracy.cc
   check/cases.cc
   check/fusions.cc
+  check/gradients.cc
   check/invariance.cc
   check/quantizer.cc
   check/run.cc

@@ -118,7 +118,7 @@ typedef struct mortar_plan {
 typedef struct mortar_launch {
   size_t size;
   mortar_plan* plan; /* makes the call a query: it fills this in, and touches no tensor's data */
-  void* workspace;   /* at least plan->workspace_bytes; the CPU needs none */
+  void* workspace;   /* at least plan->workspace_bytes; only gradients need any */
   size_t workspace_bytes;
   mortar_parallel_for parallel_for; /* replaces the context's threads */
   void* user;
@@ -420,6 +420,123 @@ typedef struct mortar_qk_norm_rope_args {
 MORTAR_API mortar_status mortar_qk_norm_rope(const mortar_context* context,
                                              const mortar_qk_norm_rope_args* args,
                                              const mortar_launch* launch, mortar_error* error);
+
+/* ---- Gradients ----
+ *
+ * The operands and options are those of the forward call, and dy is the gradient of its output. A
+ * gradient that is NULL is not computed. None may lie on an input. That of a broadcast operand is
+ * summed over the axes where it has size 1, in the launch's workspace. */
+
+typedef struct mortar_norm_backward_args {
+  size_t size;
+  int32_t kind;
+  const mortar_tensor* dy;
+  const mortar_tensor* x; /* after a residual add: the sum */
+  const mortar_tensor* weight;
+  float eps;
+  float weight_offset;
+  const int32_t* axis;
+  const mortar_tensor* dsum; /* optional: the sum's own gradient, which is added to dx */
+  const mortar_tensor* dx;
+  const mortar_tensor* dresidual; /* dx again, in a dtype of its own */
+  const mortar_tensor* dweight;   /* whole rows; with dbias, of the same shape */
+  const mortar_tensor* dbias;
+  /* For a split row, one call gives each rank's `row_sums_out`. Added up, they are the `row_sums`
+   * that dx needs. Both are f32: the axes that count rows, then 2. */
+  const mortar_tensor* stats;
+  const mortar_tensor* row_sums;
+  const mortar_tensor* row_sums_out;
+} mortar_norm_backward_args;
+
+typedef struct mortar_apply_rope_backward_args {
+  size_t size;
+  const mortar_tensor* dy;
+  const mortar_tensor* x; /* only for dcos and dsin */
+  const mortar_tensor* cos;
+  const mortar_tensor* sin;
+  const mortar_tensor* position_ids;
+  int64_t rotary_dim;
+  int32_t pairing;
+  int32_t table;
+  const mortar_tensor* dx;
+  const mortar_tensor* dcos; /* with position_ids: of the rows that they gather */
+  const mortar_tensor* dsin; /* with dcos, of the same shape */
+} mortar_apply_rope_backward_args;
+
+typedef struct mortar_rotate_backward_args {
+  size_t size;
+  const mortar_rope* rope;
+  const mortar_tensor* dy;
+  const mortar_tensor* positions;
+  int32_t layout;
+  int32_t shift;
+  const mortar_tensor* dx;
+} mortar_rotate_backward_args;
+
+typedef struct mortar_qk_norm_rope_backward_args {
+  size_t size;
+  const mortar_rope* rope;
+  const mortar_tensor* dq_out;
+  const mortar_tensor* dk_out;
+  const mortar_tensor* q;
+  const mortar_tensor* k;
+  const mortar_tensor* positions;
+  const mortar_tensor* q_weight;
+  const mortar_tensor* k_weight;
+  int32_t layout;
+  int32_t norm;
+  float eps;
+  float weight_offset;
+  const mortar_tensor* dq;
+  const mortar_tensor* dk;
+  const mortar_tensor* dq_weight;
+  const mortar_tensor* dk_weight;
+} mortar_qk_norm_rope_backward_args;
+
+MORTAR_API mortar_status mortar_norm_backward(const mortar_context* context,
+                                              const mortar_norm_backward_args* args,
+                                              const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_apply_rope_backward(const mortar_context* context,
+                                                    const mortar_apply_rope_backward_args* args,
+                                                    const mortar_launch* launch,
+                                                    mortar_error* error);
+MORTAR_API mortar_status mortar_rotate_backward(const mortar_context* context,
+                                                const mortar_rotate_backward_args* args,
+                                                const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_qk_norm_rope_backward(const mortar_context* context,
+                                                      const mortar_qk_norm_rope_backward_args* args,
+                                                      const mortar_launch* launch,
+                                                      mortar_error* error);
+
+/* ---- Tensors on a device mesh ---- */
+
+/* A placement is one of these, or the tensor's axis that is sharded. */
+enum { MORTAR_REPLICATE = -1, MORTAR_PARTIAL = -2 };
+
+typedef struct mortar_sharded {
+  size_t size;
+  const char* name; /* for messages */
+  int32_t rank;
+  const int64_t* shape;      /* of the whole tensor */
+  const int32_t* axes;       /* x's axis for each of its own, or -1; NULL: it broadcasts to x */
+  const int32_t* placements; /* one per mesh axis, as in the next two */
+  int32_t* cuts;             /* out: an axis to cut the local tensor along as x is cut, or -1 */
+  int32_t* gradient;         /* out: the placements of the local tensor's gradient */
+} mortar_sharded;
+
+typedef struct mortar_sharding_args {
+  size_t size;
+  const char* operation; /* for messages */
+  int32_t mesh_rank;
+  int32_t whole_axes;                    /* this many of x's last axes must not be sharded */
+  const mortar_sharded* const* operands; /* x, then the others */
+  int32_t count;
+} mortar_sharding_args;
+
+/* Says how each rank runs an operation on its own shards, with outputs placed as x is, or why it
+ * can't without moving data. It is a pure function. */
+MORTAR_API mortar_status mortar_infer_sharding(const mortar_sharding_args* args,
+                                               mortar_error* error);
 
 #ifdef __cplusplus
 }

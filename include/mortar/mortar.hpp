@@ -5,9 +5,11 @@
 // A call that is refused throws mortar::Error, and has written nothing.
 #pragma once
 
+#include "mortar/gradients.hpp"
 #include "mortar/norm.hpp"
 #include "mortar/qkv.hpp"
 #include "mortar/quantize.hpp"
 #include "mortar/rope.hpp"
+#include "mortar/sharding.hpp"
 #include "mortar/stats.hpp"
 #include "mortar/types.hpp"

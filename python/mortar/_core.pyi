@@ -11,7 +11,12 @@ QuantFields: TypeAlias = tuple[
 # values, scale, zero_point, code_sums
 QuantizedArrays: TypeAlias = tuple[Array, Array, Array, Array]
 
+# name, shape, placements, axes
+Sharded: TypeAlias = tuple[str, Sequence[int], Sequence[int], Sequence[int] | None]
+
 STATS_WIDTH: int
+REPLICATE: int
+PARTIAL: int
 
 class Context:
     @property
@@ -58,6 +63,9 @@ def norm(
     quant: QuantFields | None,
     /,
 ) -> None: ...
+def infer_sharding(
+    operation: str, whole_axes: int, operands: Sequence[Sharded], /
+) -> list[tuple[list[int], list[int]]]: ...
 def l2_norm(
     context: Context, x: Array, eps: float, eps_mode: str, stats: Array, out: Array, /
 ) -> None: ...

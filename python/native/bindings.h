@@ -24,6 +24,7 @@ void bind_norms(nb::module_& module);
 void bind_qkv(nb::module_& module);
 void bind_quantize(nb::module_& module);
 void bind_rope(nb::module_& module);
+void bind_sharding(nb::module_& module);
 void bind_stats(nb::module_& module);
 
 }  // namespace mortar::python

@@ -50,6 +50,7 @@ void bind(nb::module_& module) {
   bind_quantize(module);
   bind_rope(module);
   bind_qkv(module);
+  bind_sharding(module);
   bind_stats(module);
 }
 

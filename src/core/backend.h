@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/gradients.h"
 #include "core/schedule.h"
 #include "core/tasks.h"
 
@@ -18,6 +19,11 @@ class Backend {
   virtual void run(const HeadTask& task, const Schedule& schedule) const = 0;
   virtual void run(const QkvTask& task, const Schedule& schedule) const = 0;
   virtual void run(const TablesTask& task, const Schedule& schedule) const = 0;
+
+  // These two may have no rows, and then write zeros to their column sums.
+  virtual void run(const NormGradientTask& task, const Schedule& schedule) const = 0;
+  virtual void run(const TableGradientTask& task, const Schedule& schedule) const = 0;
+  virtual int64_t workspace_bytes(const ColumnSums& sums) const = 0;
 };
 
 }  // namespace mortar::core

@@ -113,6 +113,8 @@ struct HeadTask {
   std::optional<PositionAngles> positions;  // one of these two
   std::optional<TableAngles> tables;
   std::optional<NormStage> norm;
+  bool transposed = false;  // x is dy, and out is dx
+  bool read_back = false;   // a later stage reads out at once
 
   int64_t heads() const { return grid.rows.shape[grid.rows.rank - 1]; }
 };

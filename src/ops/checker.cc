@@ -40,7 +40,7 @@ bool measure(const mortar_tensor& tensor, Extent& extent) {
 bool Checker::fail(Status status, const char* format, ...) {
   status_ = status;
   if (error_ == nullptr) return false;
-  const int used = std::snprintf(error_->message, sizeof(error_->message), "%s: ", operation_);
+  const int used = std::snprintf(error_->message, sizeof(error_->message), "%.100s: ", operation_);
   va_list arguments;
   va_start(arguments, format);
   std::vsnprintf(error_->message + used, sizeof(error_->message) - used, format, arguments);

@@ -30,6 +30,11 @@ inline constexpr DTypes kF32{{DType::f32}, "f32"};
 inline constexpr DTypes kFloats{{DType::f32, DType::f16, DType::bf16}, "f32, f16 or bf16"};
 inline constexpr DTypes kIndices{{DType::int32, DType::int64}, "int32 or int64"};
 
+struct Named {
+  const char* name;
+  const mortar_tensor* tensor;
+};
+
 // The names of the inputs that an output may lie exactly on.
 using Replaceable = std::array<std::string_view, 2>;
 
@@ -93,6 +98,12 @@ class Checker {
 
   bool shape(const char* name, const mortar_tensor* tensor, const Shape& expected);
   bool broadcasts(const char* name, const mortar_tensor* tensor, const Shape& target);
+
+  // An optional argument that means nothing without another.
+  bool goes_with(Named argument, const char* other, bool other_given) {
+    return argument.tensor == nullptr || other_given ||
+           fail(Status::invalid_argument, "%s must go with %s, got none", argument.name, other);
+  }
 
   // No output shares memory with another tensor, unless it exactly replaces one that it may.
   bool disjoint();

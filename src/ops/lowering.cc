@@ -71,13 +71,27 @@ void Lowering::merge_rows() {
   rows.rank = kept + 1;
 }
 
+void Lowering::move_summed_last(const Shape& operand) {
+  for (int axis = 0, kept = 0; axis < first_column_axis_; ++axis) {
+    if (operand.sizes[axis] == 1) continue;
+    const auto move_forward = [&](core::PerAxis& values) {
+      std::rotate(&values[kept], &values[axis], &values[axis] + 1);
+    };
+    move_forward(grid_.rows.shape);
+    for (core::View* view : std::span(views_.data(), count_)) move_forward(view->row_strides);
+    ++kept;
+  }
+}
+
+void Lowering::append_unit_axis() {
+  core::Axes& rows = grid_.rows;
+  for (core::View* view : std::span(views_.data(), count_)) view->row_strides[rows.rank] = 0;
+  rows.shape[rows.rank++] = 1;
+}
+
 void Lowering::move_heads_last(std::initializer_list<const core::View*> angles) {
   core::Axes& rows = grid_.rows;
   const std::span views(views_.data(), count_);
-  const auto append_unit_axis = [&] {
-    for (core::View* view : views) view->row_strides[rows.rank] = 0;
-    rows.shape[rows.rank++] = 1;
-  };
   const auto moves = [&](int axis) {
     return std::ranges::any_of(
         angles, [&](const core::View* view) { return *view && view->row_strides[axis] != 0; });

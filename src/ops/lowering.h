@@ -27,6 +27,12 @@ class Lowering {
   // Folds together the row axes that every view steps through evenly.
   void merge_rows();
 
+  // Puts last the row axes along which `operand` is broadcast. Otherwise the order stays.
+  void move_summed_last(const Shape& operand);
+
+  // Gives each row a head of its own.
+  void append_unit_axis();
+
   // Makes the last row axis one along which none of `angles` moves, of size 1 if there is none.
   void move_heads_last(std::initializer_list<const core::View*> angles);
 

@@ -14,10 +14,14 @@ bool lower(Checker& check, const mortar_partial_stats_args& args, core::RowTask&
 bool lower(Checker& check, const mortar_combine_stats_args& args, core::CombineTask& task);
 bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task);
 bool lower(Checker& check, const mortar_dequantize_args& args, core::DequantizeTask& task);
+// For a task that is transposed already, these two take dy as x, and an optional dx as out.
 bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& task);
 bool lower(Checker& check, const mortar_rotate_args& args, core::HeadTask& task);
 bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask& task);
 bool lower(Checker& check, const mortar_qk_norm_rope_args& args, core::QkvTask& task);
+
+// Writes the operands' results.
+bool infer_sharding(Checker& check, const mortar_sharding_args& args);
 
 // ---- Stages that several operations share
 

@@ -14,6 +14,24 @@ bool check_heads(Checker& check, const char* name, const mortar_tensor* x,
                     name, layout.rank, layout.name, rope.head_dim, ShapeText(*x).c_str());
 }
 
+bool check_tokens(Checker& check, Named x, const mortar_tensor& q, const LayoutFacts& layout) {
+  const auto same = [&](int axis) { return axis < 0 || x.tensor->shape[axis] == q.shape[axis]; };
+  return (x.tensor->rank == layout.rank && same(layout.batch_axis) && same(layout.token_axis)) ||
+         check.fail(Status::invalid_shape,
+                    "%s must have the tokens of q, of shape %s in layout %s, got shape %s", x.name,
+                    ShapeText(q).c_str(), layout.name, ShapeText(*x.tensor).c_str());
+}
+
+mortar_tensor in_bshd(const mortar_tensor& x, const LayoutFacts& layout) {
+  mortar_tensor ordered{x.data, x.dtype, 0, {}, {}};
+  for (const int axis : {layout.batch_axis, layout.token_axis, layout.head_axis, layout.rank - 1}) {
+    if (axis == x.rank) break;
+    ordered.shape[ordered.rank] = axis >= 0 ? x.shape[axis] : 1;
+    ordered.strides[ordered.rank++] = axis >= 0 ? x.strides[axis] : 0;
+  }
+  return ordered;
+}
+
 bool Positions::read(Checker& check, const char* name, const mortar_tensor* given,
                      const mortar_rope& rope) {
   if (!check.given(name, given) || !check.input(name, given, kIndices)) return false;

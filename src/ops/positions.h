@@ -22,6 +22,14 @@ inline constexpr LayoutFacts kLayouts[] = {
 bool check_heads(Checker& check, const char* name, const mortar_tensor* x,
                  const LayoutFacts& layout, const mortar_rope& rope);
 
+// That x has the same batch and tokens as q.
+bool check_tokens(Checker& check, Named x, const mortar_tensor& q, const LayoutFacts& layout);
+
+// The same memory as batch, token and head, then any column axis.
+mortar_tensor in_bshd(const mortar_tensor& x, const LayoutFacts& layout);
+constexpr int kHeadAxis = 2;
+constexpr int kColumnAxis = 3;
+
 class Positions {
  public:
   // Splits off the position axis, which comes first where the rope has several.

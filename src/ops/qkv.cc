@@ -9,25 +9,6 @@ namespace {
 constexpr DTypes kCached{{DType::f32, DType::f16, DType::bf16, DType::fp8_e4m3, DType::fp8_e5m2},
                          "f32, f16, bf16, fp8_e4m3 or fp8_e5m2"};
 
-constexpr int kHeadAxis = 2;
-constexpr int kColumnAxis = 3;
-
-struct Named {
-  const char* name;
-  const mortar_tensor* tensor;
-};
-
-// The same memory as batch, token and head, then any column axis.
-mortar_tensor in_bshd(const mortar_tensor& x, const LayoutFacts& layout) {
-  mortar_tensor ordered{x.data, x.dtype, 0, {}, {}};
-  for (const int axis : {layout.batch_axis, layout.token_axis, layout.head_axis, layout.rank - 1}) {
-    if (axis == x.rank) break;
-    ordered.shape[ordered.rank] = axis >= 0 ? x.shape[axis] : 1;
-    ordered.strides[ordered.rank++] = axis >= 0 ? x.strides[axis] : 0;
-  }
-  return ordered;
-}
-
 class QkvLowering {
  public:
   QkvLowering(Checker& check, const mortar_qk_norm_rope_args& args)
@@ -36,10 +17,11 @@ class QkvLowering {
   bool lower(core::QkvTask& task) {
     const bool valid = check_norm() && check_heads(check_, "q", args_.q, layout_, rope_) &&
                        check_heads(check_, "k", args_.k, layout_, rope_) &&
-                       check_tokens({"k", args_.k}) &&
+                       check_tokens(check_, {"k", args_.k}, *args_.q, layout_) &&
                        positions_.read(check_, "positions", args_.positions, rope_) &&
                        positions_.align(check_, "q", *args_.q, layout_);
     if (!valid) return false;
+    task.k.read_back = args_.k_cache != nullptr;
     positions_.tokens = in_bshd(positions_.tokens, layout_);
     Lowering tokens(task.grid, Shape::of(in_bshd(*args_.q, layout_)), kHeadAxis);
     return lower_heads({"q", args_.q}, {"q_weight", args_.q_weight}, {"q_out", args_.q_out},
@@ -55,13 +37,6 @@ class QkvLowering {
   }
 
  private:
-  // An optional argument that means nothing without another.
-  bool goes_with(Named argument, const char* other, bool other_given) {
-    return argument.tensor == nullptr || other_given ||
-           check_.fail(Status::invalid_argument, "%s must go with %s, got none", argument.name,
-                       other);
-  }
-
   bool check_norm() {
     return check_.option("norm", args_.norm, 1) &&
            check_.rounding(args_.norm_rounding, Rounding::before_weight, "norm_rounding") &&
@@ -70,29 +45,17 @@ class QkvLowering {
            check_.finite("weight_offset", args_.weight_offset);
   }
 
-  bool check_tokens(Named x) {
-    const auto same = [&](int axis) {
-      return axis < 0 || x.tensor->shape[axis] == args_.q->shape[axis];
-    };
-    return (x.tensor->rank == layout_.rank && same(layout_.batch_axis) &&
-            same(layout_.token_axis)) ||
-           check_.fail(Status::invalid_shape,
-                       "%s must have the tokens of q, of shape %s in layout %s, got shape %s",
-                       x.name, ShapeText(*args_.q).c_str(), layout_.name,
-                       ShapeText(*x.tensor).c_str());
-  }
-
   bool check_v() {
-    return goes_with({"v", args_.v}, "a v_cache", args_.v_cache != nullptr) &&
-           goes_with({"v_cache", args_.v_cache}, "v", args_.v != nullptr) &&
-           (args_.v == nullptr ||
-            (check_.rows("v", args_.v, kFloats) && check_tokens({"v", args_.v})));
+    return check_.goes_with({"v", args_.v}, "a v_cache", args_.v_cache != nullptr) &&
+           check_.goes_with({"v_cache", args_.v_cache}, "v", args_.v != nullptr) &&
+           (args_.v == nullptr || (check_.rows("v", args_.v, kFloats) &&
+                                   check_tokens(check_, {"v", args_.v}, *args_.q, layout_)));
   }
 
   bool lower_heads(Named given, Named weight, Named out, core::HeadTask& task) {
     const mortar_tensor x = in_bshd(*given.tensor, layout_);
     const bool valid =
-        goes_with(weight, "the norm", args_.norm != 0) &&
+        check_.goes_with(weight, "the norm", args_.norm != 0) &&
         check_.input(weight.name, weight.tensor, kFloats) &&
         check_.broadcasts(weight.name, weight.tensor, {2, {x.shape[kHeadAxis], rope_.head_dim}}) &&
         check_.given(out.name, out.tensor) &&
@@ -120,7 +83,7 @@ class QkvLowering {
   bool lower_cache(const mortar_tensor* given, Named cache, Named scale,
                    std::optional<core::CacheStage>& result) {
     const bool fp8 = cache.tensor != nullptr && core::is_fp8(DType{cache.tensor->dtype});
-    if (!goes_with(scale, "an fp8 cache", fp8)) return false;
+    if (!check_.goes_with(scale, "an fp8 cache", fp8)) return false;
     if (cache.tensor == nullptr) return true;
     if (cache.tensor->rank != 4) {
       return check_.fail(Status::invalid_shape,
@@ -149,7 +112,7 @@ class QkvLowering {
 
   bool lower_slots(Lowering& lowering, core::QkvTask& task) {
     const mortar_tensor* given = args_.slots;
-    if (!task.k_cache && !task.v_cache) return goes_with({"slots", given}, "a cache", false);
+    if (!task.k_cache && !task.v_cache) return check_.goes_with({"slots", given}, "a cache", false);
     if (!check_.given("slots", given) || !check_.input("slots", given, kIndices)) return false;
     const core::Axes& tokens = task.grid.rows;
     const int64_t batch = tokens.shape[0];

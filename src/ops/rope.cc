@@ -54,10 +54,16 @@ void bind_table(Lowering& lowering, core::AngleTable& table, const mortar_tensor
   table.entry_stride = given.shape[0] > 1 ? given.strides[0] * size_of(table.view.dtype) : 0;
 }
 
+bool check_out(Checker& check, const mortar_tensor* out, const Shape& shape,
+               const core::HeadTask& task) {
+  if (task.transposed) return check.output("dx", out, kFloats, shape);
+  return check.given("out", out) && check.output("out", out, kFloats, shape, {"x"});
+}
+
 }  // namespace
 
 bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& task) {
-  if (!check.rows("x", args.x, kFloats)) return false;
+  if (!check.rows(task.transposed ? "dy" : "x", args.x, kFloats)) return false;
   const Shape shape = Shape::of(*args.x);
   const int64_t rotary_dim = args.rotary_dim != 0 ? args.rotary_dim : shape.last();
   task.pairing = Pairing{args.pairing};
@@ -69,9 +75,8 @@ bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& t
       check.rounding(args.rounding, Rounding::each_step) &&
       check_rotary_dim(check, "rotary_dim", rotary_dim, shape.last(), task.pairing) &&
       check_table(check, "cos", args.cos, args, task.pairs) &&
-      check_table(check, "sin", args.sin, args, task.pairs) && check.given("out", args.out) &&
-      check.output("out", args.out, kFloats, shape, {"x"}) && check_ids(check, args) &&
-      check.disjoint();
+      check_table(check, "sin", args.sin, args, task.pairs) &&
+      check_out(check, args.out, shape, task) && check_ids(check, args) && check.disjoint();
   if (!valid) return false;
 
   core::TableAngles& tables = task.tables.emplace();
@@ -89,15 +94,16 @@ bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& t
 
 bool lower(Checker& check, const mortar_rotate_args& args, core::HeadTask& task) {
   const bool shift = args.shift != 0;
-  if (shift) check.rename("shift");
+  if (shift) check.rename(task.transposed ? "shift_backward" : "shift");
+  const char* name = task.transposed ? "dy" : "x";
   Positions positions;
   const bool valid =
       check.given("rope", args.rope) && check.option("layout", args.layout, Layout::thd) &&
       check.rounding(args.rounding, Rounding::each_step) &&
-      check_heads(check, "x", args.x, kLayouts[args.layout], *args.rope) &&
+      check_heads(check, name, args.x, kLayouts[args.layout], *args.rope) &&
       positions.read(check, shift ? "delta" : "positions", args.positions, *args.rope) &&
-      positions.align(check, "x", *args.x, kLayouts[args.layout]) && check.given("out", args.out) &&
-      check.output("out", args.out, kFloats, Shape::of(*args.x), {"x"}) && check.disjoint();
+      positions.align(check, name, *args.x, kLayouts[args.layout]) &&
+      check_out(check, args.out, Shape::of(*args.x), task) && check.disjoint();
   if (!valid) return false;
 
   const mortar_rope& rope = *args.rope;

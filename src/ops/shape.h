@@ -26,6 +26,13 @@ struct Shape {
     longer.sizes[rank] = size;
     return longer;
   }
+  // With axes of size 1 in front.
+  Shape padded_to(int axes) const {
+    Shape longer{axes};
+    longer.sizes.fill(1);
+    std::copy_n(sizes.begin(), rank, longer.sizes.begin() + (axes - rank));
+    return longer;
+  }
   int64_t last() const { return sizes[rank - 1]; }
 };
 

@@ -204,7 +204,7 @@ void verify(const Problem& problem, const Context& device, const Context& refere
     }
     // The caches also hold the other tokens, so the separate calls write into copies of them.
     Problem again = part.with_fresh_outputs();
-    for (size_t i = part.outputs.size() - part.caches; i < part.outputs.size(); ++i) {
+    for (size_t i = part.outputs.size() - part.whole_outputs; i < part.outputs.size(); ++i) {
       again.outputs[i] = part.outputs[i].copy();
     }
     for (const Problem& step : problem.separate(again)) {

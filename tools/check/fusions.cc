@@ -113,9 +113,9 @@ void large_sums(Trial& trial) {
 }  // namespace
 
 void add_fusion_checks(Suite& suite) {
-  suite.add_each(
-      "N8 the bits of the separate calls", any_values, Applies::always,
-      {"add+norm", "norm+quantize", "add+norm+quantize", "qk_norm_rope", "qk_norm_rope+cache"});
+  suite.add_each("N8 the bits of the separate calls", any_values, Applies::always,
+                 {"add+norm", "norm+quantize", "add+norm+quantize", "qk_norm_rope",
+                  "qk_norm_rope+cache", "qk_norm_rope backward"});
   suite.add_each("N6 in place", rows_in_place, Applies::always, {"add+norm", "add+norm+quantize"});
   suite.add_each("N6 in place", heads_in_place, Applies::always, {"qk_norm_rope+cache"});
   suite.add("N8 q, k and v in place in one projection", packed_in_place);

@@ -1,4 +1,4 @@
-// N6, N7 and N10: what a row's bits do not depend on.
+// N6, N7, N9 and N10: what a row's bits do not depend on.
 #include <cmath>
 
 #include "check/suite.h"
@@ -61,6 +61,7 @@ void any_threads(Trial& trial, const Family& family) {
     expect_same_bits(problem.solve(three), want, "three threads, " + problem.describe());
     expect_same_bits(problem.solve(three, {.parallel_for = backwards}), want,
                      "the caller's threads, " + problem.describe());
+    if (!problem.runs_in_parts) continue;
     const int64_t parts = trial.random.integer(2, 50);
     for (int64_t part = 0; part < parts; ++part) problem.run(three, {.part = part, .parts = parts});
     expect_same_bits(problem.outputs, want, "in parts, " + problem.describe());
@@ -140,7 +141,7 @@ void add_invariance_checks(Suite& suite) {
   suite.add_each("N6 any strides and alignment", any_layout);
   suite.add_each("N6 in place", in_place, Applies::always,
                  {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "rope", "split norm"});
-  suite.add_each("N6 any threads", any_threads);
+  suite.add_each("N6 and N9 any threads", any_threads);
   suite.add_where("N6 a large output", large_output, Applies::to_simd, &Family::by_rows);
   suite.add_each("N7 every instruction set", every_instruction_set, Applies::to_simd);
   suite.add_where("N10 a NaN or infinity stays in its row", non_finite_stays_in_its_row,

@@ -48,6 +48,7 @@ int check(const Options& options) {
   add_quantizer_checks(suite);
   add_fusion_checks(suite);
   add_split_checks(suite);
+  add_gradient_checks(suite);
   add_known_cases(suite);
   const Context reference({.device = "reference"});
 

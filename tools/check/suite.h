@@ -78,6 +78,7 @@ Array extreme_rows(Random& random, DType dtype, int64_t width, double largest);
 
 void add_accuracy_checks(Suite& suite);
 void add_fusion_checks(Suite& suite);
+void add_gradient_checks(Suite& suite);
 void add_split_checks(Suite& suite);
 void add_invariance_checks(Suite& suite);
 void add_quantizer_checks(Suite& suite);

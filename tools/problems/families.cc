@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/formats.h"
-#include "problems/fusions.h"
+#include "problems/gradients.h"
 #include "problems/splits.h"
 
 namespace mortar::tools {
@@ -32,13 +32,19 @@ Problem norm(Random& random, const Array& x) {
   return norm_problem(random, x, draw_norm(random, x, kind));
 }
 
-Problem tables(Random& random, const Array& x) {
+TableSpec draw_tables(Random& random, const Array& x) {
   const Pairing pairing = draw_pairing(random, x.width());
-  return table_problem(
-      random, x,
-      {draw_float(random, x.type()), pairing, random.pick({Table::column, Table::pair}),
-       draw_rotary_dim(random, x.width(), pairing), random.coin(), draw_rope_rounding(random),
-       draw_float(random, x.type())});
+  return {draw_float(random, x.type()),
+          pairing,
+          random.pick({Table::column, Table::pair}),
+          draw_rotary_dim(random, x.width(), pairing),
+          random.coin(),
+          draw_rope_rounding(random),
+          draw_float(random, x.type())};
+}
+
+Problem tables(Random& random, const Array& x) {
+  return table_problem(random, x, draw_tables(random, x));
 }
 
 Problem positions(Random& random, const Array& x) {
@@ -117,6 +123,50 @@ Problem split_quantized(Random& random, const Array& x) {
                                 rounded_to);
 }
 
+// ---- Gradients
+
+// With `sums`, at least one summed gradient, and perhaps no dx.
+GradientSpec draw_wanted(Random& random, const Array& x, bool sums) {
+  const auto seldom = [&] {
+    return random.integer(0, 3) == 0 ? draw_float(random, x.type()) : DType::none;
+  };
+  GradientSpec wanted{draw_float(random, x.type()), seldom(), seldom()};
+  if (!sums) return wanted;
+  if (random.integer(0, 3) == 0) wanted.dx = DType::none;
+  wanted.first = draw_optional(random, x.type());
+  if (wanted.first == DType::none || random.coin()) wanted.second = draw_float(random, x.type());
+  for (const int axis : {kBatchAxis, kTokenAxis, kHeadAxis}) {
+    if (random.integer(0, 3) == 0) wanted.summed[axis] = x.shape[axis];
+  }
+  return wanted;
+}
+
+template <bool kSums>
+Problem norm_gradient(Random& random, const Array& x) {
+  const NormSpec spec = draw_norm(random, x, NormKind{static_cast<int32_t>(random.integer(0, 3))});
+  const Problem forward = norm_problem(random, x, spec);
+  return norm_gradient_problem(random, forward, spec, draw_wanted(random, x, kSums));
+}
+
+template <bool kSums>
+Problem table_gradient(Random& random, const Array& x) {
+  const TableSpec spec = draw_tables(random, x);
+  const Problem forward = table_problem(random, x, spec);
+  return table_gradient_problem(random, forward, spec, draw_wanted(random, x, kSums));
+}
+
+Problem position_gradient(Random& random, const Array& x) {
+  const PositionSpec spec = draw_positions(random, x);
+  return position_gradient_problem(random, position_problem(random, x, spec), spec);
+}
+
+Problem qk_gradient(Random& random, const Array& x) {
+  const Array k = draw_like(random, x, random.integer(1, 3), x.width());
+  const QkvSpec spec = draw_qk(random, x);
+  const Problem forward = qkv_problem(random, x, k, {}, spec);
+  return qk_gradient_problem(random, forward, spec, draw_wanted(random, x, true));
+}
+
 constexpr Family kFamilies[] = {
     {"rms_norm", norm<NormKind::rms>},
     {"layer_norm", norm<NormKind::layer>},
@@ -133,6 +183,12 @@ constexpr Family kFamilies[] = {
     {"qk_norm_rope+cache", qkv, 2, false},
     {"split norm", split_norm},
     {"split quantize", split_quantized},
+    {"norm backward", norm_gradient<false>},
+    {"norm backward+sums", norm_gradient<true>, 1, false},
+    {"apply_rope backward", table_gradient<false>, 2},
+    {"apply_rope backward+sums", table_gradient<true>, 2, false},
+    {"rope backward", position_gradient, 2},
+    {"qk_norm_rope backward", qk_gradient, 2, false},
 };
 
 }  // namespace

@@ -65,13 +65,6 @@ void add_cache_steps(Array heads, const Array& slots, const Array& scale, const 
   steps.push_back({kScatter, {heads, slots}, {cache}, scatter});
 }
 
-// Leaves out the leading axes, which have size 1.
-Array per_head(const Array& array) { return array ? array.drop_axis(0).drop_axis(0) : array; }
-
-Array without_columns(const Array& array) {
-  return array ? array.drop_axis(array.rank - 1) : array;
-}
-
 }  // namespace
 
 Problem fused_row_problem(Random& random, const Array& x, const Array& residual,
@@ -153,7 +146,7 @@ Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array&
        {spec.rotation.out != DType::none ? spec.rotation.out : k.type(), k.sizes()},
        cache_for(k, cache.k),
        cache_for(v, cache.v)}};
-  fused.caches = 2;
+  fused.whole_outputs = 2;
   fused.operation = [spec, norm](const Context& context, const Arrays& in, const Arrays& out,
                                  const Launch& launch) {
     const Rope& rope = spec.rotation.rope;

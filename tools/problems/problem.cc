@@ -8,6 +8,8 @@
 namespace mortar::tools {
 namespace {
 
+constexpr int64_t kTableRows = 11;
+
 Shape with_width(Shape shape, int64_t width) {
   shape.back() = width;
   return shape;
@@ -73,7 +75,7 @@ Problem Problem::slice(int axis, int64_t first, int64_t count) const {
     if (array && array.shape[axis] > 1) array = array.slice(axis, first, count);
   };
   std::ranges::for_each(part.inputs, cut);
-  std::for_each_n(part.outputs.begin(), outputs.size() - caches, cut);
+  std::for_each_n(part.outputs.begin(), outputs.size() - whole_outputs, cut);
   return part;
 }
 
@@ -138,10 +140,18 @@ Problem norm_problem(Random& random, const Array& x, const NormSpec& spec) {
   return problem;
 }
 
+int64_t TableSpec::width(const Array& x) const {
+  return (rotary_dim != 0 ? rotary_dim : x.width()) / (table == Table::column ? 1 : 2);
+}
+
+Tensor TableSpec::table_for(const Array& x, const Array& kept) const {
+  if (!gathered) return kept;
+  const int64_t step = kept.strides[kColumnAxis];
+  return {kept.data, kept.type(), {kTableRows, width(x)}, {width(x) * step, step}};
+}
+
 Problem table_problem(Random& random, const Array& x, const TableSpec& spec) {
-  constexpr int64_t kTableRows = 11;
-  const int64_t columns = spec.rotary_dim != 0 ? spec.rotary_dim : x.width();
-  const int64_t width = spec.table == Table::column ? columns : columns / 2;
+  const int64_t width = spec.width(x);
   const Shape shape = {1, spec.gathered ? 1 : x.shape[kTokenAxis], 1,
                        spec.gathered ? kTableRows * width : width};
   const Array cos(spec.tables, shape);
@@ -156,17 +166,11 @@ Problem table_problem(Random& random, const Array& x, const TableSpec& spec) {
     ids = integers(random, random.pick({DType::int32, DType::int64}),
                    {x.shape[kBatchAxis], x.shape[kTokenAxis], 1, 1}, 0, kTableRows - 1);
   }
-  const auto operation = [spec, width](const Context& context, const Arrays& in, const Arrays& out,
-                                       const Launch& launch) {
-    // A gathered table is kept as one long row, so that no slice cuts it.
-    const auto table = [&](const Array& array) -> Tensor {
-      if (!spec.gathered) return array;
-      const int64_t step = array.strides[kColumnAxis];
-      return {array.data, array.type(), {kTableRows, width}, {width * step, step}};
-    };
+  const auto operation = [spec](const Context& context, const Arrays& in, const Arrays& out,
+                                const Launch& launch) {
     apply_rope(context,
-               {in[0], table(in[1]), table(in[2]), spec.pairing, spec.table, spec.rotary_dim,
-                in[3] ? in[3].drop_axis(kColumnAxis) : Array(), spec.rounding, out[0]},
+               {in[0], spec.table_for(in[0], in[1]), spec.table_for(in[0], in[2]), spec.pairing,
+                spec.table, spec.rotary_dim, without_columns(in[3]), spec.rounding, out[0]},
                launch);
   };
   return {named("apply_rope pairing, table, rotary_dim, rounding:", spec.pairing, spec.table,

@@ -27,7 +27,8 @@ struct Problem {
   std::function<void(const Context&, const Arrays&, const Arrays&, const Launch&)> operation;
   bool rounds_stepwise = false;
   std::optional<Rope> rope;  // where the angles come from positions
-  size_t caches = 0;         // the last outputs are KV caches, which no slice cuts
+  size_t whole_outputs = 0;  // the last ones, which no slice cuts: KV caches or summed gradients
+  bool runs_in_parts = true;
   // For a fusion: the separate calls that are to give the same outputs, in their order.
   std::function<std::vector<Problem>(const Problem&)> separate;
 
@@ -79,6 +80,10 @@ struct TableSpec {
   bool gathered = false;
   Rounding rounding = Rounding::once;
   DType out = DType::none;
+
+  int64_t width(const Array& x) const;
+  // A gathered table is kept as one long row, so that no slice cuts it.
+  Tensor table_for(const Array& x, const Array& kept) const;
 };
 
 struct PositionSpec {
@@ -111,6 +116,13 @@ Problem dequantize_problem(Random& random, const Shape& shape, const QuantSpec& 
 
 // From the four axes that a problem keeps them in.
 Array positions_for(const Rope& rope, const Array& positions);
+inline Array per_head(const Array& array) {
+  return array ? array.drop_axis(0).drop_axis(0) : array;
+}
+inline Array without_columns(const Array& array) {
+  return array ? array.drop_axis(array.rank - 1) : array;
+}
+
 void run_norm(const Context& context, NormKind kind, const NormArgs& args, const Launch& launch);
 
 }  // namespace mortar::tools

@@ -1,6 +1,7 @@
 #include "backends/cpu/angles.h"
 
 #include <array>
+#include <span>
 
 #include "backends/cpu/pipelines.h"
 #include "core/angles.h"
@@ -67,8 +68,11 @@ void AngleCache::load_token(int64_t row, Piece piece, const Tile& cos, const Til
     form_angles(kernels_, task_.grid, *task_.positions, row, piece, cos.row<float>(0),
                 sin.row<float>(0));
   }
-  if (!task_.round_each_step || task_.x.dtype == DType::f32) return;
   const Extent entry{1, width(piece.pairs)};
+  if (task_.transposed) {
+    for (float& sine : std::span(sin.row<float>(0), entry.columns)) sine = -sine;
+  }
+  if (!task_.round_each_step || task_.x.dtype == DType::f32) return;
   for (const Tile& table : {cos, sin}) {
     Scratch<> scratch;
     const Tile narrow = scratch.tile(task_.x.dtype, entry.columns);
@@ -86,7 +90,8 @@ Rotation AngleCache::load(int64_t first_token, int64_t tokens, Piece piece) {
                sin_.tile(DType::f32, entry.columns).from(i, 0));
   }
   loaded_ = wanted;
-  return {cos_.floats, sin_.floats, entry.columns, layout(), task_.pairing, task_.round_each_step};
+  return {cos_.floats,   sin_.floats,           entry.columns,   layout(),
+          task_.pairing, task_.round_each_step, task_.transposed};
 }
 
 void run(const Kernels& kernels, const core::TablesTask& task, int64_t begin, int64_t end) {

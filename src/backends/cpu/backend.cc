@@ -80,8 +80,25 @@ class Cpu final : public core::Backend {
   void run(const core::TablesTask& task, const core::Schedule& schedule) const override {
     share(task, schedule, task.cos, task.sin);
   }
+  void run(const core::NormGradientTask& task, const core::Schedule& schedule) const override {
+    task.sums ? sum_columns(task, schedule) : share(task, schedule, task.dy, task.x);
+  }
+  void run(const core::TableGradientTask& task, const core::Schedule& schedule) const override {
+    sum_columns(task, schedule);
+  }
+  int64_t workspace_bytes(const core::ColumnSums& sums) const override {
+    return ColumnSummer(sums).workspace_bytes();
+  }
 
  private:
+  template <class Task>
+  void sum_columns(const Task& task, const core::Schedule& schedule) const {
+    ColumnSummer(task.sums).run(isa_.kernels, schedule,
+                                [&](int64_t begin, int64_t end, PartialSums partial) {
+                                  cpu::run(isa_.kernels, task, begin, end, partial);
+                                });
+  }
+
   // Shares out items of `item_rows` rows, weighed by the two views that hold most of the bytes.
   template <class Task>
   void share(const Task& task, const core::Schedule& schedule, const core::View& first,

@@ -14,8 +14,7 @@ namespace {
 
 class Rotator {
  public:
-  // With `read_back`, the output stays in the cache for a later stage.
-  Rotator(const Kernels& kernels, const core::HeadTask& task, AngleCache& angles, bool read_back)
+  Rotator(const Kernels& kernels, const core::HeadTask& task, AngleCache& angles)
       : kernels_(kernels),
         task_(task),
         width_(task.grid.columns.count),
@@ -25,7 +24,7 @@ class Rotator {
         x_(kernels, task.grid, task.x, task.x.dtype),
         out_(kernels, task.grid, task.out,
              std::gcd(width_, task.pairing == Pairing::quarter ? task.pairs / 2 : task.pairs),
-             !read_back && should_bypass(task.grid, task.out, {&task.x})) {
+             !task.read_back && should_bypass(task.grid, task.out, {&task.x})) {
     if (task.norm) norm_.emplace(kernels, task.grid, *task.norm, x_, task.x.dtype);
     int64_t reach = std::min(x_.reach(), out_.reach());
     if (norm_) reach = std::min({reach, norm_->reach(), Heads::kBytes / size_of(task.x.dtype)});
@@ -122,17 +121,18 @@ class Rotator {
     const Tile x = before.tile(task_.x.dtype, kTileElements);
     const Tile y = after.tile(DType::f32, kTileElements);
     for_each_piece(pairing, pairs, [&](Piece piece) {
-      piece.for_each_run(core::read_columns(pairing, pairs, piece.first), pairs,
-                         [&](int64_t column, int64_t at, int64_t count) {
-                           load({row, column, {1, count}}, x.from(0, at));
-                         });
+      core::ColumnPair from = core::read_columns(pairing, pairs, piece.first);
+      core::ColumnPair to = core::written_columns(pairing, pairs, piece.first);
+      if (task_.transposed) std::swap(from, to);
+      piece.for_each_run(from, pairs, [&](int64_t column, int64_t at, int64_t count) {
+        load({row, column, {1, count}}, x.from(0, at));
+      });
       Rotation rotation = angles_.load(row / heads_, 1, piece);
       rotation.pairing = pairing == Pairing::quarter ? Pairing::half : pairing;
       kernels_.rotate(x, y, {1, 2 * piece.pairs}, rotation);
-      piece.for_each_run(core::written_columns(pairing, pairs, piece.first), pairs,
-                         [&](int64_t column, int64_t at, int64_t count) {
-                           out_.store(y.from(0, at), {row, column, {1, count}});
-                         });
+      piece.for_each_run(to, pairs, [&](int64_t column, int64_t at, int64_t count) {
+        out_.store(y.from(0, at), {row, column, {1, count}});
+      });
     });
     if (saves_input_) core::unzip(task_.grid, task_.out, row, pairs);
     for_each_block({row, 2 * pairs, {1, width_ - 2 * pairs}}, kTileElements,
@@ -160,7 +160,7 @@ class Rotator {
 
 void run(const Kernels& kernels, const core::HeadTask& task, int64_t begin, int64_t end) {
   AngleCache angles(kernels, task);
-  Rotator(kernels, task, angles, false).run(begin, end);
+  Rotator(kernels, task, angles).run(begin, end);
 }
 
 void run(const Kernels& kernels, const core::QkvTask& task, int64_t begin, int64_t end) {
@@ -168,8 +168,8 @@ void run(const Kernels& kernels, const core::QkvTask& task, int64_t begin, int64
   AngleCache q_angles(kernels, task.q);
   AngleCache k_angles(kernels, task.k);
   const bool shares = task.q.x.dtype == task.k.x.dtype && task.q.heads() > 0;
-  Rotator q(kernels, task.q, q_angles, false);
-  Rotator k(kernels, task.k, shares ? q_angles : k_angles, task.k_cache.has_value());
+  Rotator q(kernels, task.q, q_angles);
+  Rotator k(kernels, task.k, shares ? q_angles : k_angles);
 
   const bool bypass = should_bypass(task.q.grid, task.q.out);
   std::optional<CacheWriter> k_cache;

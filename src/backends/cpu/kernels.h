@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "backends/cpu/spread.h"
+#include "core/gradients.h"
 #include "core/qparams.h"
 
 namespace mortar::cpu {
@@ -82,6 +83,28 @@ struct Rotation {
   Table layout;
   Pairing pairing;
   bool round_each_step;
+  bool transposed;  // the sines have been negated, and each goes with its partner's column
+};
+
+// dy is f32 or the one 16-bit dtype, and so are the optional weight and dx. x is f32 or dy's dtype,
+// and the optional dsum is x's.
+struct GradientTiles {
+  Tile dy;
+  Tile x;
+  Tile weight;
+  Tile dsum;
+  float weight_offset;
+};
+
+struct RowTrend {
+  float level;
+  float slope;
+};
+
+// For the first and the second member of each pair. They have slack.
+struct TableSums {
+  float cos[2][kSumSegment / 2 + kSlack];
+  float sin[2][kSumSegment / 2 + kSlack];
 };
 
 // A kernel that is one of two passes over a row prefetches half a byte for each that it reads, and
@@ -125,6 +148,15 @@ struct Kernels {
   void (*unzip)(const float* from, int64_t pairs, float* to);
   // The extent's columns are all rotated. Writes f32 or x's dtype; in place unless interleave-half.
   void (*rotate)(const Tile& x, const Tile& out, Extent extent, const Rotation& rotation);
+
+  // Adds to sums[row], and then a row at a time to those of the two column sums that are not null.
+  void (*gradient_sums)(const GradientTiles& in, Extent extent, const RowScale* scales,
+                        core::RowSums* sums, float* dweight, float* dbias);
+  void (*gradient)(const GradientTiles& in, const Tile& dx, Extent extent, const RowScale* scales,
+                   const RowTrend* trends);
+  // Adds a row at a time. The tiles are f32 with slack. The pairing is not quarter.
+  void (*table_sums)(const Tile& dy, const Tile& x, Extent extent, Pairing pairing,
+                     TableSums& sums);
 };
 
 // The build defines those that suit its architecture.

@@ -27,6 +27,11 @@ class Normalizer {
   // Normalises a block of the band last measured, into a tile of the dtype `out`.
   void apply(const Block& block, const Tile& out);
 
+  // Of row i of the band last measured. A rare row has no scale.
+  uint64_t rare_rows() const { return rare_rows_; }
+  const RowScale* scales() const { return scales_.data(); }
+  core::RowStatistics statistics(int64_t i) const { return statistics_[i]; }
+
  private:
   void sum(const Block& band, float pivot, Moments* moments);
   bool is_zero(const Block& row);

@@ -14,7 +14,9 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
   std::optional<Adder> adder;
   std::optional<Normalizer> norm;
   if (task.add) adder.emplace(kernels, task, task.norm ? &x : nullptr);
-  if (task.norm) norm.emplace(kernels, grid, *task.norm, x, task.quant ? task.quant->input_dtype : task.out.dtype);
+  if (task.norm)
+    norm.emplace(kernels, grid, *task.norm, x,
+                 task.quant ? task.quant->input_dtype : task.out.dtype);
   const auto run_bands = [&](int64_t band_rows, const auto& finish) {
     for_each_band(grid, begin, end, band_rows, [&](const Block& band) {
       if (adder) adder->run(band);

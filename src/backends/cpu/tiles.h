@@ -82,7 +82,9 @@ void for_each_tile(const core::Grid& grid, const Block& band, int64_t reach, con
 }
 
 // Whether a kernel that writes only f32 or `native` can write this dtype.
-constexpr bool writes_natively(DType native, DType out) { return out == native || out == DType::f32; }
+constexpr bool writes_natively(DType native, DType out) {
+  return out == native || out == DType::f32;
+}
 
 // Such a kernel reaches any other dtype through a tile of f32.
 template <class Kernel>

@@ -1,6 +1,7 @@
 #include "backends/reference/backend.h"
 
 #include "backends/reference/cache.h"
+#include "backends/reference/gradients.h"
 #include "backends/reference/norm.h"
 #include "backends/reference/quantize.h"
 #include "backends/reference/rope.h"
@@ -43,6 +44,17 @@ void run_token(const core::QkvTask& task, int64_t token) {
   if (slot >= 0 && task.v_cache) write_cache(*task.v_cache, token, slot);
 }
 
+void add_gradients(const core::NormGradientTask& task, int64_t row, double* dweight,
+                   double* dbias) {
+  if (task.turn) run_head(*task.turn, row);
+  core::RowGradient{task, row, measure(task.grid, task.norm, task.x, row).statistics}.run(dweight,
+                                                                                          dbias);
+}
+
+void run_gradient(const core::NormGradientTask& task, int64_t row) {
+  add_gradients(task, row, nullptr, nullptr);
+}
+
 template <class Task>
 void for_each_row(const Task& task, const core::Schedule& schedule,
                   void (*run)(const Task&, int64_t)) {
@@ -72,6 +84,20 @@ class Reference final : public core::Backend {
   }
   void run(const core::TablesTask& task, const core::Schedule& schedule) const override {
     for_each_row(task, schedule, fill_tables);
+  }
+  void run(const core::NormGradientTask& task, const core::Schedule& schedule) const override {
+    if (!task.sums) return for_each_row(task, schedule, run_gradient);
+    sum_columns(task.sums, [&](int64_t row, double* dweight, double* dbias) {
+      add_gradients(task, row, dweight, dbias);
+    });
+  }
+  void run(const core::TableGradientTask& task, const core::Schedule&) const override {
+    sum_columns(task.sums, [&](int64_t row, double* dcos, double* dsin) {
+      add_table_gradients(task, row, dcos, dsin);
+    });
+  }
+  int64_t workspace_bytes(const core::ColumnSums& sums) const override {
+    return 2 * sums.grid.columns.count * int64_t{sizeof(double)};
   }
 };
 

@@ -54,13 +54,21 @@ void rotate(const core::HeadTask& task, int64_t row, const Head& x) {
   for (int64_t k = 0; k < task.pairs; ++k) {
     const core::ColumnPair from = core::read_columns(task.pairing, task.pairs, k);
     const core::ColumnPair to = core::written_columns(task.pairing, task.pairs, k);
+    if (task.transposed) {
+      const CosSin first = cos_sin(task, row, k, to.a);
+      const CosSin second = cos_sin(task, row, k, to.b);
+      grid.store(task.out, row, from.a, x(to.a) * first.cos + x(to.b) * second.sin);
+      grid.store(task.out, row, from.b, x(to.b) * second.cos - x(to.a) * first.sin);
+      continue;
+    }
     const double a = x(from.a);
     const double b = x(from.b);
     grid.store(task.out, row, from.a, turn(a, -b, cos_sin(task, row, k, to.a)));
     grid.store(task.out, row, from.b, turn(b, a, cos_sin(task, row, k, to.b)));
   }
   // Each pair was written where it was read, so that this works in place.
-  if (task.pairing == Pairing::interleave_half) core::unzip(grid, task.out, row, task.pairs);
+  if (task.pairing == Pairing::interleave_half && !task.transposed)
+    core::unzip(grid, task.out, row, task.pairs);
   for (int64_t column = 2 * task.pairs; column < grid.columns.count; ++column) {
     if (!task.norm && task.x.dtype == task.out.dtype) {
       std::memmove(grid.address(task.out, row, column), grid.address(task.x, row, column),

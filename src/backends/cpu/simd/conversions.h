@@ -185,7 +185,8 @@ HWY_INLINE void put_low_bytes(hn::Vec<D16> v, uint8_t* to, How how) {
   const __m256i bytes = _mm256_shuffle_epi8(v.raw, _mm256_set1_epi64x(0x0E0C0A0806040200));
   const __m128i low = _mm256_castsi256_si128(bytes);
   const __m128i high = _mm256_extracti128_si256(bytes, 1);
-  put({kOrder == Order::natural ? _mm_unpacklo_epi32(low, high) : _mm_blend_epi32(low, high, 0b1100)},
+  put({kOrder == Order::natural ? _mm_unpacklo_epi32(low, high)
+                                : _mm_blend_epi32(low, high, 0b1100)},
       d8, to, how);
 #else
   put(hn::TruncateTo(d8, v), d8, to, how);

@@ -3,6 +3,7 @@
 // ever built with instructions that the CPU may lack.
 #include "backends/cpu/simd/add.h"
 #include "backends/cpu/simd/conversions.h"
+#include "backends/cpu/simd/gradients.h"
 #include "backends/cpu/simd/norm.h"
 #include "backends/cpu/simd/quantize.h"
 #include "backends/cpu/simd/rope.h"
@@ -27,6 +28,9 @@ const Kernels MORTAR_KERNELS = {
     .cos_sin = simd::cos_sin,
     .unzip = simd::unzip,
     .rotate = simd::rotate,
+    .gradient_sums = simd::gradient_sums,
+    .gradient = simd::gradient,
+    .table_sums = simd::table_sums,
 };
 
 }  // namespace mortar::cpu

@@ -53,14 +53,15 @@ template <class X, bool kStepwise>
 struct Turner {
   const float* cos;
   const float* sin;
-  int64_t second;  // from a pair's first entry to its second
+  int64_t second;      // from a pair's first entry to its second
+  int64_t first_sine;  // that too where the sines trade places, and otherwise 0
 
   // Turns the vector of pairs that starts with pair k.
   HWY_INLINE void operator()(int64_t k, V& a, V& b) const {
     const V cos_a = hn::LoadU(df, cos + k);
     const V cos_b = hn::LoadU(df, cos + second + k);
-    const V from_b = hn::Mul(b, hn::LoadU(df, sin + k));
-    const V from_a = hn::Mul(a, hn::LoadU(df, sin + second + k));
+    const V from_b = hn::Mul(b, hn::LoadU(df, sin + first_sine + k));
+    const V from_a = hn::Mul(a, hn::LoadU(df, sin + (second - first_sine) + k));
     if constexpr (kStepwise) {
       a = hn::Sub(round_to<X>(hn::Mul(a, cos_a)), round_to<X>(from_b));
       b = hn::Add(round_to<X>(hn::Mul(b, cos_b)), round_to<X>(from_a));
@@ -72,30 +73,36 @@ struct Turner {
 };
 
 // The two units of neighbours that hold one unit of pairs.
-HWY_INLINE Whole unit_of_neighbours(Whole, int) { return {}; }
+template <std::derived_from<Whole> How>
+HWY_INLINE How unit_of_neighbours(How how, int) {
+  return how;
+}
 HWY_INLINE Part unit_of_neighbours(Part pairs, int which) {
   return {std::clamp<int64_t>(2 * pairs.count - which * unit(), 0, unit())};
 }
 
-template <Pairing kPairing, bool kStepwise, class X, class Out>
+// kZips undoes what interleave-half does to the columns.
+template <Pairing kPairing, bool kStepwise, class X, class Out, bool kZips = false>
 HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
                               const Rotation rotation) {
   const int64_t pairs = extent.columns / 2;
+  const int64_t second = rotation.layout == Table::column ? pairs : 0;
   for (int64_t row = 0; row < extent.rows; ++row) {
     const X* from = x.row<X>(row);
     Out* to = out.row<Out>(row);
     const Turner<X, kStepwise> turn{rotation.cos + row * rotation.stride,
-                                    rotation.sin + row * rotation.stride,
-                                    rotation.layout == Table::column ? pairs : 0};
+                                    rotation.sin + row * rotation.stride, second,
+                                    rotation.transposed ? second : 0};
     if constexpr (kPairing == Pairing::interleave) {
       const Prefetcher<X, 1> prefetch(x, row);
-      for_each_unit(extent.columns, out.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
-        V a;
-        V b;
-        load<Order::even_odd>(from + i, count, a, b);
-        turn(i >> 1, a, b);
-        store<Order::even_odd>(a, b, to + i, count);
-      });
+      for_each_unit(extent.columns, out.streams, prefetch,
+                    [&](int64_t i, auto count) MORTAR_INLINED {
+                      V a;
+                      V b;
+                      load<Order::even_odd>(from + i, count, a, b);
+                      turn(i >> 1, a, b);
+                      store<Order::even_odd>(a, b, to + i, count);
+                    });
     } else {
       const Prefetcher<X, 1, 2> prefetch(x, row);
       for_each_unit(pairs, out.streams, prefetch, [&](int64_t k, auto count) MORTAR_INLINED {
@@ -112,8 +119,13 @@ HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
         }
         turn(k, a0, b0);
         turn(k + lanes(), a1, b1);
-        store<Order::natural>(a0, a1, to + k, count);
-        store<Order::natural>(b0, b1, to + pairs + k, count);
+        if constexpr (kZips) {
+          store<Order::even_odd>(a0, b0, to + 2 * k, unit_of_neighbours(count, 0));
+          store<Order::even_odd>(a1, b1, to + 2 * k + unit(), unit_of_neighbours(count, 1));
+        } else {
+          store<Order::natural>(a0, a1, to + k, count);
+          store<Order::natural>(b0, b1, to + pairs + k, count);
+        }
       });
     }
   }
@@ -142,6 +154,9 @@ inline void rotate(const Tile& x, const Tile& out, Extent extent, const Rotation
     with_f32_or<X>(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
       auto* kernel = rotation.round_each_step ? choose_rotator<true, X, Out>(rotation.pairing)
                                               : choose_rotator<false, X, Out>(rotation.pairing);
+      if (rotation.transposed && rotation.pairing == Pairing::interleave_half) {
+        kernel = rotate_rows<Pairing::half, false, X, Out, true>;
+      }
       kernel(x, out, extent, rotation);
     });
   });

@@ -1,0 +1,170 @@
+// The backward passes that are no transposed rotation.
+#include "backends/cpu/angles.h"
+#include "backends/cpu/norm.h"
+#include "backends/cpu/pipelines.h"
+
+namespace mortar::cpu {
+namespace {
+
+// The dtype in which a kernel reads a view: dy's own if it has that, and otherwise f32.
+DType beside_dy(const core::NormGradientTask& task, const core::View& view) {
+  return !view || view.dtype == task.dy.dtype ? task.dy.dtype : DType::f32;
+}
+
+// Three passes over a band: one from memory for x's statistics, and two from the cache.
+class NormGradient {
+ public:
+  NormGradient(const Kernels& kernels, const core::NormGradientTask& task, PartialSums partial)
+      : kernels_(kernels),
+        task_(task),
+        grid_(task.grid),
+        partial_(partial),
+        x_dtype_(beside_dy(task, task.dsum) == DType::f32 ? DType::f32 : beside_dy(task, task.x)),
+        dy_(kernels, grid_, task.dy, task.dy.dtype),
+        x_(kernels, grid_, task.x, x_dtype_),
+        weight_(kernels, grid_, task.norm.weight, beside_dy(task, task.norm.weight)),
+        dsum_(kernels, grid_, task.dsum, x_dtype_),
+        norm_(kernels, grid_, task.norm, x_, DType::f32),
+        dx_(kernels, grid_, task.dx, grid_.columns.count,
+            should_bypass(grid_, task.dx, {&task.dy})),
+        dresidual_(kernels, grid_, task.dresidual, grid_.columns.count,
+                   should_bypass(grid_, task.dresidual)),
+        staged_(task.dresidual || (task.dx && !writes_natively(task.dy.dtype, task.dx.dtype))),
+        reach_(std::min({dy_.reach(), x_.reach(), weight_.reach(), dsum_.reach(),
+                         task.dx ? dx_.reach() : kAnySize, staged_ ? kTileElements : kAnySize})) {}
+
+  void run(int64_t begin, int64_t end) {
+    for_each_band(
+        grid_, begin, end, rows_per_band(grid_.columns.count, reach_), [&](const Block& band) {
+          norm_.measure(band);
+          if (norm_.rare_rows() == 0) return run_usual(band, 0);
+          for (int64_t i = 0; i < band.extent.rows; ++i) {
+            const Block row = row_of(grid_, band, i);
+            if (((norm_.rare_rows() >> i) & 1) == 0) {
+              run_usual(row, i);
+            } else {
+              core::RowGradient{task_, row.row, norm_.statistics(i)}.run(partial_[0], partial_[1]);
+            }
+          }
+        });
+  }
+
+ private:
+  // x and dy each take two passes to prefetch.
+  GradientTiles read(const Block& block, bool last) {
+    return {dy_.read(block, last ? Pass::second : Pass::first), x_.read(block, Pass::second),
+            weight_.read(block), last ? dsum_.read(block) : Tile{}, task_.norm.weight_offset};
+  }
+
+  // `first` is the place of the rows' first in the band that was measured.
+  void run_usual(const Block& rows, int64_t first) {
+    const RowScale* scales = norm_.scales() + first;
+    std::array<core::RowSums, kTileRows> sums;
+    std::fill_n(sums.begin(), rows.extent.rows, core::RowSums{});
+    if (!task_.row_sums || task_.row_sums_out || task_.sums) {
+      for_each_block(rows, reach_, [&](const Block& block) {
+        const auto from = [&](float* sum) { return sum != nullptr ? sum + block.column : nullptr; };
+        kernels_.gradient_sums(read(block, false), block.extent, scales, sums.data(),
+                               from(partial_[0]), from(partial_[1]));
+      });
+    }
+    std::array<RowTrend, kTileRows> trends;
+    for (int64_t i = 0; i < rows.extent.rows; ++i) {
+      const core::RowTrend trend =
+          core::trend_of(task_, rows.row + i, norm_.statistics(first + i).inv_std, sums[i]);
+      trends[i] = {plain(trend.level), plain(trend.slope)};
+    }
+    if (!task_.dx) return;
+    for_each_block(rows, reach_, [&](const Block& block) {
+      const auto produce = [&](const Tile& dx) {
+        kernels_.gradient(read(block, true), dx, block.extent, scales, trends.data());
+      };
+      if (!staged_) return dx_.write(block, produce);
+      Scratch<> scratch;
+      const Tile wide = scratch.tile(DType::f32, block.extent.columns);
+      const auto store = [&](const Tile& out) { copy(kernels_, wide, out, block.extent); };
+      produce(wide);
+      dx_.write(block, store);
+      if (task_.dresidual) dresidual_.write(block, store);
+    });
+  }
+
+  // A kernel that rounds to bf16 must see no NaN with a payload.
+  static float plain(double value) {
+    return std::isnan(value) ? std::numeric_limits<float>::quiet_NaN() : static_cast<float>(value);
+  }
+
+  const Kernels& kernels_;
+  const core::NormGradientTask& task_;
+  const core::Grid& grid_;
+  PartialSums partial_;
+  DType x_dtype_;
+  Reader dy_;
+  Reader x_;
+  Reader weight_;
+  Reader dsum_;
+  Normalizer norm_;
+  Writer dx_;
+  Writer dresidual_;
+  bool staged_;
+  int64_t reach_;
+};
+
+// Out of line, so that its scratch and the rotation's are never on the stack together.
+[[gnu::noinline]] void run_norm(const Kernels& kernels, const core::NormGradientTask& task,
+                                int64_t begin, int64_t end, PartialSums partial) {
+  NormGradient(kernels, task, partial).run(begin, end);
+}
+
+}  // namespace
+
+void run(const Kernels& kernels, const core::NormGradientTask& task, int64_t begin, int64_t end,
+         PartialSums partial) {
+  // What has been turned back is still in the second-level cache when the norm reads it.
+  constexpr int64_t kTurnedElements = int64_t{1} << 15;
+  const int64_t step = task.turn ? kTurnedElements / task.grid.columns.count + 1 : end - begin;
+  for (; begin < end; begin += step) {
+    const int64_t last = std::min(begin + step, end);
+    if (task.turn) run(kernels, *task.turn, begin, last);
+    run_norm(kernels, task, begin, last, partial);
+  }
+}
+
+void run(const Kernels& kernels, const core::TableGradientTask& task, int64_t begin, int64_t end,
+         PartialSums partial) {
+  Scratch<kTileElements + kSlack> dy_scratch{};
+  Scratch<kTileElements + kSlack> x_scratch{};
+  for_each_piece(task.pairing, task.pairs, [&](Piece piece) {
+    const int64_t width = 2 * piece.pairs;
+    const Tile dy = dy_scratch.tile(DType::f32, width);
+    const Tile x = x_scratch.tile(DType::f32, width);
+    TableSums sums;
+    for (float* row : {sums.cos[0], sums.cos[1], sums.sin[0], sums.sin[1]}) {
+      std::fill_n(row, piece.pairs + kSlack, 0);
+    }
+    for_each_band(
+        task.grid, begin, end, rows_per_band(width, kTileElements), [&](const Block& band) {
+          const auto load = [&](const core::View& view, core::ColumnPair start, const Tile& to) {
+            piece.for_each_run(start, task.pairs, [&](int64_t column, int64_t at, int64_t count) {
+              Operand(kernels, task.grid, view).load(band.columns(column, count), to.from(0, at));
+            });
+          };
+          load(task.dy, core::written_columns(task.pairing, task.pairs, piece.first), dy);
+          load(task.x, core::read_columns(task.pairing, task.pairs, piece.first), x);
+          kernels.table_sums(dy, x, {band.extent.rows, width},
+                             task.pairing == Pairing::quarter ? Pairing::half : task.pairing, sums);
+        });
+    for (const int which : {0, 1}) {
+      const auto& members = which == 0 ? sums.cos : sums.sin;
+      for (int64_t i = 0, k = piece.first; partial[which] != nullptr && i < piece.pairs; ++i, ++k) {
+        const core::ColumnPair entry = task.layout == Table::column
+                                           ? core::written_columns(task.pairing, task.pairs, k)
+                                           : core::ColumnPair{k, k};
+        partial[which][entry.a] += members[0][i];
+        partial[which][entry.b] += members[1][i];
+      }
+    }
+  });
+}
+
+}  // namespace mortar::cpu

@@ -1,0 +1,153 @@
+#include "problems/gradients.h"
+
+namespace mortar::tools {
+namespace {
+
+Array draw_like(Random& random, const Array& array, DType dtype) {
+  if (dtype == DType::none) return {};
+  // Drawing is slow, so past a million elements the values repeat.
+  std::vector<double> values(std::min<int64_t>(array.count(), 1000003));
+  for (double& value : values) value = random.bell();
+  return Array::of(dtype, array.sizes(), values);
+}
+
+Array draw_dy(Random& random, const Array& y) { return draw_like(random, y, y.type()); }
+
+Array output(DType dtype, const Shape& shape) {
+  return dtype != DType::none ? Array(dtype, shape) : Array();
+}
+
+Array summed_output(DType dtype, Shape shape, int64_t width) {
+  shape.push_back(width);
+  return output(dtype, shape);
+}
+
+// Its last two outputs are summed. The workspace suits every device, and any slice of the problem.
+Problem with_workspace(Problem problem) {
+  problem.whole_outputs = 2;
+  size_t most = 0;
+  for (const std::string& device : devices()) {
+    const Context context({.device = device.c_str(), .threads = 1});
+    most =
+        std::max(most, workspace_bytes([&](const Launch& query) { problem.run(context, query); }));
+  }
+  problem.runs_in_parts = most == 0;
+  problem.operation = [operation = problem.operation,
+                       workspace = Array(DType::uint8, {static_cast<int64_t>(most)}, 1)](
+                          const Context& context, const Arrays& in, const Arrays& out,
+                          Launch launch) {
+    launch.workspace = {static_cast<std::byte*>(workspace.data),
+                        static_cast<size_t>(workspace.bytes())};
+    operation(context, in, out, launch);
+  };
+  return problem;
+}
+
+}  // namespace
+
+Problem norm_gradient_problem(Random& random, const Problem& forward, const NormSpec& spec,
+                              const GradientSpec& wanted) {
+  const Array& x = forward.inputs[0];
+  const Array dy = draw_dy(random, forward.outputs[0]);
+  const auto operation = [spec](const Context& context, const Arrays& in, const Arrays& out,
+                                const Launch& launch) {
+    norm_backward(context,
+                  {spec.kind, in[1], in[0], in[2], spec.eps, spec.weight_offset, -1, in[3], out[0],
+                   out[1], out[2], out[3]},
+                  launch);
+  };
+  return with_workspace({"backward of " + forward.name,
+                         {x, dy, forward.inputs[1], draw_like(random, x, wanted.dsum)},
+                         {output(wanted.dx, x.sizes()), output(wanted.dresidual, x.sizes()),
+                          summed_output(wanted.first, wanted.summed, x.width()),
+                          summed_output(wanted.second, wanted.summed, x.width())},
+                         operation});
+}
+
+Problem table_gradient_problem(Random& random, const Problem& forward, const TableSpec& spec,
+                               const GradientSpec& wanted) {
+  const Arrays& given = forward.inputs;
+  const int64_t width = spec.width(given[0]);
+  const auto operation = [spec](const Context& context, const Arrays& in, const Arrays& out,
+                                const Launch& launch) {
+    apply_rope_backward(
+        context,
+        {in[0], in[1], spec.table_for(in[0], in[2]), spec.table_for(in[0], in[3]), spec.pairing,
+         spec.table, spec.rotary_dim, without_columns(in[4]), out[0], out[1], out[2]},
+        launch);
+  };
+  return with_workspace(
+      {"backward of " + forward.name,
+       {draw_dy(random, forward.outputs[0]), given[0], given[1], given[2], given[3]},
+       {output(wanted.dx, given[0].sizes()), summed_output(wanted.first, wanted.summed, width),
+        summed_output(wanted.second, wanted.summed, width)},
+       operation});
+}
+
+Problem position_gradient_problem(Random& random, const Problem& forward,
+                                  const PositionSpec& spec) {
+  const Array& x = forward.inputs[0];
+  const auto operation = [spec](const Context& context, const Arrays& in, const Arrays& out,
+                                const Launch& launch) {
+    rope_backward(context, spec.rope,
+                  {in[0], positions_for(spec.rope, in[1]), Layout::bshd, spec.shift, out[0]},
+                  launch);
+  };
+  return {"backward of " + forward.name,
+          {draw_dy(random, forward.outputs[0]), forward.inputs[1]},
+          {{x.type(), x.sizes()}},
+          operation};
+}
+
+Problem qk_gradient_problem(Random& random, const Problem& forward, const QkvSpec& spec,
+                            const GradientSpec& wanted) {
+  const Arrays& given = forward.inputs;
+  const auto dx = [&](const Array& x) {
+    return output(wanted.dx != DType::none ? x.type() : DType::none, x.sizes());
+  };
+  const auto dweight = [&](const Array& weight) {
+    return output(weight ? wanted.first : DType::none, weight.sizes());
+  };
+  const NormSpec norm = spec.norm.value_or(NormSpec{});
+  const auto operation = [spec, norm](const Context& context, const Arrays& in, const Arrays& out,
+                                      const Launch& launch) {
+    const Rope& rope = spec.rotation.rope;
+    qk_norm_rope_backward(
+        context, rope,
+        {in[5], in[6], in[0], in[1], positions_for(rope, in[2]), spec.norm.has_value(),
+         per_head(in[3]), per_head(in[4]), norm.eps, norm.weight_offset, Layout::bshd, out[0],
+         out[1], per_head(out[2]), per_head(out[3])},
+        launch);
+  };
+  Problem problem{"backward of " + forward.name,
+                  {given[0], given[1], given[2], given[3], given[4],
+                   draw_dy(random, forward.outputs[0]), draw_dy(random, forward.outputs[1])},
+                  {dx(given[0]), dx(given[1]), dweight(given[3]), dweight(given[4])},
+                  operation};
+  problem.separate = [spec, norm](const Problem& whole) {
+    const Arrays& in = whole.inputs;
+    const Arrays& out = whole.outputs;
+    Random unused(0);
+    std::vector<Problem> steps;
+    for (const size_t i : {0, 1}) {
+      const Array turned = spec.norm || !out[i] ? Array(in[i].type(), in[i].sizes()) : out[i];
+      Problem turn = position_gradient_problem(
+          unused, {.inputs = {in[i], in[2]}, .outputs = {in[i]}}, spec.rotation);
+      turn.inputs[0] = in[5 + i];
+      turn.outputs = {turned};
+      steps.push_back(turn);
+      if (!spec.norm) continue;
+      GradientSpec sums{.first = out[2 + i].type()};
+      if (out[2 + i]) sums.summed[kHeadAxis] = out[2 + i].shape[kHeadAxis];
+      Problem normed = norm_gradient_problem(
+          unused, {.inputs = {in[i], in[3 + i]}, .outputs = {turned}}, norm, sums);
+      normed.inputs[1] = turned;
+      normed.outputs = {out[i], {}, out[2 + i], {}};
+      steps.push_back(normed);
+    }
+    return steps;
+  };
+  return with_workspace(problem);
+}
+
+}  // namespace mortar::tools
