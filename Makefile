@@ -2,7 +2,7 @@ BIN := .venv/bin
 VENV := .venv/installed
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc')
 
-.PHONY: run test quick lint format sanitize bench clean release dev arm
+.PHONY: run test quick lint format sanitize bench bench-torch clean release dev arm
 
 run: release
 	build/release/bin/mortar info
@@ -34,6 +34,9 @@ sanitize: $(VENV)
 
 bench: release
 	build/release/bin/mortar bench
+
+bench-torch: dev
+	PYTHONPATH=build/dev/python $(BIN)/python bench/torch_peers.py
 
 clean:
 	rm -rf build

@@ -4,6 +4,9 @@ Arrays are NumPy, PyTorch or anything with DLPack. None is copied, and results a
 kind. `out=` is written and returned, and `out=x` is in place.
 """
 
+import importlib as _importlib
+from types import ModuleType as _Module
+
 from mortar._core import version as _version
 from mortar._devices import device, devices, get_num_threads, isas, set_num_threads
 from mortar._errors import Error, InvalidArgument, Status, Unsupported
@@ -42,3 +45,15 @@ __all__ = [
     "rms_norm",
     "set_num_threads",
 ]
+
+
+def __getattr__(name: str) -> _Module:
+    """`mortar.torch` is imported on first use."""
+    missing = f"module 'mortar' has no attribute {name!r}"
+    if name != "torch":
+        raise AttributeError(missing)
+    try:
+        return _importlib.import_module("mortar.torch")
+    except ModuleNotFoundError as cause:
+        advice = "install the plug-in from Mortar's sources, with pip install ./integrations/torch"
+        raise AttributeError(f"{missing}: {advice}") from cause

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,6 +28,7 @@ Table: TypeAlias = Literal["column", "pair"]
 Layout: TypeAlias = Literal["bshd", "bhsd", "sbhd", "thd"]
 Angles: TypeAlias = Literal["exact", "f32"]
 RopeRounding: TypeAlias = Literal["once", "each_step"]
+AnyRope = TypeVar("AnyRope", bound="Rope")
 
 
 class HasToDict(Protocol):
@@ -107,7 +108,7 @@ class Rope:
     `rope_parameters`, and `seq_len` is as in `from_config`.
     """
 
-    __slots__ = ("_native",)
+    __slots__ = ("_native", "_traits")
 
     def __init__(
         self,
@@ -121,26 +122,37 @@ class Rope:
         angles: Angles = "exact",
     ) -> None:
         text = None if scaling is None else _as_json("Rope", "scaling", scaling)
-        self._native = _core.rope_from_base(
-            head_dim, base, pairing, rotary_dim, text, seq_len, angles
+        self._adopt(
+            _core.rope_from_base(head_dim, base, pairing, rotary_dim, text, seq_len, angles)
         )
 
+    def _adopt(self, native: _core.Rope) -> None:
+        self._native = native
+        # As plain values, which a tracing compiler can read and keep in its graph.
+        pairing, angles = (
+            get_args(Pairing).index(native.pairing),
+            get_args(Angles).index(native.angles),
+        )
+        numbers = (native.head_dim, pairing, angles, native.num_axes, native.gain)
+        text = np.array([*numbers, *native.frequencies, *native.axes], ">f8").tobytes().hex()
+        self._traits = (text, native.rotary_dim, native.num_axes)
+
     @classmethod
-    def _wrap(cls, native: _core.Rope) -> Rope:
+    def _wrap(cls: type[AnyRope], native: _core.Rope) -> AnyRope:
         rope = cls.__new__(cls)
-        rope._native = native
+        rope._adopt(native)
         return rope
 
     @classmethod
     def from_config(
-        cls,
+        cls: type[AnyRope],
         config: Mapping[str, Any] | HasToDict | str | os.PathLike[str],
         *,
         layer_type: str | None = None,
         seq_len: int | None = None,
         pairing: Pairing | None = None,
         angles: Angles = "exact",
-    ) -> Rope:
+    ) -> AnyRope:
         """From a Hugging Face config: its contents, or the path of a config.json or of its folder.
 
         `layer_type` picks among per-layer settings, and "vision" picks the vision tower. `seq_len`,
@@ -161,7 +173,7 @@ class Rope:
 
     @classmethod
     def from_frequencies(
-        cls,
+        cls: type[AnyRope],
         head_dim: int,
         frequencies: ArrayLike,
         *,
@@ -170,7 +182,7 @@ class Rope:
         gain: float = 1.0,
         pairing: Pairing = "half",
         angles: Angles = "exact",
-    ) -> Rope:
+    ) -> AnyRope:
         """Pair k turns by `positions[axes[k]] * frequencies[k]` radians."""
         radians = _listed("Rope", "frequencies", frequencies)
         indices = [] if axes is None else _listed("Rope", "axes", axes, whole=True)
@@ -180,7 +192,7 @@ class Rope:
 
     @classmethod
     def from_ggml(
-        cls,
+        cls: type[AnyRope],
         head_dim: int,
         *,
         n_dims: int,
@@ -195,7 +207,7 @@ class Rope:
         beta_slow: float = 1.0,
         freq_factors: ArrayLike | None = None,
         angles: Angles = "exact",
-    ) -> Rope:
+    ) -> AnyRope:
         """From `ggml_rope_multi`'s arguments. Modes 8, 24 and 40 have four position axes."""
         operation = "Rope.from_ggml"
         counts = _listed(operation, "sections", sections, whole=True)

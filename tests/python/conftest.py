@@ -19,3 +19,8 @@ def back_end(request):
 @pytest.fixture
 def rng(request):
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture
+def torch_seed(rng):
+    pytest.importorskip("torch").manual_seed(rng.integers(2**31))

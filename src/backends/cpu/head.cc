@@ -2,12 +2,12 @@
 // [cache]
 #include <cstdlib>
 #include <numeric>
-#include <optional>
 
 #include "backends/cpu/angles.h"
 #include "backends/cpu/cache.h"
 #include "backends/cpu/norm.h"
 #include "backends/cpu/pipelines.h"
+#include "backends/cpu/stage.h"
 
 namespace mortar::cpu {
 namespace {
@@ -150,7 +150,7 @@ class Rotator {
   AngleCache& angles_;
   Reader x_;
   Writer out_;
-  std::optional<Normalizer> norm_;
+  Stage<Normalizer> norm_;
   int64_t band_rows_;
   int64_t token_run_;
   bool along_tokens_;
@@ -172,8 +172,8 @@ void run(const Kernels& kernels, const core::QkvTask& task, int64_t begin, int64
   Rotator k(kernels, task.k, shares ? q_angles : k_angles);
 
   const bool bypass = should_bypass(task.q.grid, task.q.out);
-  std::optional<CacheWriter> k_cache;
-  std::optional<CacheWriter> v_cache;
+  Stage<CacheWriter> k_cache;
+  Stage<CacheWriter> v_cache;
   if (task.k_cache) k_cache.emplace(kernels, *task.k_cache, bypass);
   if (task.v_cache) v_cache.emplace(kernels, *task.v_cache, bypass);
 

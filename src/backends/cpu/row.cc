@@ -1,18 +1,18 @@
 // The row pipeline:  load -> [add] -> [normalise] -> [quantise] -> store
-#include <optional>
 
 #include "backends/cpu/add.h"
 #include "backends/cpu/norm.h"
 #include "backends/cpu/pipelines.h"
 #include "backends/cpu/quantize.h"
+#include "backends/cpu/stage.h"
 
 namespace mortar::cpu {
 
 void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64_t end) {
   const core::Grid& grid = task.grid;
   Reader x(kernels, grid, task.input(), task.input().dtype);
-  std::optional<Adder> adder;
-  std::optional<Normalizer> norm;
+  Stage<Adder> adder;
+  Stage<Normalizer> norm;
   if (task.add) adder.emplace(kernels, task, task.norm ? &x : nullptr);
   if (task.norm)
     norm.emplace(kernels, grid, *task.norm, x,
@@ -26,7 +26,7 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
   };
 
   if (task.quant) {
-    Quantizer quantizer(kernels, task, x, norm ? &*norm : nullptr);
+    Quantizer quantizer(kernels, task, x, norm.get());
     return run_bands(quantizer.band_rows(), [&](const Block& band) { quantizer.run(band); });
   }
   if (!norm || !task.out) {

@@ -1,0 +1,36 @@
+"""Mortar's functions as PyTorch operators, with autograd, torch.compile and DTensor."""
+
+from mortar import Quant, Quantized
+
+from ._modules import LayerNorm, RMSNorm
+from ._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
+from ._patch import PatchReport, patch
+from ._quantize import choose_qparams, dequantize, quantize
+from ._rope import Rope, apply_rope, qk_norm_rope, rotary_position_embedding
+from ._stats import combine_stats, partial_stats
+from ._torchao import choose_qparams_affine
+
+__all__ = [
+    "LayerNorm",
+    "PatchReport",
+    "Quant",
+    "Quantized",
+    "RMSNorm",
+    "Rope",
+    "add",
+    "add_layer_norm",
+    "add_rms_norm",
+    "apply_rope",
+    "choose_qparams",
+    "choose_qparams_affine",
+    "combine_stats",
+    "dequantize",
+    "l2_norm",
+    "layer_norm",
+    "partial_stats",
+    "patch",
+    "qk_norm_rope",
+    "quantize",
+    "rms_norm",
+    "rotary_position_embedding",
+]

@@ -1,0 +1,146 @@
+"""DTensors as local tensors, by the core's rules. Only the collectives move data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+from mortar import _core
+from mortar._errors import error
+
+Operand = tuple[str, "Tensor | None", "Sequence[int] | None"]
+"""A name, a tensor, and x's axis for each of its own or -1. Without those it broadcasts to x."""
+
+
+def _code(operation: str, name: str, tensor: DTensor, placement: Placement) -> int:
+    if placement.is_partial():
+        return _core.PARTIAL
+    if type(placement) is Shard:
+        return placement.dim
+    if placement.is_replicate():
+        return _core.REPLICATE
+    expected = f"{name} must have only Shard and Replicate placements"
+    raise error("invalid_argument", f"{operation}: {expected}, got placements {tensor.placements}")
+
+
+def _placement(code: int) -> Placement:
+    return Shard(code) if code >= 0 else Partial() if code == _core.PARTIAL else Replicate()
+
+
+class Shards:
+    """One call's operands as this rank sees them: `x`, and `others` in their order."""
+
+    def __init__(
+        self,
+        operation: str,
+        whole_axes: int,
+        first: tuple[str, Tensor],
+        *others: Operand,
+        shape: Sequence[int] | None = None,
+    ) -> None:
+        """The others line up with `shape`, which is by default the first's."""
+        self.operation = operation
+        self.name, whole = first
+        if not isinstance(whole, DTensor):
+            expected = f"{self.name} must be a DTensor, as another argument is"
+            raise error("invalid_argument", f"{operation}: {expected}, got a plain tensor")
+        self.whole, self.mesh = whole, whole.device_mesh
+        given = [each for each in ((*first, None), *others) if each[1] is not None]
+        described = [self._describe(*each) for each in given]
+        if shape is not None:
+            described[0] = (self.name, shape, *described[0][2:])
+        uses = _core.infer_sharding(operation, whole_axes, described)
+        local = iter([self._local(each[1], *use) for each, use in zip(given, uses, strict=True)])
+        self.x: Tensor = next(local)
+        self.others: list[Any] = [None if each[1] is None else next(local) for each in others]
+
+    def _describe(self, name: str, tensor: Any, axes: Sequence[int] | None) -> Any:
+        if not isinstance(tensor, DTensor):
+            # Each rank would keep its own part of the gradient, and nothing would say so.
+            if tensor.requires_grad and torch.is_grad_enabled():
+                self.refuse(f"{name} must be a DTensor to get a gradient, got a plain tensor")
+            return name, tuple(tensor.shape), [_core.REPLICATE] * self.mesh.ndim, axes
+        if tensor.device_mesh != self.mesh:
+            self.refuse(f"{name} must be on the mesh of {self.name}, got {tensor.device_mesh}")
+        codes = [_code(self.operation, name, tensor, each) for each in tensor.placements]
+        return name, tuple(tensor.shape), codes, axes
+
+    def _local(self, tensor: Any, cuts: Sequence[int], gradient: Sequence[int]) -> Tensor:
+        if isinstance(tensor, DTensor):
+            tensor = tensor.to_local(grad_placements=[_placement(code) for code in gradient])
+        local: Tensor = tensor
+        for mesh_axis, axis in enumerate(cuts):
+            if axis >= 0:  # as torch.chunk does
+                size = local.shape[axis]
+                share = -(-size // self.mesh.size(mesh_axis))
+                start = min(share * self.mesh.get_local_rank(mesh_axis), size)
+                local = local.narrow(axis, start, min(share, size - start))
+        return local
+
+    def refuse(self, reason: str, status: str = "invalid_argument") -> None:
+        raise error(status, f"{self.operation}: {reason}")
+
+    def splitting(self, first_axis: int) -> list[int]:
+        """The mesh axes that shard x's axes from this one on."""
+        placements = enumerate(self.whole.placements)
+        first_axis %= max(self.whole.dim(), 1)
+        return [i for i, each in placements if isinstance(each, Shard) and each.dim >= first_axis]
+
+    def output(self, name: str, out: Any) -> Any:
+        """The local tensor of an output that the caller gave."""
+        if out is None:
+            return None
+        if not isinstance(out, DTensor) or (out.device_mesh, out.placements, out.shape) != (
+            self.mesh,
+            self.whole.placements,
+            self.whole.shape,
+        ):
+            got = (
+                f"placements {out.placements} and shape {tuple(out.shape)}"
+                if isinstance(out, DTensor)
+                else type(out).__name__
+            )
+            expected = f"{name} must be a DTensor placed as {self.name} is, {self.whole.placements}"
+            self.refuse(f"{expected}, got {got}")
+        return out.to_local()
+
+    def like_x(self, local: Tensor, given: Tensor | None = None) -> Tensor:
+        return self.placed(local, self.whole.shape) if given is None else given
+
+    def placed(
+        self, local: Tensor, shape: Sequence[int], instead: dict[int, Placement] | None = None
+    ) -> Tensor:
+        """With x's placements, except on the mesh axes in `instead`."""
+        placements = [(instead or {}).get(i, each) for i, each in enumerate(self.whole.placements)]
+        # The whole has its axes in the order that they have in memory here.
+        order = range(len(shape)) if local.is_contiguous() else local.dim_order()
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(order):
+            strides[axis], step = step, step * max(shape[axis], 1)
+        return DTensor.from_local(
+            local,
+            self.mesh,
+            placements,
+            run_check=False,
+            shape=torch.Size(shape),
+            stride=tuple(strides),
+        )
+
+    def all_gather(self, local: Tensor, mesh_axes: Sequence[int]) -> Tensor:
+        """Every rank's along those mesh axes, stacked in the same order on each."""
+        stacked = local[None]
+        for mesh_axis in mesh_axes:
+            parts = [torch.empty_like(stacked) for _ in range(self.mesh.size(mesh_axis))]
+            dist.all_gather(parts, stacked, self.mesh.get_group(mesh_axis))
+            stacked = torch.cat(parts)
+        return stacked
+
+    def all_reduce(self, local: Tensor, mesh_axes: Sequence[int]) -> Tensor:
+        for mesh_axis in mesh_axes:
+            dist.all_reduce(local, group=self.mesh.get_group(mesh_axis))
+        return local
