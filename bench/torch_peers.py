@@ -134,17 +134,18 @@ def decoding() -> None:
     stock = transformers.AutoModelForCausalLM.from_pretrained(
         "HuggingFaceTB/SmolLM2-135M", dtype=torch.float32
     )
-    patched = copy.deepcopy(stock)
+    # They share their weights, so that neither gains by where those lie in memory.
+    patched = copy.deepcopy(stock, {id(each): each for each in stock.parameters()})
     mt.patch(patched)
-    options = {
-        "inputs": torch.arange(100, 108)[None],
-        "min_new_tokens": 16,
-        "max_new_tokens": 16,
-        "do_sample": False,
-    }
-    own, peer = (partial(model.generate, **options, pad_token_id=0) for model in (patched, stock))
-    assert torch.equal(own(), peer())
-    race("SmolLM2-135M, 16 tokens", own, peer, 1, 31)
+    options = {"min_new_tokens": 8, "max_new_tokens": 8, "do_sample": False, "pad_token_id": 0}
+    own, peer = (
+        partial(model.generate, torch.tensor([[100]]), **options) for model in (patched, stock)
+    )
+    for dtype in (torch.float32, torch.bfloat16):
+        for model in (stock, patched):
+            model.to(dtype)
+        assert dtype != torch.float32 or torch.equal(own(), peer())
+        race(f"SmolLM2-135M, {dtype}", own, peer, 1, 61)
 
 
 def main() -> None:

@@ -138,6 +138,8 @@ def recorded_calls():
             call(mt, *operands())
         for call in DIFFERENTIABLE.values():
             backward(call(mt, *operands(requires_grad=True)))
+        x, y, _ = operands()
+        torch.ops.mortar.apply_rope_qk_no_grad(x, y, x[:, 0], y[:, 0], 1, 0, 0, 2)  # for patch()
     return recorder.calls
 
 

@@ -151,6 +151,8 @@ def test_logits_and_gradients_match(family):
 
     got, gradients = logits_and_gradients(model, inputs)
     assert list(model.state_dict()) == keys
+    with torch.no_grad():
+        torch.testing.assert_close(model(**inputs).logits, got)
     assert (got - want).abs().max() <= 1e-5 * want.abs().max()
     largest = max(each.abs().max() for each in want_gradients.values())
     torch.testing.assert_close(gradients, want_gradients, rtol=0, atol=2e-5 * largest)
@@ -183,7 +185,7 @@ def test_only_that_instance_changes_and_undo_restores_it():
     with torch.inference_mode():
         report = mt.patch(model)
     assert torch.equal(torch.get_rng_state(), state)
-    assert (mortar_calls(model, inputs), mortar_calls(other, inputs)) == ((5, 4), (0, 0))
+    assert (mortar_calls(model, inputs), mortar_calls(other, inputs)) == ((5, 2), (0, 0))
     assert set(mt.patch(model).skipped.values()) == {"it runs on Mortar already"}
     report.undo()
     assert mortar_calls(model, inputs) == (0, 0)
@@ -199,7 +201,7 @@ def test_a_copy_runs_on_its_own_weights(duplicate):
     for parameter in model.parameters():
         nn.init.zeros_(parameter)
     assert torch.equal(twin(**inputs).logits, want)
-    assert mortar_calls(twin, inputs) == (9, 4)
+    assert mortar_calls(twin, inputs) == (9, 2)
 
 
 def test_a_patched_model_compiles_whole():
@@ -209,7 +211,7 @@ def test_a_patched_model_compiles_whole():
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(logits_and_gradients(compiled, inputs)[0], want[0])
     mortar_calls(compiled, inputs)  # compiles for inference
-    assert mortar_calls(compiled, inputs) == (9, 4)
+    assert mortar_calls(compiled, inputs) == (9, 2)
 
 
 class OddNorm(nn.Module):

@@ -5,7 +5,7 @@
 
 #include "core/formats.h"
 #include "problems/compare.h"
-#include "problems/fusions.h"
+#include "problems/gradients.h"
 
 namespace mortar::tools {
 namespace {
@@ -98,6 +98,16 @@ auto attention_inputs(Cache cache) {
   };
 }
 
+auto norm_backward_of(NormKind kind) {
+  return [kind](Random& random, const Array& x) {
+    const DType weight = kind == NormKind::l2 ? DType::none : x.type();
+    const NormSpec spec{kind, weight};
+    const GradientSpec wanted{
+        .dx = x.type(), .first = weight, .second = kind == NormKind::layer ? weight : DType::none};
+    return norm_gradient_problem(random, norm_problem(random, x, spec), spec, wanted);
+  };
+}
+
 Problem partial(Random&, const Array& x) {
   return {"partial_stats",
           {x},
@@ -156,6 +166,9 @@ std::vector<Workload> operations(int64_t width) {
   all.push_back({"dequantize:fp8", 1, width, dequantizer(DType::fp8_e4m3)});
   all.push_back({"partial_stats", 1, width, partial});
   all.push_back({"layer_norm:stats", 1, width, from_stats});
+  all.push_back({"rms_norm:backward", 1, width, norm_backward_of(NormKind::rms)});
+  all.push_back({"layer_norm:backward", 1, width, norm_backward_of(NormKind::layer)});
+  all.push_back({"l2_norm:backward", 1, width, norm_backward_of(NormKind::l2)});
   all.push_back({"add", 1, width, adder});
   const QuantSpec int8{.zero_point = DType::none};
   const QuantSpec fp8{{DType::fp8_e4m3}, false, DType::none};

@@ -3,6 +3,18 @@
 namespace mortar::plugin {
 namespace {
 
+Tensor unsqueezed(Tensor tensor, int64_t axis) {
+  if (axis < 0) axis += tensor.rank + 1;
+  STD_TORCH_CHECK(axis >= 0 && axis <= tensor.rank && tensor.rank < MORTAR_MAX_RANK,
+                  "apply_rope: the tables have no place for the heads' axis");
+  for (int64_t* values : {tensor.shape, tensor.strides}) {
+    std::shift_right(values + axis, values + tensor.rank + 1, 1);
+    values[axis] = 1;
+  }
+  ++tensor.rank;
+  return tensor;
+}
+
 void apply_rope_into(const Given& x, const Given& cos, const Given& sin,
                      const Optional& position_ids, int64_t pairing, int64_t table,
                      int64_t rotary_dim, int64_t rounding, const Given& out) {
@@ -18,6 +30,27 @@ Given from_tables(const Given& x, const Given& cos, const Given& sin, const Opti
   Given y = empty_like(x, view(x), out_dtype);
   apply_rope_into(x, cos, sin, position_ids, pairing, table, rotary_dim, rounding, y);
   return y;
+}
+
+// A decode step's call in a patched model, where the matrix products leave every cache cold and
+// each trip through Python costs five times as much. The tables get an axis for the heads.
+std::tuple<Given, Given> q_and_k_from_tables(const Given& q, const Given& k, const Given& cos,
+                                             const Given& sin, int64_t head_axis, int64_t pairing,
+                                             int64_t table, int64_t rounding) {
+  ApplyRopeArgs args{.cos = unsqueezed(view(cos), head_axis),
+                     .sin = unsqueezed(view(sin), head_axis),
+                     .pairing = as<Pairing>(pairing),
+                     .table = as<Table>(table),
+                     .rounding = as<Rounding>(rounding)};
+  args.rotary_dim = cos.size(-1) * (args.table == Table::pair ? 2 : 1);
+  const auto turned = [&](const Given& x) {
+    args.x = view(x);
+    Given y = empty_like(x, args.x, 0);
+    args.out = view(y);
+    run([&](const Context& context, const Launch& launch) { apply_rope(context, args, launch); });
+    return y;
+  };
+  return {turned(q), turned(k)};
 }
 
 void rope_into(const Given& x, const Given& positions, const std::string& rope, int64_t layout,
@@ -102,6 +135,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(mortar, library) {
   define_twins(library, "apply_rope", tables + "int out_dtype) -> Tensor");
   define_twins(library, "rope", positions + "int out_dtype) -> Tensor");
   define_twins(library, "qk_norm_rope", qk + "int out_dtype) -> (Tensor, Tensor)");
+  library.def(
+      "apply_rope_qk_no_grad(Tensor q, Tensor k, Tensor cos, Tensor sin, int head_axis, int "
+      "pairing, int table, int rounding) -> (Tensor, Tensor)");
   library.def(("apply_rope_into" + tables + "Tensor(o!) out) -> ()").c_str());
   library.def(("rope_into" + positions + "Tensor(o!) out) -> ()").c_str());
   library.def(("qk_norm_rope_into" + qk +
@@ -116,6 +152,7 @@ STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) {
   implement_twins(library, "apply_rope", TORCH_BOX(&from_tables));
   implement_twins(library, "rope", TORCH_BOX(&from_positions));
   implement_twins(library, "qk_norm_rope", TORCH_BOX(&normed_and_turned));
+  library.impl("apply_rope_qk_no_grad", TORCH_BOX(&q_and_k_from_tables));
   library.impl("apply_rope_into", TORCH_BOX(&apply_rope_into));
   library.impl("rope_into", TORCH_BOX(&rope_into));
   library.impl("qk_norm_rope_into", TORCH_BOX(&qk_norm_rope_into));

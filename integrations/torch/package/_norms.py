@@ -22,7 +22,7 @@ Options: TypeAlias = tuple[float, int, float, int, int]
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _ROUNDINGS = CODES["rounding"]
-_plain_rms_norm = ops.rms_norm_no_grad.default
+plain_rms_norm = ops.rms_norm_no_grad.default
 
 
 def _new_statistics(x: Tensor, options: Options) -> list[Tensor]:
@@ -132,7 +132,7 @@ def rms_norm(
         and not ((x.requires_grad or weight.requires_grad) and torch.is_grad_enabled())  # type: ignore[union-attr]
     ):
         try:
-            return _plain_rms_norm(x, weight, eps, _ROUNDINGS[rounding])
+            return plain_rms_norm(x, weight, eps, _ROUNDINGS[rounding])
         except RuntimeError as cause:
             raise translated(cause) from None
     options = (eps, RMS, weight_offset, code_of("rms_norm", "rounding", rounding), axis)

@@ -47,6 +47,7 @@ FAKE_KERNELS: dict[str, Any] = {
     **FUNCTIONAL,
     **{f"{name}_no_grad": fake for name, fake in FUNCTIONAL.items()},
     "rms_norm_no_grad": lambda x, *rest: _like(x, 0),
+    "apply_rope_qk_no_grad": lambda q, k, *rest: (_like(q, 0), _like(k, 0)),
     **{f"{name}_into": lambda *arguments: None for name in _WRITING},
 }
 for _name, _fake in FAKE_KERNELS.items():

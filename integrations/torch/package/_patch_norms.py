@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._norms import layer_norm, rms_norm
+from ._arguments import CODES
+from ._norms import layer_norm, plain_rms_norm, rms_norm
 from ._probing import Trial, Unmatched, attempt, draw
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -30,10 +31,22 @@ class NormForward:
         self.has_weight, self.has_bias = (
             isinstance(getattr(module, name, None), Tensor) for name in ("weight", "bias")
         )
+        plain = (centres, self.has_weight, self.has_bias) == (False, True, False)
+        self.usual = plain and (options["weight_offset"], options["axis"]) == (0, -1)
+        self.codes = (options["eps"], CODES["rounding"][options["rounding"]])
 
     def __call__(self, *arguments: Tensor, **named: Tensor) -> Any:
         (x,) = arguments or named.values()
         weight: Any = self.module.weight if self.has_weight else None
+        # A decode step runs with cold caches, where each layer of Python counts.
+        if (
+            self.usual
+            and not torch.is_grad_enabled()
+            and type(x) is Tensor
+            and type(weight) is nn.Parameter
+            and x.dtype == weight.dtype
+        ):
+            return plain_rms_norm(x, weight, *self.codes)
         bias: Any = self.module.bias if self.has_bias else None
         widens = self.promotes and weight is not None and weight.dtype != x.dtype
         norm = layer_norm if self.centres else rms_norm

@@ -9,15 +9,16 @@ import inspect
 import itertools
 import types
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
-from mortar._rope import Pairing
+from mortar._rope import Pairing, RopeRounding, Table
 
+from ._arguments import CODES
+from ._operators import ops
 from ._probing import Trial, Unmatched, attempt, draw
 from ._rope import apply_rope
 
@@ -30,27 +31,53 @@ _OPTIONAL = ("position_ids", "unsqueeze_dim")
 _F32, _BF16 = torch.float32, torch.bfloat16
 
 
-@dataclass(frozen=True)
+_turn_both = ops.apply_rope_qk_no_grad.default
+
+
 class Rotation:
     """Takes the place of a function such as `apply_rotary_pos_emb(q, k, cos, sin)`."""
 
-    parameters: tuple[str, ...]
-    turned: tuple[str, ...]
-    head_axis: int | None  # where the tables get an axis, unless `unsqueeze_dim` is passed
-    pairing: Pairing
-    form: TableForm
-    arithmetic: Arithmetic
+    def __init__(
+        self,
+        parameters: tuple[str, ...],
+        turned: tuple[str, ...],
+        head_axis: int | None,
+        pairing: Pairing,
+        form: TableForm,
+        arithmetic: Arithmetic,
+    ) -> None:
+        """The tables get an axis at `head_axis`, unless `unsqueeze_dim` is passed."""
+        self.parameters, self.turned, self.head_axis = parameters, turned, head_axis
+        self.pairing, self.form, self.arithmetic = pairing, form, arithmetic
+        self.table: Table = "column" if form == "column" else "pair"
+        self.rounding: RopeRounding = "once" if arithmetic == "f32" else "each_step"
+        self.usual = (
+            parameters[2:4] == ("cos", "sin") and len(turned) == 2 and head_axis is not None
+        )
+        self.codes = (
+            head_axis,
+            CODES["pairing"][pairing],
+            CODES["table"][self.table],
+            CODES["rounding"][self.rounding],
+        )
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if self.usual and len(arguments) == 4 and not named and not torch.is_grad_enabled():
+            q, k, cos, sin = arguments
+            if type(q) is type(k) is Tensor and q.dtype == k.dtype == cos.dtype:
+                return _turn_both(q, k, *self._read(cos, sin), *self.codes)
         named |= zip(self.parameters, arguments, strict=False)
         axis = named.get("unsqueeze_dim", self.head_axis)
-        cos, sin = named["cos"], named["sin"]
-        if self.form == "repeated":
-            cos, sin = cos[..., : cos.shape[-1] // 2], sin[..., : sin.shape[-1] // 2]
+        cos, sin = self._read(named["cos"], named["sin"])
         if axis is not None:
             cos, sin = cos.unsqueeze(axis), sin.unsqueeze(axis)
         results = tuple(self._turn(named[name], cos, sin) for name in self.turned)
         return results if len(results) > 1 else results[0]
+
+    def _read(self, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+        if self.form != "repeated":
+            return cos, sin
+        return cos[..., : cos.shape[-1] // 2], sin[..., : sin.shape[-1] // 2]
 
     def _turn(self, x: Tensor, cos: Tensor, sin: Tensor) -> Any:
         mixed = x.dtype != cos.dtype
@@ -59,18 +86,15 @@ class Rotation:
             cos,
             sin,
             pairing=self.pairing,
-            table="column" if self.form == "column" else "pair",
-            rotary_dim=cos.shape[-1] * (1 if self.form == "column" else 2),
-            rounding="once" if mixed or self.arithmetic == "f32" else "each_step",
+            table=self.table,
+            rotary_dim=cos.shape[-1] * (1 if self.table == "column" else 2),
+            rounding="once" if mixed else self.rounding,
             out_dtype=_F32 if mixed and self.arithmetic == "promoted" else None,
         )
 
     def __str__(self) -> str:
-        table, rounding = (
-            "column" if self.form == "column" else "pair",
-            "once" if self.arithmetic == "f32" else "each_step",
-        )
-        return f"apply_rope(pairing={self.pairing!r}, table={table!r}, rounding={rounding!r})"
+        options = f"pairing={self.pairing!r}, table={self.table!r}, rounding={self.rounding!r}"
+        return f"apply_rope({options})"
 
 
 def _with_globals(function: Any, replaced: dict[str, Any]) -> Any:

@@ -52,8 +52,12 @@ class NormGradient {
  private:
   // x and dy each take two passes to prefetch.
   GradientTiles read(const Block& block, bool last) {
-    return {dy_.read(block, last ? Pass::second : Pass::first), x_.read(block, Pass::second),
-            weight_.read(block), last ? dsum_.read(block) : Tile{}, task_.norm.weight_offset};
+    return {dy_.read(block, last ? Pass::second : Pass::first),
+            x_.read(block, Pass::second),
+            weight_.read(block),
+            last ? dsum_.read(block) : Tile{},
+            task_.norm.weight_offset,
+            task_.norm.kind == NormKind::layer};
   }
 
   // `first` is the place of the rows' first in the band that was measured.

@@ -94,6 +94,7 @@ struct GradientTiles {
   Tile weight;
   Tile dsum;
   float weight_offset;
+  bool centres;  // otherwise the sum of g is not needed
 };
 
 struct RowTrend {

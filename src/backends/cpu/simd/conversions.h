@@ -136,6 +136,16 @@ HWY_INLINE void load_unit(const T* from, V& a, V& b) {
     const VU both = hn::BitCast(du, hn::LoadU(d16, &from->bits));
     a = from_bits(VU{pick_lanes<uint16_t>(hn::Zero(du), both, Zip<32, 0, 1>{})});
     b = from_bits(VU{pick_lanes<uint16_t>(hn::Zero(du), both, Zip<32, 16, 1>{})});
+#elif HWY_TARGET == HWY_AVX2
+  } else if constexpr (std::is_same_v<T, BF16>) {
+    // Likewise, since loading into both halves of a vector is free.
+    const __m256i spread = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908,
+                                             -1, 0xB0A, -1, 0xD0C, -1, 0xF0E);
+    const auto* eights = reinterpret_cast<const __m128i*>(from);
+    a = from_bits(
+        VU{_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(eights)), spread)});
+    b = from_bits(
+        VU{_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(eights + 1)), spread)});
 #endif
   } else {
     a = load_vector(from);

@@ -9,38 +9,58 @@
 HWY_BEFORE_NAMESPACE();
 namespace mortar::cpu::HWY_NAMESPACE {
 
+// The optional steps. As in the forward pass, the usual sets get a loop of their own.
+enum GradientSteps : uint32_t {
+  kWeighs = 1,
+  kOffsets = 2,
+  kCentres = 4,
+  kSumsWeight = 8,
+  kSumsBias = 16,
+  kAddsSum = 32,
+  kAnySteps = 64
+};
+
 // One row's dy, n and g.
-template <Order kOrder, class G, class X, class W>
+template <uint32_t kSteps, Order kOrder, class G, class X, class W>
 struct Terms {
-  HWY_INLINE Terms(const GradientTiles& in, int64_t row, RowScale row_scale)
+  static constexpr Order kColumnOrder = kOrder;
+
+  HWY_INLINE Terms(const GradientTiles& in, int64_t row, RowScale row_scale, uint32_t wanted)
       : dy(in.dy.row<G>(row)),
         x(in.x.row<X>(row)),
         weight(in.weight.row<W>(row)),
         offset(in.weight_offset),
-        scale(row_scale) {}
+        scale(row_scale),
+        steps(wanted) {}
 
-  // Calls use(dy, n, g) for each of the unit's two vectors, through `first` and `second`.
+  HWY_INLINE bool has(GradientSteps step) const {
+    return ((kSteps == kAnySteps ? steps : kSteps) & step) != 0;
+  }
+
+  // Calls first(dy, n, g) for the unit's first vector, and likewise `second`.
   template <class Count, class First, class Second>
   HWY_INLINE void at(int64_t i, Count count, const First& first, const Second& second) const {
     V dy_a;
     V dy_b;
     V x_a;
     V x_b;
+    V gain_a = splat(1);
+    V gain_b = gain_a;
     load<kOrder>(dy + i, count, dy_a, dy_b);
     load<kOrder>(x + i, count, x_a, x_b);
-    V g_a = dy_a;
-    V g_b = dy_b;
-    if (weight != nullptr) {
-      load<kOrder>(weight + i, count, g_a, g_b);
-      g_a = hn::Mul(dy_a, hn::Add(g_a, splat(offset)));
-      g_b = hn::Mul(dy_b, hn::Add(g_b, splat(offset)));
-    }
-    first(dy_a, normed(x_a), g_a);
-    second(dy_b, normed(x_b), g_b);
+    if (has(kWeighs)) load<kOrder>(weight + i, count, gain_a, gain_b);
+    first(dy_a, normed(x_a), weighed(dy_a, gain_a));
+    second(dy_b, normed(x_b), weighed(dy_b, gain_b));
   }
 
   HWY_INLINE V normed(V v) const {
+    if (!has(kCentres)) return hn::Mul(v, splat(scale.scale));
     return fused(hn::Sub(v, splat(scale.pivot)), splat(scale.scale), splat(scale.shift));
+  }
+
+  HWY_INLINE V weighed(V v, V gain) const {
+    if (has(kOffsets)) gain = hn::Add(gain, splat(offset));
+    return has(kWeighs) ? hn::Mul(v, gain) : v;
   }
 
   const G* dy;
@@ -48,25 +68,13 @@ struct Terms {
   const W* weight;
   float offset;
   RowScale scale;
-};
-
-// A tile's prefetches, and another's.
-template <class A, class B>
-struct BothPrefetchers {
-  HWY_INLINE void at(int64_t i, size_t columns) const {
-    first.at(i, columns);
-    second.at(i, columns);
-  }
-
-  Prefetcher<A, 2> first;
-  Prefetcher<B, 2> second;
+  uint32_t steps;
 };
 
 // Within a block, column j goes to lane j mod 32 in f32. The rest is as for the squares.
-template <class Row>
+template <bool kFull, class Row>
 HWY_INLINE void sum_gradient_block(const Row& terms, int64_t begin, int64_t end, WideSum& gs,
                                    WideSum& products, float* dweight, float* dbias) {
-  constexpr Order kOrder = Order::natural;  // that of the column sums
 #pragma GCC unroll 2
   for (int64_t first = 0; first < kSumLanes / 2; first += unit()) {
     V g_a = hn::Zero(df);
@@ -79,48 +87,65 @@ HWY_INLINE void sum_gradient_block(const Row& terms, int64_t begin, int64_t end,
         return [&, at](V dy, V n, V g) MORTAR_INLINED {
           gs_so_far = hn::Add(gs_so_far, g);
           products_so_far = fused(g, n, products_so_far);
-          if (dweight != nullptr)
+          if (terms.has(kSumsWeight))
             hn::StoreU(fused(dy, n, hn::LoadU(df, dweight + at)), df, dweight + at);
-          if (dbias != nullptr) hn::StoreU(hn::Add(dy, hn::LoadU(df, dbias + at)), df, dbias + at);
+          if (terms.has(kSumsBias))
+            hn::StoreU(hn::Add(dy, hn::LoadU(df, dbias + at)), df, dbias + at);
         };
       };
       terms.at(i, count, adder(g_a, product_a, i), adder(g_b, product_b, i + lanes()));
     };
-    int64_t i = begin + first;
-    for (; i + unit() <= end; i += kSumLanes / 2) add_unit(i, Whole{});
-    if (i < end) add_unit(i, Part{end - i});
-    gs.add<kOrder>(first, g_a, g_b);
-    products.add<kOrder>(first, product_a, product_b);
+    if constexpr (kFull) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kSumBlock; i += kSumLanes / 2) add_unit(begin + first + i, Whole{});
+    } else {
+      int64_t i = begin + first;
+      for (; i + unit() <= end; i += kSumLanes / 2) add_unit(i, Whole{});
+      if (i < end) add_unit(i, Part{end - i});
+    }
+    if (terms.has(kCentres)) gs.add<Row::kColumnOrder>(first, g_a, g_b);
+    products.add<Row::kColumnOrder>(first, product_a, product_b);
   }
 }
 
-template <class G, class X, class W>
+template <uint32_t kSteps, class G, class X, class W>
 HWY_NOINLINE void sum_gradient_rows(const GradientTiles in, Extent extent, const RowScale* scales,
-                                    core::RowSums* sums, float* dweight, float* dbias) {
+                                    core::RowSums* sums, float* dweight, float* dbias,
+                                    uint32_t steps) {
+  // The column sums are in the natural order.
+  constexpr Order kOrder = kSteps <= kWeighs ? kCheapOrder<G, X, W> : Order::natural;
   for (int64_t row = 0; row < extent.rows; ++row) {
-    const Terms<Order::natural, G, X, W> terms(in, row, scales[row]);
-    const BothPrefetchers<G, X> prefetch{{in.dy, row}, {in.x, row}};
-    for (int64_t segment = 0; segment < extent.columns; segment += kSumSegment) {
-      const int64_t end = std::min(segment + kSumSegment, extent.columns);
+    const Terms<kSteps, kOrder, G, X, W> terms(in, row, scales[row], steps);
+    const auto prefetch = [&](int64_t i, int64_t columns) MORTAR_INLINED {
+      Prefetcher<G, 2>(in.dy, row).at(i, columns);
+      Prefetcher<X, 2>(in.x, row).at(i, columns);
+    };
+    for (int64_t i = 0; i < extent.columns;) {
+      const int64_t end = std::min(i + kSumSegment, extent.columns);
       WideSum gs;
       WideSum products;
-      for (int64_t i = segment; i < end; i += kSumBlock) {
-        prefetch.at(i, std::min(kSumBlock, end - i));
-        sum_gradient_block(terms, i, std::min(i + kSumBlock, end), gs, products, dweight, dbias);
+      for (; i + kSumBlock <= end; i += kSumBlock) {
+        prefetch(i, kSumBlock);
+        sum_gradient_block<true>(terms, i, i + kSumBlock, gs, products, dweight, dbias);
       }
-      sums[row].g += gs.total();
+      if (i < end) {
+        prefetch(i, end - i);
+        sum_gradient_block<false>(terms, i, end, gs, products, dweight, dbias);
+      }
+      i = end;
+      if (terms.has(kCentres)) sums[row].g += gs.total();
       sums[row].g_times_n += products.total();
     }
   }
 }
 
-template <class G, class X, class W, class Out>
+template <uint32_t kSteps, class G, class X, class W, class Out>
 HWY_NOINLINE void gradient_rows(const GradientTiles in, const Tile dx, Extent extent,
-                                const RowScale* scales, const RowTrend* trends) {
+                                const RowScale* scales, const RowTrend* trends, uint32_t steps) {
   constexpr Order kOrder = kCheapOrder<G, X, W, Out>;
   constexpr bool kTames = std::is_same_v<Out, BF16> && kOrder == Order::natural;
   for (int64_t row = 0; row < extent.rows; ++row) {
-    const Terms<kOrder, G, X, W> terms(in, row, scales[row]);
+    const Terms<kSteps, kOrder, G, X, W> terms(in, row, scales[row], steps);
     const Prefetcher<G, 2> prefetch(in.dy, row);
     const X* dsum = in.dsum.row<X>(row);
     Out* to = dx.row<Out>(row);
@@ -128,11 +153,11 @@ HWY_NOINLINE void gradient_rows(const GradientTiles in, const Tile dx, Extent ex
     for_each_unit(extent.columns, dx.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
       V a = splat(-0.0F);
       V b = a;
-      if (dsum != nullptr) load<kOrder>(dsum + i, count, a, b);
+      if (terms.has(kAddsSum)) load<kOrder>(dsum + i, count, a, b);
       const auto adder = [&](V& result) MORTAR_INLINED {
         return [&](V, V n, V g) MORTAR_INLINED {
-          const V rest = fused(n, splat(-trend.slope), hn::Sub(g, splat(trend.level)));
-          result = fused(rest, splat(terms.scale.scale), result);
+          if (terms.has(kCentres)) g = hn::Sub(g, splat(trend.level));
+          result = fused(fused(n, splat(-trend.slope), g), splat(terms.scale.scale), result);
           if (kTames) result = plain_nan(result);
         };
       };
@@ -142,28 +167,57 @@ HWY_NOINLINE void gradient_rows(const GradientTiles in, const Tile dx, Extent ex
   }
 }
 
+inline uint32_t steps_of(const GradientTiles& in) {
+  uint32_t steps = in.centres ? kCentres : uint32_t{0};
+  if (in.weight.data != nullptr) steps |= in.weight_offset != 0 ? kWeighs | kOffsets : kWeighs;
+  return steps;
+}
+
+// Calls body(integral_constant) with `steps` if they are among the usual, and otherwise kAnySteps.
+template <bool kTuned, uint32_t... kUsual, class Body>
+HWY_INLINE void with_steps(uint32_t steps, const Body& body) {
+  if constexpr (kTuned) {
+    if (((steps == kUsual && (body(std::integral_constant<uint32_t, kUsual>{}), true)) || ...))
+      return;
+  }
+  body(std::integral_constant<uint32_t, kAnySteps>{});
+}
+
 // Calls body(G{}, X{}, W{}).
 template <class Body>
 HWY_INLINE void with_gradient_types(const GradientTiles& in, const Body& body) {
   with_float_type(in.dy.dtype, [&]<class G>(G) MORTAR_INLINED {
+    const DType weight_dtype = in.weight.data != nullptr ? in.weight.dtype : in.dy.dtype;
     with_f32_or<G>(in.x.dtype, [&](auto x) MORTAR_INLINED {
-      with_f32_or<G>(in.weight.dtype, [&](auto weight) MORTAR_INLINED { body(G{}, x, weight); });
+      with_f32_or<G>(weight_dtype, [&](auto weight) MORTAR_INLINED { body(G{}, x, weight); });
     });
   });
 }
 
 inline void gradient_sums(const GradientTiles& in, Extent extent, const RowScale* scales,
                           core::RowSums* sums, float* dweight, float* dbias) {
+  uint32_t steps = steps_of(in);
+  if (dweight != nullptr) steps |= kSumsWeight;
+  if (dbias != nullptr) steps |= kSumsBias;
+  constexpr uint32_t kTrained = kWeighs | kSumsWeight;
   with_gradient_types(in, [&]<class G, class X, class W>(G, X, W) MORTAR_INLINED {
-    sum_gradient_rows<G, X, W>(in, extent, scales, sums, dweight, dbias);
+    with_steps<std::is_same_v<G, X>, 0, kWeighs, kTrained, kTrained | kCentres | kSumsBias>(
+        steps, [&](auto known) MORTAR_INLINED {
+          sum_gradient_rows<known(), G, X, W>(in, extent, scales, sums, dweight, dbias, steps);
+        });
   });
 }
 
 inline void gradient(const GradientTiles& in, const Tile& dx, Extent extent, const RowScale* scales,
                      const RowTrend* trends) {
+  const uint32_t steps = steps_of(in) | (in.dsum.data != nullptr ? kAddsSum : uint32_t{0});
   with_gradient_types(in, [&]<class G, class X, class W>(G, X, W) MORTAR_INLINED {
     with_f32_or<G>(dx.dtype, [&]<class Out>(Out) MORTAR_INLINED {
-      gradient_rows<G, X, W, Out>(in, dx, extent, scales, trends);
+      constexpr bool kTuned = std::is_same_v<G, X> && std::is_same_v<G, Out>;
+      with_steps<kTuned, 0, kWeighs, kWeighs | kAddsSum, kWeighs | kCentres>(
+          steps, [&](auto known) MORTAR_INLINED {
+            gradient_rows<known(), G, X, W, Out>(in, dx, extent, scales, trends, steps);
+          });
     });
   });
 }
