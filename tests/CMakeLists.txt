@@ -10,7 +10,9 @@ add_executable(mortar_tests
   cpp/allocation_test.cc
   cpp/config_test.cc
   cpp/errors_test.cc
-  cpp/measures_test.cc)
+  cpp/gradients_test.cc
+  cpp/measures_test.cc
+  cpp/sharding_test.cc)
 target_link_libraries(mortar_tests PRIVATE mortar_problems GTest::gtest_main)
 target_compile_definitions(mortar_tests PRIVATE $<$<BOOL:${MORTAR_SANITIZE}>:MORTAR_SANITIZE>)
 add_test(NAME unit COMMAND mortar_tests)

@@ -11,7 +11,14 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("page", [name for name, samples in SAMPLES.items() if samples])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if name == "torch.md" else [])
+        for name, samples in SAMPLES.items()
+        if samples
+    ],
+)
 def test_a_page_prints_what_it_says(page):
     code = "\n".join(SAMPLES[page])
     said = re.findall(r"^ *print\(.*\)  # (.*)$", code, re.MULTILINE)

@@ -2,9 +2,11 @@
 
 import re
 import sys
+import sysconfig
 
 import pytest
 
+import mortar
 from project import ROOT, WITH_MORTAR, program, run
 
 pytestmark = pytest.mark.slow
@@ -27,10 +29,26 @@ def assert_installs(source, folder):
     assert "hwy" not in run("ldd", package / "libmortar.so")
 
 
-def test_a_wheel(tmp_path):
+def assert_the_torch_plug_in_installs(folder):
+    """It borrows this environment's PyTorch, since another would be gigabytes to fetch."""
+    python = folder / "venv" / "bin" / "python"
+    assert (
+        run(python, "-c", "import mortar; print(hasattr(mortar, 'torch'))", cwd=folder) == "False\n"
+    )
+    alone = ("--no-deps", "--no-build-isolation", "--wheel-dir", folder)
+    run(sys.executable, "-m", "pip", "wheel", *alone, ROOT / "integrations" / "torch")
+    (wheel,) = folder.glob(f"mortar_kernels_torch-{mortar.__version__}-*.whl")
+    run(python, "-m", "pip", "install", "--no-deps", wheel)
+    code = "import mortar, torch; print(mortar.torch.l2_norm(torch.tensor([3.0, 4.0])))"
+    printed = run(python, "-c", code, cwd=folder, PYTHONPATH=sysconfig.get_path("platlib"))
+    assert printed == "tensor([0.6000, 0.8000])\n"
+
+
+def test_a_wheel_and_the_torch_plug_in(tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("mortar_kernels-*.whl")
     assert_installs(wheel, tmp_path)
+    assert_the_torch_plug_in_installs(tmp_path)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
