@@ -59,8 +59,8 @@ def test_norms(dtype, weight_dtype, width):
     assert_gradients(*both("rms_norm", eps=eps, weight_offset=1), x, weight)
     assert_gradients(*both("layer_norm", eps=eps), x, weight, bias)
     assert_gradients(*both("l2_norm", eps=eps), x)
-    # About half of the rows are shorter than this.
-    assert_gradients(*both("l2_norm", eps=width**0.5, eps_mode="floor"), x)
+    # About half of the rows are shorter than this, and none is on the kink.
+    assert_gradients(*both("l2_norm", eps=1.001 * width**0.5, eps_mode="floor"), x)
 
 
 def test_a_large_mean_keeps_its_gradient():

@@ -15,7 +15,8 @@ from mortar import Quant, Quantized
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("torch_seed")]
 
 ROPES = {
-    module: module.Rope(16, pairing="interleave_half", rotary_dim=12) for module in (mortar, mt)
+    module.__name__: module.Rope(16, pairing="interleave_half", rotary_dim=12)
+    for module in (mortar, mt)
 }
 GROUPS = Quant("uint8", scheme="asymmetric", group_size=8, code_sums=True)
 STATIC = Quant("fp8_e4m3", scale=0.02)
@@ -35,7 +36,7 @@ def cached(m, x, y, w):
     caches = {"v": x, "k_cache": k_cache, "v_cache": v_cache, "v_scale": 0.1}
     slots = [7, 6, 5, 4, 3, 2, 1, 0, -1, 11]
     return (
-        m.qk_norm_rope(x, y, ROPES[m], POSITIONS, k_weight=w, slots=slots, **caches),
+        m.qk_norm_rope(x, y, ROPES[m.__name__], POSITIONS, k_weight=w, slots=slots, **caches),
         k_cache,
         v_cache,
     )
@@ -45,8 +46,8 @@ def in_place(m, x, y, w):
     x, y = x * 1, y * 1
     m.add_rms_norm(x, y, w, out=x, residual_out=y)
     m.apply_rope(x, w, w, out=x)
-    ROPES[m](y, POSITIONS, out=y)
-    m.qk_norm_rope(x, y, ROPES[m], POSITIONS, out=(x, y))
+    ROPES[m.__name__](y, POSITIONS, out=y)
+    m.qk_norm_rope(x, y, ROPES[m.__name__], POSITIONS, out=(x, y))
     return m.add(x, y, out=y), m.l2_norm(x, out=x)
 
 
@@ -67,10 +68,10 @@ DIFFERENTIABLE = {
     "add_layer_norm": lambda m, x, y, w: m.add_layer_norm(x, y.float(), w, w),
     "apply_rope": lambda m, x, y, w: m.apply_rope(x, y[:, :, :1], w, pairing="quarter"),
     "gathered": lambda m, x, y, w: m.apply_rope(x, y[0, 0], y[1, 0], position_ids=[2, 0, 2]),
-    "rope": lambda m, x, y, w: ROPES[m](x.transpose(1, 2), POSITIONS, layout="bhsd"),
-    "shift": lambda m, x, y, w: ROPES[m].shift(x, -3),
+    "rope": lambda m, x, y, w: ROPES[m.__name__](x.transpose(1, 2), POSITIONS, layout="bhsd"),
+    "shift": lambda m, x, y, w: ROPES[m.__name__].shift(x, -3),
     "qk_norm_rope": lambda m, x, y, w: m.qk_norm_rope(
-        x, y[:, :, :1], ROPES[m], POSITIONS, q_weight=w
+        x, y[:, :, :1], ROPES[m.__name__], POSITIONS, q_weight=w
     ),
 }
 CALLS = DIFFERENTIABLE | {
@@ -79,7 +80,7 @@ CALLS = DIFFERENTIABLE | {
     "quantize": lambda m, x, y, w: (m.quantize(x, smooth=w), m.quantize(y, STATIC)),
     "choose_qparams": lambda m, x, y, w: m.choose_qparams(x, GROUPS),
     "dequantize": lambda m, x, y, w: m.dequantize(m.quantize(x, GROUPS), torch.float16),
-    "tables": lambda m, x, y, w: ROPES[m].tables(POSITIONS, table="pair", dtype="bf16"),
+    "tables": lambda m, x, y, w: ROPES[m.__name__].tables(POSITIONS, table="pair", dtype="bf16"),
     "cached": cached,
     "in place": in_place,
     "split": split,
@@ -254,7 +255,7 @@ def test_a_module_with_an_offset_starts_as_the_plain_norm():
 
 def test_ropes_of_either_package_work_and_pickle_as_they_are():
     x = torch.randn(1, 5, 1, 16)
-    assert type(pickle.loads(pickle.dumps(ROPES[mt]))) is mt.Rope
+    assert type(pickle.loads(pickle.dumps(ROPES["mortar.torch"]))) is mt.Rope
     assert_same(*(mt.qk_norm_rope(x, x, rope, POSITIONS) for rope in ROPES.values()))
     # More than the operators keep at once.
     for base in (*range(2, 40), 2):
