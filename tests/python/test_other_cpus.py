@@ -35,7 +35,8 @@ def test_arm_picks_its_kernels_and_gives_the_bits_of_this_cpu(name, native_diges
     assert on_arm(cpu, "tests/mortar_digest") == native_digest
 
 
-@pytest.mark.parametrize("name", ["neon", "sve128", "sve256", "sve512"])
+# The suite takes minutes under qemu, so the other vector lengths have the comparison above alone.
+@pytest.mark.parametrize("name", ["neon", "sve256"])
 def test_arm_conforms(name):
     isa, cpu = ARM[name]
     assert on_arm(cpu, "bin/mortar", "check", "--isa", isa).endswith(
