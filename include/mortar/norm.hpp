@@ -54,9 +54,8 @@ inline void norm(const Context& context, NormKind kind, float eps, const NormArg
   run(mortar_norm, context, c, launch);
 }
 
-inline const NormArgs& with_residual(const NormArgs& args, const char* otherwise) {
+inline void require_residual(const NormArgs& args, const char* otherwise) {
   if (args.residual.get() == nullptr) throw Error(Status::invalid_argument, otherwise);
-  return args;
 }
 
 }  // namespace detail
@@ -70,15 +69,14 @@ inline void layer_norm(const Context& context, const NormArgs& args, const Launc
 }
 
 inline void add_rms_norm(const Context& context, const NormArgs& args, const Launch& launch = {}) {
-  rms_norm(context, detail::with_residual(args, "add_rms_norm: residual must be given, got null"),
-           launch);
+  detail::require_residual(args, "add_rms_norm: residual must be given, got null");
+  rms_norm(context, args, launch);
 }
 
 inline void add_layer_norm(const Context& context, const NormArgs& args,
                            const Launch& launch = {}) {
-  layer_norm(context,
-             detail::with_residual(args, "add_layer_norm: residual must be given, got null"),
-             launch);
+  detail::require_residual(args, "add_layer_norm: residual must be given, got null");
+  layer_norm(context, args, launch);
 }
 
 // See mortar_add_args.

@@ -236,3 +236,5 @@ def test_what_would_give_a_wrong_gradient_is_refused():
 
     with pytest.raises(mortar.Unsupported, match="create_graph"):
         torch.autograd.grad(mt.rms_norm(x).sum(), x, create_graph=True)
+    with pytest.raises(mortar.Unsupported, match="reverse mode"):
+        torch.func.jvp(lambda x: mt.rms_norm(x, weight.detach()), (data,), (data,))

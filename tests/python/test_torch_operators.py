@@ -1,12 +1,14 @@
 """mortar.torch's functions beside the base package's, and its operators under torch's checks."""
 
 import pickle
+from functools import partial
 
 import mortar.torch as mt
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.checkpoint import checkpoint
 
 import mortar
 from measures import refused
@@ -212,6 +214,18 @@ def test_inductor_compiles_the_backward_pass_too(name):
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_checkpointing_gives_the_same_gradients(name):
+    tensors, results = operands(requires_grad=True), []
+    for run in (
+        DIFFERENTIABLE[name],
+        partial(checkpoint, DIFFERENTIABLE[name], use_reentrant=False),
+    ):
+        ys = flat(run(mt, *tensors))
+        results.append(torch.autograd.grad(ys, tensors, ys, allow_unused=True))
+    assert_same(*results)
+
+
 def test_a_model_trains_under_autocast_as_torchs_own_does():
     x, results = torch.randn(6, 32), []
     for package in (torch.nn, mt):
@@ -293,6 +307,8 @@ def test_errors_are_the_base_packages(requires_grad):
         [0.5, 1],
         layout="thd",
     )
+    refused("invalid_argument", ["must be a tensor, got NoneType"], mt.rms_norm, None)
+    refused("invalid_argument", ["one device, got cpu and meta"], mt.rms_norm, x, x.to("meta"))
     refused("unsupported", ["on the CPU"], mt.rms_norm, x.to_sparse())
     refused(
         "out_of_range", ["quant_min must be below"], mt.quantize, x, Quant(quant_min=5, quant_max=5)

@@ -170,6 +170,14 @@ def test_bf16_keeps_each_familys_rounding(family):
         assert (model(ids).logits == want).all(-1).float().mean() >= 0.9
 
 
+def test_with_gradient_checkpointing():
+    model, inputs = small_model("qwen3").train(), inputs_for("qwen3")
+    mt.patch(model)
+    want = logits_and_gradients(model, inputs)
+    model.gradient_checkpointing_enable()
+    torch.testing.assert_close(logits_and_gradients(model, inputs), want)
+
+
 def test_under_autocast():
     model, inputs = small_model("qwen3"), inputs_for("qwen3")
     with torch.autocast("cpu", torch.bfloat16):

@@ -63,7 +63,7 @@ void norm_into(const Given& x, const Optional& residual, const Optional& weight,
                const Optional& bias, double eps, int64_t kind, double weight_offset,
                int64_t rounding, int64_t axis, const Optional& stats, const Optional& out,
                const Optional& residual_out, const Optional& mean, const Optional& inv_std,
-               Quantizing... quantizing) {
+               const Quantizing&... quantizing) {
   const Quantizer quantizer(quantizing...);
   const bool quantizes = quantizer.quant.dtype != DType::none;
   run_norm(kind, {view(x), view(weight), view(bias), eps, static_cast<float>(weight_offset),

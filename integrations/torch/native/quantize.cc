@@ -5,7 +5,7 @@ namespace {
 
 template <class... Quantizing>
 void quantize_into(const Given& x, const Optional& smooth, const Optional& stats,
-                   Quantizing... quantizing) {
+                   const Quantizing&... quantizing) {
   const Quantizer quantizer(quantizing...);
   const QuantizeArgs args{view(x),       quantizer.quant, view(smooth), quantizer.out_dtype,
                           quantizer.out, view(stats)};

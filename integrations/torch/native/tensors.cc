@@ -42,8 +42,8 @@ Rope parse_rope(std::string_view text) {
   constexpr size_t kSettings = 5;
   std::vector<double> numbers;
   for (uint64_t bits = 0; text.size() >= kDigits; text.remove_prefix(kDigits)) {
-    if (std::from_chars(text.data(), text.data() + kDigits, bits, 16).ptr != text.data() + kDigits)
-      break;
+    const std::string_view digits = text.substr(0, kDigits);
+    if (std::from_chars(digits.begin(), digits.end(), bits, 16).ptr != digits.end()) break;
     numbers.push_back(std::bit_cast<double>(bits));
   }
   if (!text.empty() || numbers.size() <= kSettings) {

@@ -49,7 +49,8 @@ void run(const Call& call) {
 // and would be entered even where no gradient is wanted.
 template <class Library>
 void define_twins(Library& library, const std::string& name, const std::string& signature) {
-  for (const char* suffix : {"", "_no_grad"}) library.def((name + suffix + signature).c_str());
+  for (const char* suffix : {"", "_no_grad"})
+    library.def((name + suffix).append(signature).c_str());
 }
 
 template <class Library, class Kernel>

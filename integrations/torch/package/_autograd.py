@@ -67,14 +67,18 @@ def remember_norm(
 
 def norm_gradients(
     ctx: Any,
+    saved: Sequence[Any],
     dy: Tensor,
     outputs: tuple[Tensor | None, Tensor | None],
     dsum: Tensor | None = None,
     stats: Tensor | None = None,
     add_up: Callable[[Tensor], Tensor] | None = None,
 ) -> list[Tensor | None]:
-    """Writes dx and dresidual, and returns dweight and dbias. `add_up` sums over a row's ranks."""
-    x, weight = ctx.saved_tensors
+    """Writes dx and dresidual, and returns dweight and dbias. `add_up` sums over a row's ranks.
+
+    The caller reads the saved tensors, since under checkpointing that can be done only once.
+    """
+    x, weight = saved
     sums = Summed(x, x.shape[ctx.options[-1] :], ctx.affine)
     inputs = (ops.norm_backward_into.default, _dense(dy), x, weight, dsum, *ctx.options, stats)
     if stats is None or add_up is None or outputs[0] is None:
@@ -93,8 +97,9 @@ def _setup_norm(ctx: Any, inputs: Any, output: Tensor) -> None:
 def _norm(ctx: Any, dy: Tensor | None) -> Gradients:
     if dy is None:
         return ()
-    dx = _like(ctx.saved_tensors[0], ctx.needs_input_grad[0])
-    return dx, *norm_gradients(ctx, dy, (dx, None))
+    saved = ctx.saved_tensors
+    dx = _like(saved[0], ctx.needs_input_grad[0])
+    return dx, *norm_gradients(ctx, saved, dy, (dx, None))
 
 
 def _setup_add_norm(ctx: Any, inputs: Any, output: Any) -> None:
@@ -105,12 +110,12 @@ def _setup_add_norm(ctx: Any, inputs: Any, output: Any) -> None:
 def _add_norm(ctx: Any, dy: Tensor | None, dsum: Tensor | None) -> Gradients:
     if dy is None:
         return dsum, dsum
-    total = ctx.saved_tensors[0]
+    total, _ = saved = ctx.saved_tensors
     wants_x, wants_residual = ctx.needs_input_grad[:2]
     shared = wants_x and ctx.x_dtype == total.dtype
     dx = _like(total, wants_x, ctx.x_dtype)
     dresidual = _like(total, wants_residual and not shared)
-    affine = norm_gradients(ctx, dy, (dx, dresidual), None if dsum is None else _dense(dsum))
+    affine = norm_gradients(ctx, saved, dy, (dx, dresidual), None if dsum is None else _dense(dsum))
     return dx, dx if shared else dresidual, *affine
 
 

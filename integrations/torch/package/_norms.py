@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from mortar import Quant, Quantized
 from mortar._arrays import DTypeLike
@@ -129,6 +130,7 @@ def rms_norm(
         and (bias is None and stats is None and quant is None and out is None and out_dtype is None)
         and (weight_offset, axis, return_stats) == (0, -1, False)
         and rounding in _ROUNDINGS
+        and forward_ad._current_level < 0
         and not ((x.requires_grad or weight.requires_grad) and torch.is_grad_enabled())  # type: ignore[union-attr]
     ):
         try:

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from mortar import _core
 from mortar._errors import error
@@ -50,8 +51,25 @@ FAKE_KERNELS: dict[str, Any] = {
     "apply_rope_qk_no_grad": lambda q, k, *rest: (_like(q, 0), _like(k, 0)),
     **{f"{name}_into": lambda *arguments: None for name in _WRITING},
 }
+
+
+def _on_one_device(fake: Any) -> Any:
+    """One tensor on the meta device is enough to bring a call here, where nothing is computed."""
+
+    def checked(*arguments: Any) -> Any:
+        devices = sorted({each.device.type for each in arguments if isinstance(each, Tensor)})
+        if len(devices) > 1:
+            got = " and ".join(devices)
+            raise error(
+                "invalid_argument", f"mortar.torch: tensors must be on one device, got {got}"
+            )
+        return fake(*arguments)
+
+    return checked
+
+
 for _name, _fake in FAKE_KERNELS.items():
-    torch.library.register_fake(f"mortar::{_name}", _fake)
+    torch.library.register_fake(f"mortar::{_name}", _on_one_device(_fake))
     if _name not in FUNCTIONAL:
         _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
 
@@ -68,6 +86,8 @@ def translated(cause: RuntimeError) -> Exception:
 
 
 def call(operator: Any, *arguments: Any) -> Any:
+    if forward_ad._current_level >= 0:  # the tangents would be dropped
+        raise error("unsupported", "mortar.torch: differentiation must be in reverse mode")
     try:
         return operator(*arguments)
     except RuntimeError as cause:
@@ -89,8 +109,12 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
 def is_sharded(operation: str, *tensors: Any) -> bool:
     """Whether any is a DTensor, without the cost of importing that class."""
     sharded = False
-    for tensor in tensors:
-        if tensor is None or type(tensor) is Tensor or type(tensor) is torch.nn.Parameter:
+    for i, tensor in enumerate(tensors):
+        if (
+            (tensor is None and i > 0)
+            or type(tensor) is Tensor
+            or type(tensor) is torch.nn.Parameter
+        ):
             continue
         if not isinstance(tensor, Tensor):
             got = type(tensor).__name__

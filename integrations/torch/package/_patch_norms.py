@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ._arguments import CODES
 from ._norms import layer_norm, plain_rms_norm, rms_norm
+from ._operators import call
 from ._probing import Trial, Unmatched, attempt, draw
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -46,7 +47,7 @@ class NormForward:
             and type(weight) is nn.Parameter
             and x.dtype == weight.dtype
         ):
-            return plain_rms_norm(x, weight, *self.codes)
+            return call(plain_rms_norm, x, weight, *self.codes)
         bias: Any = self.module.bias if self.has_bias else None
         widens = self.promotes and weight is not None and weight.dtype != x.dtype
         norm = layer_norm if self.centres else rms_norm

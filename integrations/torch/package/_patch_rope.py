@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from mortar._rope import Pairing, RopeRounding, Table
 
 from ._arguments import CODES
-from ._operators import ops
+from ._operators import call, ops
 from ._probing import Trial, Unmatched, attempt, draw
 from ._rope import apply_rope
 
@@ -65,7 +65,7 @@ class Rotation:
         if self.usual and len(arguments) == 4 and not named and not torch.is_grad_enabled():
             q, k, cos, sin = arguments
             if type(q) is type(k) is Tensor and q.dtype == k.dtype == cos.dtype:
-                return _turn_both(q, k, *self._read(cos, sin), *self.codes)
+                return call(_turn_both, q, k, *self._read(cos, sin), *self.codes)
         named |= zip(self.parameters, arguments, strict=False)
         axis = named.get("unsqueeze_dim", self.head_axis)
         cos, sin = self._read(named["cos"], named["sin"])

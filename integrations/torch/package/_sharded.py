@@ -182,8 +182,13 @@ class _SplitNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor, *unused: Tensor) -> Any:
         refuse_second_order()
-        dx = torch.empty_like(ctx.saved_tensors[0]) if ctx.needs_input_grad[0] else None
-        return dx, *norm_gradients(ctx, dy, (dx, None), None, ctx.stats, ctx.add_up), *[None] * 4
+        saved = ctx.saved_tensors
+        dx = torch.empty_like(saved[0]) if ctx.needs_input_grad[0] else None
+        return (
+            dx,
+            *norm_gradients(ctx, saved, dy, (dx, None), None, ctx.stats, ctx.add_up),
+            *[None] * 4,
+        )
 
 
 def _split_norm(
