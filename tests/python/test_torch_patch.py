@@ -34,7 +34,7 @@ VISION = {
 IMAGE = {"image_token_id": 5, "vision_start_token_id": 4, "video_token_id": 6}
 MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}}
 
-# The config, and how many norms and calls of RoPE the model has.
+# The config, and how many norms and RoPE functions the model has.
 FAMILIES = {
     "llama": (GROUPED, 5, 2),
     "mistral": (GROUPED, 5, 2),
@@ -147,7 +147,8 @@ def test_logits_and_gradients_match(family):
     assert sum(call.startswith("apply_rope") for call in report.replaced.values()) == ropes
     assert len(report.replaced) == norms + ropes
     norm_calls, rope_calls = mortar_calls(model, inputs)
-    assert (norm_calls, rope_calls >= ropes) == (norms, True)
+    assert norm_calls == norms
+    assert rope_calls >= (ropes // 2 if family == "deepseek_v3" else ropes)  # it takes one of two
 
     got, gradients = logits_and_gradients(model, inputs)
     assert list(model.state_dict()) == keys
