@@ -68,11 +68,12 @@ void any_threads(Trial& trial, const Family& family) {
   }
 }
 
-// Past 16 MiB, the CPU writes its output another way. The input repeats, to be quick to make.
+// Past 16 MiB, the CPU writes its output in one of two other ways, by its alignment. The input
+// repeats, to be quick to make.
+template <bool kAligned>
 void large_output(Trial& trial, const Family& family) {
-  const bool aligned = trial.random.coin();
   const int64_t width =
-      aligned ? trial.random.pick({128, 2048}) : trial.random.pick({126, 1022, 2050});
+      kAligned ? trial.random.pick({128, 2048}) : trial.random.pick({126, 1022, 2050});
   const Problem small = trial.draw(family, {1, 5, 3, width});
   const Arrays want = small.solve(trial.device);
   const int64_t batch = (int64_t{16} << 20) / want[0].bytes() + 1;
@@ -86,7 +87,7 @@ void large_output(Trial& trial, const Family& family) {
     if (!output) continue;
     Shape shape = output.sizes();
     shape[kBatchAxis] = batch + 1;
-    output = Array(output.type(), shape, aligned ? 0 : trial.random.integer(1, 15));
+    output = Array(output.type(), shape, kAligned ? 0 : trial.random.integer(1, 15));
   }
   const Arrays untouched = small.with_fresh_outputs().outputs;
   large.slice(kBatchAxis, 0, batch).run(trial.device);
@@ -142,7 +143,9 @@ void add_invariance_checks(Suite& suite) {
   suite.add_each("N6 in place", in_place, Applies::always,
                  {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "rope", "split norm"});
   suite.add_each("N6 and N9 any threads", any_threads);
-  suite.add_where("N6 a large output", large_output, Applies::to_simd, &Family::by_rows);
+  suite.add_where("N6 a large output", large_output<false>, Applies::to_simd, &Family::by_rows);
+  suite.add_where("N6 a large aligned output", large_output<true>, Applies::to_simd,
+                  &Family::by_rows);
   suite.add_each("N7 every instruction set", every_instruction_set, Applies::to_simd);
   suite.add_where("N10 a NaN or infinity stays in its row", non_finite_stays_in_its_row,
                   Applies::always, &Family::by_rows);
