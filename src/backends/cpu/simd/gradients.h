@@ -126,7 +126,7 @@ HWY_NOINLINE void sum_gradient_rows(const GradientTiles in, Extent extent, const
       WideSum products;
       for (; i + kSumBlock <= end; i += kSumBlock) {
         prefetch(i, kSumBlock);
-        sum_gradient_block<true>(terms, i, i + kSumBlock, gs, products, dweight, dbias);
+        sum_gradient_block<kTunes>(terms, i, i + kSumBlock, gs, products, dweight, dbias);
       }
       if (i < end) {
         prefetch(i, end - i);
@@ -176,7 +176,7 @@ inline uint32_t steps_of(const GradientTiles& in) {
 // Calls body(integral_constant) with `steps` if they are among the usual, and otherwise kAnySteps.
 template <bool kTuned, uint32_t... kUsual, class Body>
 HWY_INLINE void with_steps(uint32_t steps, const Body& body) {
-  if constexpr (kTuned) {
+  if constexpr (kTunes && kTuned) {
     if (((steps == kUsual && (body(std::integral_constant<uint32_t, kUsual>{}), true)) || ...))
       return;
   }

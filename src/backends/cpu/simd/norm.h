@@ -184,7 +184,7 @@ HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent,
 
 template <class X, class W, class Out>
 HWY_INLINE auto* choose_loop(uint32_t steps) {
-  if constexpr (sizeof(Out) <= sizeof(X)) {
+  if constexpr (kTunes && sizeof(Out) <= sizeof(X)) {
     if (steps == 0) return normalize_rows<0, X, X, Out>;
     if (steps == kWeight) return normalize_rows<kWeight, X, W, Out>;
     if (steps == (kWeight | kBias)) return normalize_rows < kWeight | kBias, X, W, Out > ;

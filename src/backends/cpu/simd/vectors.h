@@ -40,6 +40,10 @@ HWY_INLINE VU bits(uint32_t value) { return hn::Set(du, value); }
 HWY_INLINE VU bits_of(V v) { return hn::BitCast(du, v); }
 HWY_INLINE V from_bits(VU v) { return hn::BitCast(df, v); }
 
+// Whether usual cases get loops of their own. The portable kernels are a fallback, and with those
+// they would take the longest to compile.
+constexpr bool kTunes = HWY_TARGET != HWY_SCALAR;
+
 // How a unit's columns are dealt to its two vectors: the first and second half, or even and odd.
 enum class Order { natural, even_odd };
 
