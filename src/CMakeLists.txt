@@ -7,9 +7,11 @@ target_link_libraries(mortar_core PUBLIC Threads::Threads)
 
 add_library(mortar
   api/context.cc
+  api/device.cc
   api/gradients.cc
   api/operations.cc
   api/rope.cc
+  api/staging.cc
   backends/cpu/add.cc
   backends/cpu/angles.cc
   backends/cpu/backend.cc
@@ -36,6 +38,7 @@ add_library(mortar
   ops/spectrum.cc
   ops/stats.cc)
 add_library(mortar::mortar ALIAS mortar)
+add_subdirectory(backends/cuda)
 add_subdirectory(ops/config)
 target_include_directories(mortar
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>

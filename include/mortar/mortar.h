@@ -84,9 +84,13 @@ typedef struct mortar_context mortar_context;
 
 typedef struct mortar_context_options {
   size_t size;
-  const char* device; /* NULL: "cpu" */
-  const char* isa;    /* NULL: $MORTAR_ISA, or else the best that this CPU runs */
+  const char* device; /* NULL: "cpu". A second GPU of a kind is named like "cuda:1" */
+  const char* isa;    /* NULL: $MORTAR_ISA, or else the best that this CPU runs. A GPU ignores it,
+                         and describes it as its driver's name for the card */
   int64_t threads;    /* the caller's included; 0: $MORTAR_NUM_THREADS, or else every usable core */
+  /* 1, for checking a GPU: tensors are in host memory, and each call copies them there and back.
+   * Such a call allocates and waits. */
+  int32_t host_tensors;
 } mortar_context_options;
 
 /* The devices and instruction sets that work here, best first; NULL past the last. */
@@ -124,6 +128,7 @@ typedef struct mortar_launch {
   void* user;
   int64_t part; /* with parts > 0: does share `part` of `parts`, on the calling thread */
   int64_t parts;
+  void* stream; /* on CUDA, a cudaStream_t; NULL: the default one */
 } mortar_launch;
 
 /* ---- Quantisation ---- */

@@ -5,6 +5,7 @@
 // A call that is refused throws mortar::Error, and has written nothing.
 #pragma once
 
+#include "mortar/device.hpp"
 #include "mortar/gradients.hpp"
 #include "mortar/norm.hpp"
 #include "mortar/qkv.hpp"

@@ -76,6 +76,7 @@ struct Launch {
   void* user = nullptr;
   int64_t part = 0;
   int64_t parts = 0;
+  void* stream = nullptr;
 };
 
 // The devices and the instruction sets that work here, best first.
@@ -87,6 +88,7 @@ struct ContextOptions {
   const char* device = nullptr;
   const char* isa = nullptr;
   int64_t threads = 0;
+  bool host_tensors = false;
 };
 
 // A device and its threads. Any number of threads may use one at once.
@@ -94,7 +96,7 @@ class Context {
  public:
   explicit Context(const ContextOptions& options = {}) {
     const mortar_context_options wanted{sizeof(wanted), options.device, options.isa,
-                                        options.threads};
+                                        options.threads, options.host_tensors ? 1 : 0};
     mortar_context* made = nullptr;
     detail::call(mortar_context_create, &wanted, &made);
     handle_.reset(made);
@@ -109,21 +111,26 @@ class Context {
  private:
   std::unique_ptr<mortar_context, void (*)(mortar_context*)> handle_{nullptr,
                                                                      mortar_context_destroy};
-  mortar_context_options settled_{sizeof(settled_), nullptr, nullptr, 0};
+  mortar_context_options settled_{sizeof(settled_), nullptr, nullptr, 0, 0};
 };
 
 namespace detail {
 
+inline mortar_launch to_c(const Launch& how) {
+  return {sizeof(mortar_launch),
+          how.plan,
+          how.workspace.data(),
+          how.workspace.size(),
+          how.parallel_for,
+          how.user,
+          how.part,
+          how.parts,
+          how.stream};
+}
+
 template <class Function, class Args>
 void run(Function operation, const Context& context, const Args& args, const Launch& how) {
-  const mortar_launch launch{sizeof(launch),
-                             how.plan,
-                             how.workspace.data(),
-                             how.workspace.size(),
-                             how.parallel_for,
-                             how.user,
-                             how.part,
-                             how.parts};
+  const mortar_launch launch = to_c(how);
   call(operation, context.get(), &args, &launch);
 }
 

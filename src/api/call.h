@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "api/context.h"
+#include "api/staging.h"
 #include "ops/gradients.h"
 #include "ops/ops.h"
 
@@ -33,7 +34,7 @@ inline bool choose_schedule(ops::Checker& check, const mortar_context& context,
   return true;
 }
 
-// A forward task needs no workspace. These two have overloads for the backward passes.
+// A forward task needs no workspace. These three have overloads for the backward passes.
 template <class Task>
 bool place_workspace(ops::Checker&, const core::Backend&, const mortar_launch&, Task&, size_t&) {
   return true;
@@ -44,10 +45,44 @@ void run(const core::Backend& backend, const Task& task, const core::Schedule& s
   if (task.grid.rows.count > 0) backend.run(task, schedule);
 }
 
+template <class Task>
+void relocate(const Staging& staging, Task& task) {
+  core::for_each_view(task, [&](core::View& view) { staging.relocate(view.data); });
+}
+
 bool place_workspace(ops::Checker& check, const core::Backend& backend, const mortar_launch& launch,
                      ops::Backward& backward, size_t& needed);
 void run(const core::Backend& backend, const ops::Backward& backward,
          const core::Schedule& schedule);
+void relocate(const Staging& staging, ops::Backward& backward);
+
+// A GPU has threads of its own, so the first of a call's parts launches all of it.
+template <class Task>
+void run_on_gpu(ops::Checker& check, const mortar_context& context, const mortar_launch& launch,
+                Task& task) {
+  if (launch.part != 0) return;
+  const auto launch_kernels = [&] {
+    core::Stream stream{launch.stream};
+    run(*context.backend, task, {.stream = &stream});
+    return check.went_well(stream.outcome);
+  };
+  if (!context.host_tensors) return static_cast<void>(launch_kernels());
+  Staging staging(*context.gpu, check, launch.stream);
+  if (!staging.upload()) return;
+  relocate(staging, task);
+  if (launch_kernels()) staging.download();
+}
+
+template <class Task>
+void answer(ops::Checker& check, const mortar_context& context, const char* family,
+            const Task& task, size_t workspace_bytes, mortar_plan* result) {
+  core::Stream query{.is_query = true};
+  if (context.gpu != nullptr) run(*context.backend, task, {.stream = &query});
+  mortar_plan plan{.workspace_bytes = workspace_bytes};
+  std::snprintf(plan.kernel, sizeof(plan.kernel), "%.11s/%.27s/%s", context.device.c_str(),
+                context.backend->isa(), query.kernel != nullptr ? query.kernel : family);
+  if (check.went_well(query.outcome)) check.write("launch.plan", result, plan);
+}
 
 template <class Task, class Args>
 mortar_status call(const char* operation, const char* family, const mortar_context* context,
@@ -55,22 +90,23 @@ mortar_status call(const char* operation, const char* family, const mortar_conte
   ops::Checker check(operation, error);
   mortar_launch launch{};
   if (given_launch != nullptr && !check.read("launch", given_launch, launch)) return check.status();
+  if (!check.given("context", context)) return check.status();
   if (launch.plan != nullptr) check.ignore_data();
+  if (context->gpu != nullptr && !context->host_tensors) check.ignore_values();
 
   Args args;
   Task task;
   core::Schedule schedule;
   size_t workspace_bytes = 0;
-  if (!check.given("context", context) || !check.read("args", given_args, args) ||
-      !ops::lower(check, args, task) || !choose_schedule(check, *context, launch, schedule) ||
+  if (!check.read("args", given_args, args) || !ops::lower(check, args, task) ||
+      !choose_schedule(check, *context, launch, schedule) ||
       !place_workspace(check, *context->backend, launch, task, workspace_bytes)) {
     return check.status();
   }
   if (launch.plan != nullptr) {
-    mortar_plan plan{.workspace_bytes = workspace_bytes};
-    std::snprintf(plan.kernel, sizeof(plan.kernel), "%s/%s/%s", context->device,
-                  context->backend->isa(), family);
-    check.write("launch.plan", launch.plan, plan);
+    answer(check, *context, family, task, workspace_bytes, launch.plan);
+  } else if (context->gpu != nullptr) {
+    run_on_gpu(check, *context, launch, task);
   } else {
     run(*context->backend, task, schedule);
   }

@@ -7,9 +7,11 @@
 #include <iterator>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "api/create.h"
 #include "backends/cpu/backend.h"
+#include "backends/cuda/backend.h"
 #include "backends/reference/backend.h"
 
 namespace mortar::api {
@@ -38,17 +40,51 @@ bool open_cpu(ops::Checker& check, const mortar_context_options& options, mortar
          refuse_name(check, options.isa != nullptr ? "isa" : "MORTAR_ISA", cpu::isa_name, isa);
 }
 
-bool open_reference(ops::Checker&, const mortar_context_options&, mortar_context& context) {
+struct GpuKind {
+  std::string_view name;
+  int (*count)();  // loads the driver
+  core::Outcome (*open)(int ordinal, std::unique_ptr<core::Backend>& backend);
+};
+
+constexpr GpuKind kGpuKinds[] = {{"cuda", cuda::device_count, cuda::make_backend}};
+constexpr const char* kHostDevices[] = {"cpu", "reference"};
+
+const std::vector<std::string>& gpu_names() {
+  static const std::vector<std::string> names = [] {
+    std::vector<std::string> all;
+    for (const GpuKind& kind : kGpuKinds) {
+      for (int ordinal = 0, count = kind.count(); ordinal < count; ++ordinal) {
+        all.push_back(std::string(kind.name) + (ordinal > 0 ? ":" + std::to_string(ordinal) : ""));
+      }
+    }
+    return all;
+  }();
+  return names;
+}
+
+// The name is a kind, with or without a colon and a number.
+bool open_gpu(ops::Checker& check, const char* given, mortar_context& context) {
+  const std::string_view name = given;
+  const size_t colon = name.find(':');
+  const GpuKind* kind = std::ranges::find(kGpuKinds, name.substr(0, colon), &GpuKind::name);
+  const std::string_view digits = colon != std::string_view::npos ? name.substr(colon + 1) : "0";
+  uint16_t ordinal = 0;
+  const auto [end, problem] = std::from_chars(digits.begin(), digits.end(), ordinal);
+  const bool named = kind != std::end(kGpuKinds) && problem == std::errc() && end == digits.end();
+  // Where there is none of the kind, opening the first says why.
+  if (!named || (ordinal >= kind->count() && kind->count() > 0)) {
+    return refuse_name(check, "device", mortar_device_name, given);
+  }
+  return check.went_well(kind->open(ordinal, context.backend));
+}
+
+bool open_backend(ops::Checker& check, const mortar_context_options& options,
+                  mortar_context& context) {
+  if (context.device == "cpu") return open_cpu(check, options, context);
+  if (context.device != "reference") return open_gpu(check, options.device, context);
   context.backend = reference::make_backend();
   return true;
 }
-
-struct Device {
-  const char* name;
-  bool (*open)(ops::Checker&, const mortar_context_options&, mortar_context&);
-};
-
-constexpr Device kDevices[] = {{"cpu", open_cpu}, {"reference", open_reference}};
 
 bool choose_threads(ops::Checker& check, int64_t& threads) {
   if (threads != 0) {
@@ -70,15 +106,15 @@ bool choose_threads(ops::Checker& check, int64_t& threads) {
 }
 
 bool open(ops::Checker& check, const mortar_context_options& options, mortar_context& context) {
-  const std::string_view name = options.device != nullptr ? options.device : kDevices[0].name;
-  const Device* device = std::ranges::find(kDevices, name, &Device::name);
-  if (device == std::end(kDevices)) {
-    return refuse_name(check, "device", mortar_device_name, options.device);
-  }
+  context.device = options.device != nullptr ? options.device : "cpu";
   int64_t threads = options.threads;
-  if (!choose_threads(check, threads) || !device->open(check, options, context)) return false;
-  context.device = device->name;
-  context.pool = std::make_unique<core::Pool>(threads);
+  if (!check.option("host_tensors", options.host_tensors, 1) || !choose_threads(check, threads) ||
+      !open_backend(check, options, context)) {
+    return false;
+  }
+  context.gpu = context.backend->gpu();
+  context.host_tensors = options.host_tensors != 0;
+  context.pool = std::make_unique<core::Pool>(context.gpu != nullptr ? 1 : threads);
   return true;
 }
 
@@ -98,7 +134,10 @@ const char* mortar_status_name(mortar_status status) {
 }
 
 const char* mortar_device_name(int32_t index) {
-  return index >= 0 && index < std::ssize(api::kDevices) ? api::kDevices[index].name : nullptr;
+  if (index < 0) return nullptr;
+  if (index < std::ssize(api::kHostDevices)) return api::kHostDevices[index];
+  const size_t gpu = index - std::size(api::kHostDevices);
+  return gpu < api::gpu_names().size() ? api::gpu_names()[gpu].c_str() : nullptr;
 }
 
 const char* mortar_isa_name(int32_t index) { return cpu::isa_name(index); }
@@ -117,9 +156,10 @@ mortar_status mortar_context_describe(const mortar_context* context,
   ops::Checker check("context", error);
   if (check.given("context", context)) {
     check.write("options", options,
-                {.device = context->device,
+                {.device = context->device.c_str(),
                  .isa = context->backend->isa(),
-                 .threads = context->pool->threads()});
+                 .threads = context->pool->threads(),
+                 .host_tensors = context->host_tensors ? 1 : 0});
   }
   return check.status();
 }

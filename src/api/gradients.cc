@@ -73,6 +73,16 @@ void run(const core::Backend& backend, const ops::Backward& backward,
   if (backward.tables && backward.tables->sums) backend.run(*backward.tables, schedule);
 }
 
+void relocate(const Staging& staging, ops::Backward& backward) {
+  for (auto& turn : backward.turns) relocate(staging, turn);
+  for (auto& norm : backward.norms) {
+    relocate(staging, norm);
+    if (norm) staging.relocate(norm->sums.workspace);
+  }
+  relocate(staging, backward.tables);
+  if (backward.tables) staging.relocate(backward.tables->sums.workspace);
+}
+
 }  // namespace mortar::api
 
 using namespace mortar;

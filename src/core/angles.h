@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "core/anywhere.h"
+
 namespace mortar::core {
 
 // A frequency in 2^-64 turns per position.
@@ -19,12 +21,12 @@ inline uint64_t turns_of(double radians) {
 }
 
 // A phase is an angle in 2^-32 turns.
-inline uint32_t exact_phase(uint64_t turns, int64_t position) {
+MORTAR_ANYWHERE inline uint32_t exact_phase(uint64_t turns, int64_t position) {
   return static_cast<uint32_t>((turns * static_cast<uint64_t>(position) + (1U << 31)) >> 32);
 }
 
 // The phase of position * frequency as f32 rounds it.
-inline uint32_t f32_phase(float frequency, float position) {
+MORTAR_ANYWHERE inline uint32_t f32_phase(float frequency, float position) {
   constexpr double kHigh = 0x1.45f306dp-3;  // 29 bits of 1 / 2pi, so an f32 times it is exact
   constexpr double kLow = 0x1.9391054a7f09dp-32;
   constexpr double kWhole = 0x1.8p52;  // adding it rounds to whole turns

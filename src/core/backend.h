@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/gpu.h"
 #include "core/gradients.h"
 #include "core/schedule.h"
 #include "core/tasks.h"
@@ -10,8 +11,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // The instruction set that its kernels use.
+  // The instruction set that its kernels use, or a GPU's name.
   virtual const char* isa() const = 0;
+  virtual const Gpu* gpu() const { return nullptr; }
 
   virtual void run(const RowTask& task, const Schedule& schedule) const = 0;
   virtual void run(const CombineTask& task, const Schedule& schedule) const = 0;

@@ -37,17 +37,17 @@ struct QParams {
 namespace schemes {
 
 // (hi - lo) / steps, even where hi - lo overflows.
-inline float step(float lo, float hi, float steps) {
+MORTAR_ANYWHERE inline float step(float lo, float hi, float steps) {
   const float span = hi - lo;
   return span <= FLT_MAX ? span / steps : std::min(hi / steps - lo / steps, FLT_MAX);
 }
 
 // A scale and its reciprocal are always finite (N10).
-inline float bounded(float scale, float least) {
+MORTAR_ANYWHERE inline float bounded(float scale, float least) {
   return std::min(std::max({scale, least, FLT_MIN}), FLT_MAX);
 }
 
-inline QParams executorch(const Codebook& book, float lo, float hi) {
+MORTAR_ANYWHERE inline QParams executorch(const Codebook& book, float lo, float hi) {
   const float steps = book.max - book.min;
   float raw = step(lo, hi, steps);
   if (raw == 0 || std::isinf(1 / raw)) raw = 0.1F;
@@ -64,7 +64,7 @@ inline QParams executorch(const Codebook& book, float lo, float hi) {
 }
 
 // The zero point is not yet clamped or rounded.
-inline QParams choose(const Codebook& book, float lo, float hi) {
+MORTAR_ANYWHERE inline QParams choose(const Codebook& book, float lo, float hi) {
   const float steps = book.max - book.min;
   const float peak = std::max(-lo, hi);
   const auto middle = [&] { return std::trunc((book.min + book.max + 1) / 2); };
@@ -94,7 +94,7 @@ inline QParams choose(const Codebook& book, float lo, float hi) {
 }  // namespace schemes
 
 // For values that span [lo, hi], with lo <= 0 <= hi. A NaN or an infinity gives a NaN scale.
-inline QParams choose_qparams(const Codebook& book, float lo, float hi) {
+MORTAR_ANYWHERE inline QParams choose_qparams(const Codebook& book, float lo, float hi) {
   const bool finite = std::isfinite(lo) && std::isfinite(hi);
   const QParams raw =
       finite ? schemes::choose(book, lo, hi) : QParams{std::numeric_limits<float>::quiet_NaN(), 0};
@@ -103,7 +103,7 @@ inline QParams choose_qparams(const Codebook& book, float lo, float hi) {
 }
 
 // The code of x, before an fp8 code is rounded to its format. What has no code gets the zero point.
-inline double encode(const Codebook& book, QParams params, float x) {
+MORTAR_ANYWHERE inline double encode(const Codebook& book, QParams params, float x) {
   if (std::isnan(params.scale)) return params.zero_point;
   const float level = book.rule == CodeRule::divide ? x / params.scale : x * (1 / params.scale);
   if (std::isnan(x)) return is_fp8(book.dtype) ? std::abs(x) : params.zero_point;

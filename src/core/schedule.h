@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/gpu.h"
 #include "mortar/mortar.h"
 
 namespace mortar::core {
@@ -14,6 +15,7 @@ struct Schedule {
   int64_t max_chunks = 1;
   int64_t part = 0;
   int64_t parts = 1;
+  Stream* stream = nullptr;  // all that a GPU goes by
 };
 
 // Moving this much takes a few microseconds, which is what handing it to another thread costs.

@@ -98,7 +98,8 @@ struct TableAngles {
   Table layout;
   AngleTable cos;
   AngleTable sin;
-  View ids;  // optional
+  View ids;         // optional
+  int64_t entries;  // that the ids may index
 };
 
 // per token: angles;  per head: load -> [normalise, round to x's dtype] -> rotate -> store
@@ -137,6 +138,7 @@ struct QkvTask {
   HeadTask q;
   HeadTask k;
   View slots;
+  int64_t slot_count;
   std::optional<CacheStage> k_cache;  // its source is k.out
   std::optional<CacheStage> v_cache;
 

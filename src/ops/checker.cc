@@ -202,9 +202,9 @@ bool Checker::broadcasts(const char* name, const mortar_tensor* tensor, const Sh
 
 bool Checker::disjoint() {
   for (int i = 0; i < count_; ++i) {
-    const Operand& out = operands_[i];
+    const Footprint& out = operands_[i];
     for (int j = 0; out.written && j < count_; ++j) {
-      const Operand& other = operands_[j];
+      const Footprint& other = operands_[j];
       if (i == j || out.end <= other.begin || other.end <= out.begin) continue;
       const bool replaceable = ((out.replaces >> j) & 1) != 0;
       if (replaceable && coincides(*out.tensor, *other.tensor)) continue;

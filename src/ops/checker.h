@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <span>
 #include <string_view>
 
+#include "core/gpu.h"
 #include "mortar/enums.hpp"
 #include "ops/shape.h"
 
@@ -38,6 +40,18 @@ struct Named {
 // The names of the inputs that an output may lie exactly on.
 using Replaceable = std::array<std::string_view, 2>;
 
+// A tensor that is not empty, and the addresses that it spans.
+struct Footprint {
+  const char* name;
+  const mortar_tensor* tensor;
+  uint32_t replaces;  // a bit for each operand that it may be exactly in place of
+  bool written;
+  uintptr_t begin;
+  uintptr_t end;
+};
+
+constexpr size_t kMostOperands = 24;
+
 // Validates one call without allocating. Each check returns whether it passed, so that checks chain
 // with &&. One that fails has recorded the status and the message. Checks on a null tensor pass,
 // except `given`.
@@ -47,11 +61,18 @@ class Checker {
 
   void rename(const char* operation) { operation_ = operation; }
   // A query has no data, so its pointers go unchecked.
-  void ignore_data() { has_data_ = false; }
+  void ignore_data() { has_data_ = sees_values_ = false; }
   bool has_data() const { return has_data_; }
+  // Indices and scales that lie on a GPU are left to its kernels.
+  void ignore_values() { sees_values_ = false; }
+  bool sees_values() const { return sees_values_; }
   mortar_status status() const { return static_cast<mortar_status>(status_); }
 
   [[gnu::cold, gnu::format(printf, 3, 4)]] bool fail(Status status, const char* format, ...);
+
+  bool went_well(const core::Outcome& outcome) {
+    return outcome || fail(outcome.status, "%s: %s", outcome.what, outcome.why);
+  }
 
   bool given(const char* name, const void* pointer) {
     return pointer != nullptr || fail(Status::invalid_argument, "%s must be given, got null", name);
@@ -108,16 +129,9 @@ class Checker {
   // No output shares memory with another tensor, unless it exactly replaces one that it may.
   bool disjoint();
 
- private:
-  struct Operand {
-    const char* name;
-    const mortar_tensor* tensor;
-    uint32_t replaces;  // a bit for each operand that it may be exactly in place of
-    bool written;
-    uintptr_t begin;
-    uintptr_t end;
-  };
+  std::span<const Footprint> operands() const { return std::span(operands_).first(count_); }
 
+ private:
   bool sized(const char* name, size_t size);
   bool read_resized(const char* name, const void* source, void* copy, size_t known);
   bool add(const char* name, const mortar_tensor& tensor, const DTypes& dtypes, bool written,
@@ -126,9 +140,10 @@ class Checker {
   const char* operation_;
   mortar_error* error_;
   bool has_data_ = true;
+  bool sees_values_ = true;
   Status status_ = Status::ok;
   int count_ = 0;
-  std::array<Operand, 24> operands_;
+  std::array<Footprint, kMostOperands> operands_;
 };
 
 }  // namespace mortar::ops

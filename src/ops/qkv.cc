@@ -129,7 +129,8 @@ class QkvLowering {
                          tokens.count, batch, length, ShapeText(*given).c_str());
     }
     lowering.bind_per_row(task.slots, &slots);
-    return !check_.has_data() || all_elements(*given, [&](const std::byte* address) {
+    task.slot_count = slot_count_;
+    return !check_.sees_values() || all_elements(*given, [&](const std::byte* address) {
       const int64_t slot = core::load_index(DType{slots.dtype}, address);
       return (slot >= -1 && slot < slot_count_) ||
              check_.fail(Status::out_of_range,

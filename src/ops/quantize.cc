@@ -141,7 +141,7 @@ bool check_parameters(Checker& check, const mortar_quant& quant, const Codebook&
          check.broadcasts("the static scale", quant.static_scale, groups) &&
          check.input("the static zero_point", quant.static_zero_point, kZeroPoints) &&
          check.broadcasts("the static zero_point", quant.static_zero_point, groups) &&
-         (!check.has_data() || check_static_values(check, quant, book));
+         (!check.sees_values() || check_static_values(check, quant, book));
 }
 
 bool check_code_sums(Checker& check, const mortar_quant& quant, int64_t group_size,
@@ -183,7 +183,7 @@ Codebook static_fp8_codebook(DType dtype) {
 }
 
 bool check_scales(Checker& check, const char* name, const mortar_tensor* scales) {
-  if (scales == nullptr || !check.has_data()) return true;
+  if (scales == nullptr || !check.sees_values()) return true;
   return all_elements(*scales, [&](const std::byte* address) {
     const auto scale = core::read<float>(address);
     return (scale >= FLT_MIN && scale <= FLT_MAX) ||

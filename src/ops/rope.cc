@@ -43,7 +43,7 @@ bool check_ids(Checker& check, const mortar_apply_rope_args& args) {
   return check.shape("sin", args.sin, Shape::of(*args.cos)) &&
          check.input("position_ids", ids, kIndices) &&
          check.broadcasts("position_ids", ids, Shape::of(*args.x).leading()) &&
-         (!check.has_data() || all_elements(*ids, in_table));
+         (!check.sees_values() || all_elements(*ids, in_table));
 }
 
 void bind_table(Lowering& lowering, core::AngleTable& table, const mortar_tensor& given,
@@ -81,6 +81,7 @@ bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& t
 
   core::TableAngles& tables = task.tables.emplace();
   tables.layout = Table{args.table};
+  tables.entries = args.cos->shape[0];
   Lowering lowering(task.grid, shape, shape.rank - 1);
   lowering.bind(task.x, args.x);
   lowering.bind(task.out, args.out);

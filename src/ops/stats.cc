@@ -20,7 +20,7 @@ const char* kind_name(float tag) {
 template <class Visit>
 bool all_tags(const Checker& check, mortar_tensor stats, const Visit& visit) {
   --stats.rank;
-  return !check.has_data() || all_elements(stats, [&](const std::byte* address) {
+  return !check.sees_values() || all_elements(stats, [&](const std::byte* address) {
     return visit(core::read<float>(address));
   });
 }

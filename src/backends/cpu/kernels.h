@@ -5,11 +5,16 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "backends/cpu/spread.h"
 #include "core/gradients.h"
 #include "core/qparams.h"
+#include "core/spread.h"
 
 namespace mortar::cpu {
+
+using core::Moments;
+using core::NormRule;
+using core::RowScale;
+using core::Spread;
 
 constexpr int64_t kCacheLine = 64;
 

@@ -5,9 +5,6 @@
 namespace mortar::cpu {
 namespace {
 
-// In a narrower row the bias can cancel every output at once, and f32 would then miss N2.
-constexpr int64_t kLeastWidthWithBias = 32;
-
 DType affine_dtype(const core::NormStage& norm, DType narrow) {
   const auto fits = [&](const core::View& view) { return !view || view.dtype == narrow; };
   return fits(norm.weight) && fits(norm.bias) ? narrow : DType::f32;
@@ -26,7 +23,7 @@ Normalizer::Normalizer(const Kernels& kernels, const core::Grid& grid, const cor
       weight_(kernels, grid, norm.weight, affine_dtype(norm, narrow_)),
       bias_(kernels, grid, norm.bias, affine_dtype(norm, narrow_)),
       rule_(norm, grid.columns.count),
-      may_cancel_(norm.bias && grid.columns.count < kLeastWidthWithBias) {}
+      may_cancel_(norm.bias && grid.columns.count < core::kLeastWidthWithBias) {}
 
 void Normalizer::sum(const Block& band, float pivot, Moments* moments) {
   std::fill_n(moments, band.extent.rows, Moments{});
@@ -67,13 +64,7 @@ bool Normalizer::settle(const Spread& spread, int64_t i) {
 }
 
 bool Normalizer::settle(const core::RowMoments& given, int64_t i) {
-  Spread spread{0, given.mean, given.squares / given.count, given.count};
-  if (!spread.is_in_range() && !(given.squares == 0 && given.mean == 0)) return false;
-  if (!spread.is_centred()) {
-    spread.pivot = static_cast<float>(given.mean);
-    spread.offset -= spread.pivot;
-  }
-  return settle(spread, i);
+  return !may_cancel_ && rule_.settle(given, scales_[i], statistics_[i]);
 }
 
 void Normalizer::settle_in_f64(const core::RowMoments& moments, int64_t i) {

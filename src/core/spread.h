@@ -7,7 +7,7 @@
 
 #include "core/normed_row.h"
 
-namespace mortar::cpu {
+namespace mortar::core {
 
 // Of x - pivot.
 struct Moments {
@@ -32,6 +32,9 @@ constexpr double kHuge = 0x1p160;
 // chance: the scale no longer depends on the row, and a bias swallows it.
 constexpr double kFaint = 0x1p-20;
 
+// In a narrower row the bias can cancel every output at once, and f32 would then miss N2.
+constexpr int64_t kLeastWidthWithBias = 32;
+
 // A row's mean is pivot + offset.
 struct Spread {
   float pivot;
@@ -40,13 +43,14 @@ struct Spread {
   double count;
 
   // Squares that were taken about the pivot stand only if it is this close to the mean (N4).
-  bool is_centred() const { return !(8 * offset * offset > variance); }
-  bool is_in_range() const { return !(variance < kTiny) & (variance <= kHuge); }
+  MORTAR_ANYWHERE bool is_centred() const { return !(8 * offset * offset > variance); }
+  MORTAR_ANYWHERE bool is_in_range() const { return !(variance < kTiny) & (variance <= kHuge); }
 };
 
 // Every kind of norm as 1 / max(sqrt(variance * min(count, most_counted) + eps), floor).
 struct NormRule {
-  NormRule(const core::NormStage& norm, int64_t columns)
+  NormRule() = default;
+  NormRule(const NormStage& norm, int64_t columns)
       : width(static_cast<double>(columns)),
         inverse_width(1 / width),
         most_counted(norm.kind == NormKind::l2 || norm.kind == NormKind::l2_floor ? DBL_MAX : 1),
@@ -59,7 +63,8 @@ struct NormRule {
   }
 
   // False for a row that f32 would get wrong.
-  bool settle(const Spread& spread, RowScale& scale, core::RowStatistics& statistics) const {
+  MORTAR_ANYWHERE bool settle(const Spread& spread, RowScale& scale,
+                              RowStatistics& statistics) const {
     const double size = spread.variance * std::min(spread.count, most_counted);
     const double inv_std = 1 / std::max(std::sqrt(size + eps), floor);
     scale = {spread.pivot, static_cast<float>(inv_std),
@@ -69,6 +74,18 @@ struct NormRule {
     return !faint & (inv_std >= kTiny) & (inv_std <= FLT_MAX);
   }
 
+  // The same from moments in f64.
+  MORTAR_ANYWHERE bool settle(const RowMoments& given, RowScale& scale,
+                              RowStatistics& statistics) const {
+    Spread spread{0, given.mean, given.squares / given.count, given.count};
+    const bool in_range = spread.is_in_range() || (given.squares == 0 && given.mean == 0);
+    if (in_range && !spread.is_centred()) {
+      spread.pivot = static_cast<float>(given.mean);
+      spread.offset -= spread.pivot;
+    }
+    return settle(spread, scale, statistics) && in_range;
+  }
+
   double width;
   double inverse_width;
   double most_counted;
@@ -76,4 +93,4 @@ struct NormRule {
   double floor;
 };
 
-}  // namespace mortar::cpu
+}  // namespace mortar::core

@@ -1,0 +1,1 @@
+target_sources(mortar PRIVATE absent.cc)

@@ -1,0 +1,12 @@
+// The back end of a build without the CUDA toolkit.
+#include "backends/cuda/backend.h"
+
+namespace mortar::cuda {
+
+int device_count() { return 0; }
+
+core::Outcome make_backend(int, std::unique_ptr<core::Backend>&) {
+  return {Status::unsupported, "no CUDA device", "Mortar was built without the CUDA toolkit"};
+}
+
+}  // namespace mortar::cuda

@@ -1,0 +1,15 @@
+// NVIDIA GPUs, through the driver, which is loaded when one is first asked for.
+#pragma once
+
+#include <memory>
+
+#include "core/backend.h"
+
+namespace mortar::cuda {
+
+int device_count();
+
+// Where there is no device, the outcome says why.
+core::Outcome make_backend(int ordinal, std::unique_ptr<core::Backend>& backend);
+
+}  // namespace mortar::cuda

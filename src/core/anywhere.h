@@ -1,0 +1,8 @@
+#pragma once
+
+// Marks a function that CUDA's kernels call as well as the host.
+#ifdef __CUDACC__
+#define MORTAR_ANYWHERE __host__ __device__
+#else
+#define MORTAR_ANYWHERE
+#endif
