@@ -1,0 +1,215 @@
+// Eight columns, as f32 and as they are stored. Storage types live in this file alone.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include <type_traits>
+
+#include "backends/cuda/kernels/kernel.cuh"
+
+namespace mortar::cuda {
+
+// In place of a storage type: each operand has its own, and a row is held as f32.
+struct Mixed {};
+
+template <class T>
+constexpr bool kIsMixed = std::is_same_v<T, Mixed>;
+
+template <class T>
+using Storage = std::conditional_t<kIsMixed<T>, float, T>;
+
+// Calls body with a value of T, or if that is Mixed, of the type that `dtype` names.
+template <class T, class Body>
+MORTAR_DEVICE auto with_type(DType dtype, const Body& body) {
+  if constexpr (kIsMixed<T>) {
+    if (dtype == DType::bf16) return body(__nv_bfloat16{});
+    if (dtype == DType::f16) return body(__half{});
+  }
+  return body(Storage<T>{});
+}
+
+struct Chunk {
+  float values[kChunk];
+
+  MORTAR_DEVICE float& operator[](int i) { return values[i]; }
+  MORTAR_DEVICE float operator[](int i) const { return values[i]; }
+};
+
+template <class Value>
+MORTAR_DEVICE Chunk make_chunk(const Value& value) {
+  Chunk chunk;
+#pragma unroll
+  for (int i = 0; i < kChunk; ++i) chunk[i] = value(i);
+  return chunk;
+}
+
+MORTAR_DEVICE Chunk all(float value) {
+  return make_chunk([&](int) { return value; });
+}
+
+MORTAR_DEVICE Chunk operator+(const Chunk& a, const Chunk& b) {
+  return make_chunk([&](int i) { return a[i] + b[i]; });
+}
+
+MORTAR_DEVICE Chunk operator*(const Chunk& a, const Chunk& b) {
+  return make_chunk([&](int i) { return a[i] * b[i]; });
+}
+
+MORTAR_DEVICE Chunk fused(const Chunk& a, const Chunk& b, const Chunk& c) {
+  return make_chunk([&](int i) { return fmaf(a[i], b[i], c[i]); });
+}
+
+// The first `count` values, then zeros.
+MORTAR_DEVICE Chunk first_of(const Chunk& chunk, int count) {
+  return make_chunk([&](int i) { return i < count ? chunk[i] : 0; });
+}
+
+// ---- Floats
+
+template <class T>
+struct alignas(16) Packed {
+  uint32_t words[kChunk * sizeof(T) / 4];
+};
+
+template <class T>
+MORTAR_DEVICE Chunk unpack(const Packed<T>& packed) {
+  return make_chunk([&](int i) {
+    if constexpr (std::is_same_v<T, float>) {
+      return __uint_as_float(packed.words[i]);
+    } else if constexpr (std::is_same_v<T, __half>) {
+      return __half2float(__half_raw{static_cast<uint16_t>(packed.words[i / 2] >> i % 2 * 16)});
+    } else {
+      return __uint_as_float(i % 2 == 0 ? packed.words[i / 2] << 16 : packed.words[i / 2] & ~0xFFFFU);
+    }
+  });
+}
+
+template <class T>
+MORTAR_DEVICE Packed<T> pack(const Chunk& chunk) {
+  Packed<T> packed;
+#pragma unroll
+  for (int i = 0; i < static_cast<int>(sizeof(packed) / 4); ++i) {
+    if constexpr (std::is_same_v<T, float>) {
+      packed.words[i] = __float_as_uint(chunk[i]);
+    } else if constexpr (std::is_same_v<T, __half>) {
+      const __half2 pair = __floats2half2_rn(chunk[2 * i], chunk[2 * i + 1]);
+      memcpy(&packed.words[i], &pair, sizeof(pair));
+    } else {
+      const __nv_bfloat162 pair = __floats2bfloat162_rn(chunk[2 * i], chunk[2 * i + 1]);
+      memcpy(&packed.words[i], &pair, sizeof(pair));
+    }
+  }
+  return packed;
+}
+
+// These two move 16 bytes at a time.
+template <class T>
+MORTAR_DEVICE Packed<T> load_packed(const void* address) {
+  Packed<T> packed;
+#pragma unroll
+  for (int i = 0; i < static_cast<int>(sizeof(packed) / 16); ++i) {
+    const uint4 vector = static_cast<const uint4*>(address)[i];
+    uint32_t* words = packed.words + 4 * i;
+    words[0] = vector.x;
+    words[1] = vector.y;
+    words[2] = vector.z;
+    words[3] = vector.w;
+  }
+  return packed;
+}
+
+template <class T>
+MORTAR_DEVICE void store_packed(void* address, const Packed<T>& packed) {
+#pragma unroll
+  for (int i = 0; i < static_cast<int>(sizeof(packed) / 16); ++i) {
+    const uint32_t* words = packed.words + 4 * i;
+    static_cast<uint4*>(address)[i] = uint4{words[0], words[1], words[2], words[3]};
+  }
+}
+
+template <class T>
+MORTAR_DEVICE Chunk rounded(DType dtype, const Chunk& chunk) {
+  return with_type<T>(dtype, [&](auto type) { return unpack(pack<decltype(type)>(chunk)); });
+}
+
+// ---- Single values
+
+MORTAR_DEVICE float rounded(DType dtype, float value) {
+  return with_type<Mixed>(
+      dtype, [&](auto type) { return static_cast<float>(static_cast<decltype(type)>(value)); });
+}
+
+// These two also take int32.
+MORTAR_DEVICE float load_float(DType dtype, const std::byte* address) {
+  if (dtype == DType::int32) return static_cast<float>(*reinterpret_cast<const int32_t*>(address));
+  return with_type<Mixed>(dtype, [&](auto type) {
+    return static_cast<float>(*reinterpret_cast<const decltype(type)*>(address));
+  });
+}
+
+MORTAR_DEVICE void store_float(DType dtype, std::byte* address, float value) {
+  if (dtype == DType::int32) {
+    *reinterpret_cast<int32_t*>(address) = __float2int_rn(value);
+    return;
+  }
+  with_type<Mixed>(dtype, [&](auto type) {
+    *reinterpret_cast<decltype(type)*>(address) = static_cast<decltype(type)>(value);
+  });
+}
+
+MORTAR_DEVICE int64_t load_index(DType dtype, const std::byte* address) {
+  return dtype == DType::int32 ? *reinterpret_cast<const int32_t*>(address)
+                               : *reinterpret_cast<const int64_t*>(address);
+}
+
+// ---- Codes: a byte for each column of a chunk, the first one lowest
+
+using Codes = uint64_t;
+
+// Before sm_89 an fp8 conversion is dozens of instructions.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+#define MORTAR_FP8 MORTAR_DEVICE
+#else
+#define MORTAR_FP8 MORTAR_APART
+#endif
+
+MORTAR_FP8 uint16_t pair_to_fp8(bool e4m3, float a, float b) {
+  return __nv_cvt_float2_to_fp8x2({a, b}, __NV_SATFINITE, e4m3 ? __NV_E4M3 : __NV_E5M2);
+}
+
+MORTAR_FP8 float2 pair_from_fp8(bool e4m3, uint16_t pair) {
+  return __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, e4m3 ? __NV_E4M3 : __NV_E5M2));
+}
+
+MORTAR_DEVICE Codes to_fp8(DType dtype, const Chunk& chunk) {
+  Codes codes = 0;
+#pragma unroll
+  for (int i = 0; i < kChunk; i += 2) {
+    codes |= Codes{pair_to_fp8(dtype == DType::fp8_e4m3, chunk[i], chunk[i + 1])} << 8 * i;
+  }
+  return codes;
+}
+
+MORTAR_DEVICE Chunk decode(DType dtype, Codes codes) {
+  if (!core::is_fp8(dtype)) {
+    // A byte in the low bits of 2^23 converts by a subtraction, at four times the rate of a cast.
+    const bool is_signed = dtype == DType::int8;
+    const Codes biased = is_signed ? codes ^ 0x8080808080808080 : codes;
+    const float bias = is_signed ? 0x1p23F + 128 : 0x1p23F;
+    return make_chunk([&](int i) {
+      return __uint_as_float(0x4B000000U | static_cast<uint8_t>(biased >> 8 * i)) - bias;
+    });
+  }
+  Chunk chunk;
+#pragma unroll
+  for (int i = 0; i < kChunk; i += 2) {
+    const float2 pair = pair_from_fp8(dtype == DType::fp8_e4m3, static_cast<uint16_t>(codes >> 8 * i));
+    chunk[i] = pair.x;
+    chunk[i + 1] = pair.y;
+  }
+  return chunk;
+}
+
+}  // namespace mortar::cuda

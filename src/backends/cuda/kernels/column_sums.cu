@@ -1,0 +1,77 @@
+// The tables' gradients, and the fold of any shares into their outputs. There are no atomics (N9).
+#include "backends/cuda/kernels/place.cuh"
+#include "backends/cuda/kernels/team.cuh"
+#include "core/pairing.h"
+
+namespace mortar::cuda {
+
+MORTAR_DEVICE void sum_table_gradients(const TableGradientParams& p) {
+  const Shares& shares = p.shares;
+  for_each_team<Strided>(p.teams, [&](const Team& team, int64_t share) {
+    const int64_t first = share / shares.per_group * shares.group_rows;
+    for (int64_t k = team.lane; k < p.pairs; k += team.size) {
+      const core::ColumnPair from = core::read_columns(p.pairing, p.pairs, k);
+      const core::ColumnPair to = core::written_columns(p.pairing, p.pairs, k);
+      float2 dcos{};
+      float2 dsin{};
+      for (int64_t i = share % shares.per_group; i < shares.group_rows; i += shares.per_group) {
+        const Place<Strided> at(p.grid, first + i);
+        const float2 x{load_entry(at, p.x, from.a), load_entry(at, p.x, from.b)};
+        const float2 dy{load_entry(at, p.dy, to.a), load_entry(at, p.dy, to.b)};
+        dcos = {fmaf(dy.x, x.x, dcos.x), fmaf(dy.y, x.y, dcos.y)};
+        dsin = {fmaf(-dy.x, x.y, dsin.x), fmaf(dy.y, x.x, dsin.y)};
+      }
+      const auto store = [&](float* partials, float2 sums) {
+        if (partials == nullptr) return;
+        float* row = partials + share * shares.pitch;
+        if (p.layout == Table::pair) {
+          row[k] = sums.x + sums.y;
+        } else {
+          row[to.a] = sums.x;
+          row[to.b] = sums.y;
+        }
+      };
+      store(shares.partials[0], dcos);
+      store(shares.partials[1], dsin);
+    }
+  });
+}
+
+// A block has a run's shares in 32 columns, and its warps take the shares in turn.
+MORTAR_DEVICE void fold(const FoldParams& p) {
+  const Shares& shares = p.shares;
+  const int64_t tiles = (p.grid.columns.count + kWarp - 1) / kWarp;
+  const auto warp = static_cast<int>(threadIdx.x / kWarp);
+  const auto warps = static_cast<int>(blockDim.x / kWarp);
+  auto* of_warps = reinterpret_cast<float*>(shared_memory);
+  for (int64_t item = blockIdx.x; item < p.grid.rows.count * p.runs * tiles; item += gridDim.x) {
+    const int64_t column = item % tiles * kWarp + threadIdx.x % kWarp;
+    const int64_t begin = item / tiles % p.runs * kFoldedShares;
+    const int64_t group = item / tiles / p.runs;
+    const int64_t count = column < p.grid.columns.count ? min(p.count - begin, int64_t{kFoldedShares}) : 0;
+    const int64_t first = (group * shares.per_group + begin * p.stride) * shares.pitch + column;
+    for (int which = 0; which < 2; ++which) {
+      if (!p.out[which]) continue;
+      float* partials = shares.partials[which];
+      float sum = 0;
+#pragma unroll 8
+      for (int i = warp; i < count; i += warps) sum += partials[first + i * p.stride * shares.pitch];
+      of_warps[threadIdx.x] = sum;
+      __syncthreads();
+      if (warp == 0 && column < p.grid.columns.count) {
+        for (int other = 1; other < warps; ++other) sum += of_warps[other * kWarp + threadIdx.x];
+        if (p.runs > 1) {
+          partials[first] = sum;
+        } else {
+          Place<Strided>(p.grid, group).store<Mixed>(p.out[which], {column, 1}, all(sum));
+        }
+      }
+      __syncthreads();
+    }
+  }
+}
+
+MORTAR_KERNEL(table_gradient_strided, TableGradientParams, kMostThreads, 1, sum_table_gradients)
+MORTAR_KERNEL(fold_strided, FoldParams, kMostThreads, 1, fold)
+
+}  // namespace mortar::cuda
