@@ -1,8 +1,10 @@
 """Mortar as a user gets it, outside the checkout."""
 
+import os
 import re
 import sys
 import sysconfig
+import tempfile
 
 import pytest
 
@@ -16,10 +18,17 @@ C_OUTPUT = "0.2 0.2 1.4 1.4\n"
 CPP_OUTPUT = "-97 17 84 127 times 0.01104\n"  # from the formulas in float64
 
 
+def pip_builds(python, *words):
+    """Builds in a new folder, with the dev build's compiler and relative paths, for ccache."""
+    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
+        setting = f"--config-settings=build-dir={os.path.relpath(folder, ROOT)}"
+        run(python, "-m", "pip", *words, setting, cwd=folder, CXX=os.environ.get("CXX", "c++"))
+
+
 def assert_installs(source, folder):
     run(sys.executable, "-m", "venv", folder / "venv")
     scripts = folder / "venv" / "bin"
-    run(scripts / "pip", "install", source, cwd=folder)
+    pip_builds(scripts / "python", "install", source)
     assert "torch" not in run(scripts / "pip", "list")
     want = run(sys.executable, "-c", README_EXAMPLE, **WITH_MORTAR)
     assert run(scripts / "python", "-c", README_EXAMPLE, cwd=folder) == want
@@ -45,7 +54,7 @@ def assert_the_torch_plug_in_installs(folder):
 
 
 def test_a_wheel_and_the_torch_plug_in(tmp_path):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
+    pip_builds(sys.executable, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("mortar_kernels-*.whl")
     assert_installs(wheel, tmp_path)
     assert_the_torch_plug_in_installs(tmp_path)
