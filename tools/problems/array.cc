@@ -8,6 +8,32 @@
 #include "core/formats.h"
 
 namespace mortar::tools {
+namespace {
+
+// Walking along rows saves the divisions that address() takes for each element.
+struct Row {
+  explicit Row(const Array& array)
+      : columns(array.rank > 0 ? array.width() : 1),
+        step((array.rank > 0 ? array.strides[array.rank - 1] : 1) * size_of(array.type())) {}
+
+  int64_t columns;
+  int64_t step;  // in bytes
+};
+
+void copy_elements(const std::byte* from, int64_t from_step, std::byte* to, int64_t to_step,
+                   int64_t count, int64_t size) {
+  const auto copy = [&](int64_t pieces, size_t bytes) {
+    for (int64_t i = 0; i < pieces; ++i) std::memcpy(to + i * to_step, from + i * from_step, bytes);
+  };
+  if (from_step == size && to_step == size) return copy(1, count * size);
+  // A constant size makes each copy a move instead of a call.
+  if (size == 1) return copy(count, 1);
+  if (size == 2) return copy(count, 2);
+  if (size == 4) return copy(count, 4);
+  copy(count, size);
+}
+
+}  // namespace
 
 Array::Array(DType dtype, const Shape& shape, int64_t offset)
     : Tensor(nullptr, dtype, Sizes(shape)) {
@@ -61,10 +87,12 @@ double Array::operator[](int64_t index) const { return core::load(type(), addres
 void Array::set(int64_t index, double value) const { core::store(type(), address(index), value); }
 
 void Array::assign(const Array& source) const {
-  const bool dense = rank > 0 && strides[rank - 1] == 1 && source.strides[rank - 1] == 1;
-  const int64_t run = dense ? width() : 1;
+  const int64_t size = size_of(type());
+  const Row to(*this);
+  const Row from(source);
+  const int64_t run = std::gcd(to.columns, from.columns);
   for (int64_t i = 0, end = count(); i < end; i += run) {
-    std::memcpy(address(i), source.address(i), run * size_of(type()));
+    copy_elements(source.address(i), from.step, address(i), to.step, run, size);
   }
 }
 
@@ -101,10 +129,14 @@ Array Array::as(DType other) const {
 
 bool Array::guards_intact() const {
   std::vector<std::byte> memory(memory_.get(), memory_.get() + memory_bytes_);
-  for (int64_t i = 0, end = count(); i < end; ++i) {
-    std::fill_n(&memory[address(i) - memory_.get()], size_of(type()), kGuard);
+  const std::vector<std::byte> guards(memory_bytes_, kGuard);
+  const int64_t size = size_of(type());
+  const Row row(*this);
+  for (int64_t i = 0, end = count(); i < end; i += row.columns) {
+    std::byte* first = &memory[address(i) - memory_.get()];
+    copy_elements(guards.data(), size, first, row.step, row.columns, size);
   }
-  return std::ranges::count(memory, kGuard) == memory_bytes_;
+  return memory.empty() || std::memcmp(memory.data(), guards.data(), memory.size()) == 0;
 }
 
 }  // namespace mortar::tools

@@ -19,6 +19,21 @@ namespace {
 
 bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
+bool alike(const Array& a, const Array& b) {
+  return a.dtype == b.dtype &&
+         (!a || std::equal(a.shape, a.shape + a.rank, b.shape, b.shape + b.rank));
+}
+
+// The array itself where it is laid out so, and otherwise a copy.
+Array row_major(const Array& array) {
+  int64_t stride = 1;
+  for (int axis = array.rank - 1; axis >= 0; --axis) {
+    if (array.shape[axis] > 1 && array.strides[axis] != stride) return array.copy();
+    stride *= array.shape[axis];
+  }
+  return array;
+}
+
 }  // namespace
 
 double ulp(DType dtype, double value) {
@@ -28,9 +43,9 @@ double ulp(DType dtype, double value) {
 }
 
 void expect_same_bits(const Array& got, const Array& want, const std::string& what) {
-  expect(got.describe() == want.describe(), what + ": the shapes or dtypes differ");
-  const Array a = got.copy();
-  const Array b = want.copy();
+  if (!alike(got, want)) throw Failure(what + ": the shapes or dtypes differ");
+  const Array a = row_major(got);
+  const Array b = row_major(want);
   if (a.count() == 0 || std::memcmp(a.data, b.data, a.bytes()) == 0) return;
   for (int64_t i = 0, count = a.count(); i < count; ++i) {
     const bool equal = std::memcmp(a.address(i), b.address(i), size_of(a.type())) == 0;
