@@ -35,6 +35,8 @@ endif()
 if(MORTAR_SANITIZE)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+  # Allocating registers loop by loop takes GCC minutes on the instrumented kernels.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fira-region=one>)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

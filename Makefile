@@ -8,9 +8,10 @@ run: release
 	build/release/bin/mortar info
 	build/release/bin/mortar bench --layer
 
+# With a worker on every core, PyTorch's idle threads must sleep rather than spin.
 test: dev arm
 	ctest --test-dir build/dev --output-on-failure
-	$(BIN)/pytest -n auto --dist worksteal
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n auto --dist worksteal
 
 quick: dev
 	ctest --test-dir build/dev --output-on-failure
@@ -28,7 +29,8 @@ format: $(VENV)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-sanitize: $(VENV)
+sanitize:
+	scripts/setup test
 	cmake --preset sanitize && cmake --build --preset sanitize
 	ctest --test-dir build/sanitize --output-on-failure -j 2
 

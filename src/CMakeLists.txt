@@ -61,6 +61,15 @@ function(mortar_add_kernels isa highway_target)
   target_sources(mortar PRIVATE $<TARGET_OBJECTS:mortar_${isa}>)
   string(TOUPPER ${isa} upper)
   target_compile_definitions(mortar PRIVATE MORTAR_HAS_${upper})
+  # Sanitizers see only code that runs, and the kernels take minutes to instrument.
+  if(MORTAR_SANITIZE AND isa STREQUAL "avx512" AND NOT CMAKE_CROSSCOMPILING)
+    include(CheckCXXSourceRuns)
+    check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("avx512f"); }]]
+                          MORTAR_CPU_RUNS_AVX512)
+    if(NOT MORTAR_CPU_RUNS_AVX512)
+      target_compile_options(mortar_${isa} PRIVATE -fno-sanitize=all -O0)
+    endif()
+  endif()
 endfunction()
 
 mortar_add_kernels(portable HWY_SCALAR)
