@@ -18,3 +18,7 @@ target_compile_definitions(mortar_tests PRIVATE $<$<BOOL:${MORTAR_SANITIZE}>:MOR
 add_test(NAME unit COMMAND mortar_tests)
 add_test(NAME conformance COMMAND mortar_command check)
 add_test(NAME layer COMMAND mortar_command bench --layer --tokens 3)
+
+if(MORTAR_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

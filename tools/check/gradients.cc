@@ -75,7 +75,7 @@ void many_rows(Trial& trial) {
   const Arrays got = problem.solve(trial.device);
   const Arrays want = problem.solve(trial.reference);
   for (const size_t i : {2, 3}) expect_close(got[i], want[i], 4e-6, problem.describe());
-  const Context three({trial.device.device(), trial.device.isa(), 3});
+  const Context three({trial.device.device(), trial.device.isa(), 3, true});
   expect_same_bits(problem.solve(three), got, "three threads");
 }
 

@@ -54,7 +54,7 @@ void backwards(void*, int64_t count, void (*task)(void*, int64_t), void* data) {
 }
 
 void any_threads(Trial& trial, const Family& family) {
-  const Context three({trial.device.device(), trial.device.isa(), 3});
+  const Context three({trial.device.device(), trial.device.isa(), 3, true});
   for (const Shape& shape : {Shape{1, 41, 1, 4099}, {3, 131, 5, 96}, {1, 2, 1031, 64}}) {
     const Problem problem = trial.draw(family, shape);
     const Arrays want = problem.solve(trial.device);

@@ -17,7 +17,7 @@ std::vector<Context> subjects(const Options& options) {
   for (const std::string& device : names) {
     const bool every_isa = device == "cpu" && options.isa.empty();
     for (const std::string& isa : every_isa ? isas() : std::vector{options.isa}) {
-      contexts.emplace_back(ContextOptions{device.c_str(), or_null(isa), 1});
+      contexts.emplace_back(ContextOptions{device.c_str(), or_null(isa), 1, true});
     }
   }
   return contexts;

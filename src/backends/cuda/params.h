@@ -176,8 +176,8 @@ struct TokenParams {
   static constexpr int kParts = 3;
 
   Teams teams;
-  uint32_t heads;   // per token, of all parts
-  int32_t tokens;   // the most that a block touches
+  uint32_t heads;  // per token, of all parts
+  int32_t tokens;  // the most that a block touches
   Partner partner;
   Heads<Aligned> parts[kParts];
   CacheParams<Aligned> caches[kParts];

@@ -33,7 +33,8 @@ MORTAR_DEVICE void run_head(const HeadParams& p, const Team& team, int64_t row) 
 
   Measure measure{};
   if (heads.normalizes) {
-    measure = measure_row<false>(p.rule, team, Streamed<Strided>(at, heads.x, {team, 0, heads.width}));
+    measure =
+        measure_row<false>(p.rule, team, Streamed<Strided>(at, heads.x, {team, 0, heads.width}));
   }
   const core::View no_bias{};
   const Affine<Strided> affine{heads.weight, no_bias, heads.x.dtype, heads.x.dtype};
@@ -45,13 +46,14 @@ MORTAR_DEVICE void run_head(const HeadParams& p, const Team& team, int64_t row) 
   };
 
   // In place, each pair is written where it was read, and moved afterwards.
-  const bool unzips = rotation.pairing == Pairing::interleave_half && heads.x.data == heads.out.data;
+  const bool unzips =
+      rotation.pairing == Pairing::interleave_half && heads.x.data == heads.out.data;
   const int64_t end = p.spectrum.first + p.spectrum.count;
   for (int64_t k = p.spectrum.first + team.lane; k < end; k += team.size) {
     const auto [from, to, a, b] = turn_of(rotation, p.spectrum, at, heads.x.dtype, k);
     const Chunk own{x(from.a), x(from.b)};
-    const Chunk y = turn<Mixed>(rotation, heads.x.dtype, own, {a.cos, b.cos}, {own[1], own[0]},
-                                {a.sin, b.sin});
+    const Chunk y =
+        turn<Mixed>(rotation, heads.x.dtype, own, {a.cos, b.cos}, {own[1], own[0]}, {a.sin, b.sin});
     store_entry(at, heads.out, unzips ? from.a : to.a, y[0]);
     store_entry(at, heads.out, unzips ? from.b : to.b, y[1]);
   }

@@ -81,7 +81,8 @@ MORTAR_DEVICE Chunk unpack(const Packed<T>& packed) {
     } else if constexpr (std::is_same_v<T, __half>) {
       return __half2float(__half_raw{static_cast<uint16_t>(packed.words[i / 2] >> i % 2 * 16)});
     } else {
-      return __uint_as_float(i % 2 == 0 ? packed.words[i / 2] << 16 : packed.words[i / 2] & ~0xFFFFU);
+      return __uint_as_float(i % 2 == 0 ? packed.words[i / 2] << 16
+                                        : packed.words[i / 2] & ~0xFFFFU);
     }
   });
 }
@@ -205,7 +206,8 @@ MORTAR_DEVICE Chunk decode(DType dtype, Codes codes) {
   Chunk chunk;
 #pragma unroll
   for (int i = 0; i < kChunk; i += 2) {
-    const float2 pair = pair_from_fp8(dtype == DType::fp8_e4m3, static_cast<uint16_t>(codes >> 8 * i));
+    const float2 pair =
+        pair_from_fp8(dtype == DType::fp8_e4m3, static_cast<uint16_t>(codes >> 8 * i));
     chunk[i] = pair.x;
     chunk[i + 1] = pair.y;
   }

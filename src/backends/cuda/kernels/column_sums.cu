@@ -48,14 +48,16 @@ MORTAR_DEVICE void fold(const FoldParams& p) {
     const int64_t column = item % tiles * kWarp + threadIdx.x % kWarp;
     const int64_t begin = item / tiles % p.runs * kFoldedShares;
     const int64_t group = item / tiles / p.runs;
-    const int64_t count = column < p.grid.columns.count ? min(p.count - begin, int64_t{kFoldedShares}) : 0;
+    const int64_t count =
+        column < p.grid.columns.count ? min(p.count - begin, int64_t{kFoldedShares}) : 0;
     const int64_t first = (group * shares.per_group + begin * p.stride) * shares.pitch + column;
     for (int which = 0; which < 2; ++which) {
       if (!p.out[which]) continue;
       float* partials = shares.partials[which];
       float sum = 0;
 #pragma unroll 8
-      for (int i = warp; i < count; i += warps) sum += partials[first + i * p.stride * shares.pitch];
+      for (int i = warp; i < count; i += warps)
+        sum += partials[first + i * p.stride * shares.pitch];
       of_warps[threadIdx.x] = sum;
       __syncthreads();
       if (warp == 0 && column < p.grid.columns.count) {

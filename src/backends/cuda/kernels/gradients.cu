@@ -1,7 +1,8 @@
 // g = dy * (weight + offset);  dx = inv_std * (g - level - n * slope) + dsum
 //
 // A team takes a share of the rows, and adds dy * n and dy to that share's column sums, in an order
-// that the shape alone decides (N9). With a held row, x and dy are read once and dx is written once.
+// that the shape alone decides (N9). With a held row, x and dy are read once and dx is written
+// once.
 #include "backends/cuda/kernels/norm.cuh"
 
 namespace mortar::cuda {
@@ -61,9 +62,10 @@ MORTAR_DEVICE void run_row(const GradientParams<L>& p, const Team& team, const P
   const Measure measure = split ? measure_given(p.rule, record_of(at, p.combined), p.faults)
                                 : measure_row(p.rule, team, x);
   const auto n_of = [&](Span<L> span, const Chunk& chunk) {
-    const Chunk n = measure.rare
-                        ? make_chunk([&](int i) { return standardize_in_f64(measure.exact, chunk[i]); })
-                        : standardize(measure.row, chunk);
+    const Chunk n =
+        measure.rare
+            ? make_chunk([&](int i) { return standardize_in_f64(measure.exact, chunk[i]); })
+            : standardize(measure.row, chunk);
     return first_of(n, span.count);
   };
   const auto g_of = [&](Span<L> span, const Chunk& chunk) {
@@ -136,7 +138,9 @@ MORTAR_KERNEL(gradient_f32, GradientParams<Aligned>, kMostThreads, 1, run_shares
 MORTAR_KERNEL(gradient_f16, GradientParams<Aligned>, kMostThreads, 1, run_shares<__half>)
 MORTAR_KERNEL(gradient_bf16, GradientParams<Aligned>, kMostThreads, 1, run_shares<__nv_bfloat16>)
 MORTAR_KERNEL(gradient_mixed, GradientParams<Aligned>, kMostThreads, 1, run_shares<Mixed>)
-MORTAR_KERNEL(gradient_wide, GradientParams<Aligned>, kMostThreads, 1, run_shares<Mixed, Streamed<Aligned>>)
-MORTAR_KERNEL(gradient_strided, GradientParams<Strided>, kMostThreads, 1, run_shares<Mixed, Streamed<Strided>>)
+MORTAR_KERNEL(gradient_wide, GradientParams<Aligned>, kMostThreads, 1,
+              run_shares<Mixed, Streamed<Aligned>>)
+MORTAR_KERNEL(gradient_strided, GradientParams<Strided>, kMostThreads, 1,
+              run_shares<Mixed, Streamed<Strided>>)
 
 }  // namespace mortar::cuda

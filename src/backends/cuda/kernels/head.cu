@@ -55,7 +55,8 @@ class TokenBlock {
       });
     }
     if (!p_.caches[part].view || indices.slot < 0) return;
-    const CacheWriter<Aligned> cache(p_.caches[part], at, indices.slot * heads.count + head, p_.faults);
+    const CacheWriter<Aligned> cache(p_.caches[part], at, indices.slot * heads.count + head,
+                                     p_.faults);
     x.for_each([&](Span<Aligned> span, const Chunk& chunk) { cache.write(span, chunk); });
   }
 
@@ -69,7 +70,9 @@ class TokenBlock {
   MORTAR_DEVICE static Value* shared(int offset) {
     return reinterpret_cast<Value*>(reinterpret_cast<std::byte*>(shared_memory) + offset);
   }
-  MORTAR_DEVICE float* cosines(int token) const { return shared<float>(0) + 2 * token * memory_.pitch; }
+  MORTAR_DEVICE float* cosines(int token) const {
+    return shared<float>(0) + 2 * token * memory_.pitch;
+  }
   MORTAR_DEVICE Sources* sources() const { return shared<Sources>(memory_.sources); }
 
   // The block's chunks lie in the order of slot and thread, so that no two lanes share a bank.
@@ -88,14 +91,16 @@ class TokenBlock {
 
   // By the column that is written. A stepwise call's parts all have one dtype.
   MORTAR_DEVICE void fill_tables(uint32_t first_token) const {
-    const auto end = min((blockIdx.x + 1) * team_.per_block(), static_cast<uint32_t>(p_.teams.count));
+    const auto end =
+        min((blockIdx.x + 1) * team_.per_block(), static_cast<uint32_t>(p_.teams.count));
     const uint32_t pairs = p_.rotation.pairs;
     const uint32_t tokens = (end - 1) / p_.heads + 1 - first_token;
 #pragma unroll 1
     for (uint32_t i = threadIdx.x; i < tokens * pairs; i += blockDim.x) {
       const uint32_t token = i / pairs;
-      const auto [from, to, a, b] = turn_of(p_.rotation, p_.spectrum, place_of(first_token + token),
-                                            p_.parts[0].x.dtype, static_cast<int>(i - token * pairs));
+      const auto [from, to, a, b] =
+          turn_of(p_.rotation, p_.spectrum, place_of(first_token + token), p_.parts[0].x.dtype,
+                  static_cast<int>(i - token * pairs));
       float* cos = cosines(static_cast<int>(token));
       float* sin = cos + memory_.pitch;
       cos[to.a] = a.cos;

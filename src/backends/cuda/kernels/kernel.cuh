@@ -12,10 +12,10 @@
 
 // The host finds a kernel by its name in backends/cuda/launcher.h. With `blocks` of `threads`, its
 // registers must fit a multiprocessor.
-#define MORTAR_KERNEL(name, Params, threads, blocks, ...)                \
-  extern "C" __global__ void __launch_bounds__(threads, blocks)         \
-      name(Params const __grid_constant__ params) {                     \
-    __VA_ARGS__(params);                                                \
+#define MORTAR_KERNEL(name, Params, threads, blocks, ...)       \
+  extern "C" __global__ void __launch_bounds__(threads, blocks) \
+      name(Params const __grid_constant__ params) {             \
+    __VA_ARGS__(params);                                        \
   }
 
 namespace mortar::cuda {

@@ -92,18 +92,25 @@ MORTAR_DEVICE bool measure_in_f32(const NormRule& rule, const Team& team, const 
   return true;
 }
 
+// Inlined, it would have the whole row converted at once, in twice the registers.
+MORTAR_APART double add_in_f64(double total, Chunk chunk, int count, double mean, bool squares) {
+#pragma unroll
+  for (int i = 0; i < kChunk; ++i) {
+    const double centred = chunk[i] - mean;
+    if (i < count) total += squares ? centred * centred : centred;
+  }
+  return total;
+}
+
 template <class Row>
-MORTAR_DEVICE core::RowMoments moments_in_f64(const NormRule& rule, const Team& team, const Row& x) {
+MORTAR_DEVICE core::RowMoments moments_in_f64(const NormRule& rule, const Team& team,
+                                              const Row& x) {
   core::RowMoments moments{rule.exact.width, 0, 0};
 #pragma unroll 1
   for (int pass = rule.centres ? 0 : 1; pass < 2; ++pass) {
     double own = 0;
     x.for_each([&](auto span, const Chunk& chunk) {
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) {
-        const double centred = chunk[i] - moments.mean;
-        if (i < span.count) own += pass == 0 ? centred : centred * centred;
-      }
+      own = add_in_f64(own, chunk, span.count, moments.mean, pass == 1);
     });
     moments.squares = team.total(own);
     if (pass == 0) moments.mean = moments.squares / moments.count;
@@ -144,8 +151,8 @@ struct Affine {
 };
 
 // The result is exact in `out_dtype`. A bias of -0 changes nothing.
-MORTAR_APART float normalize_in_f64(core::RowStatistics statistics, float x, double gain, float bias,
-                                    DType step_dtype, DType out_dtype) {
+MORTAR_APART float normalize_in_f64(core::RowStatistics statistics, float x, double gain,
+                                    float bias, DType step_dtype, DType out_dtype) {
   const auto step = [&](double value) {
     return step_dtype != DType::none ? core::round_to(step_dtype, value) : value;
   };
@@ -179,7 +186,8 @@ MORTAR_DEVICE Chunk normalize(const NormRule& rule, const Measure& measure, cons
   if (rule.round_before_weight) n = rounded<T>(affine.x_dtype, n);
   if (!affine.bias) return n * gain;
   const Chunk bias = load(affine.bias, 0);
-  return rule.round_before_weight ? rounded<T>(affine.x_dtype, n * gain) + bias : fused(n, gain, bias);
+  return rule.round_before_weight ? rounded<T>(affine.x_dtype, n * gain) + bias
+                                  : fused(n, gain, bias);
 }
 
 }  // namespace mortar::cuda

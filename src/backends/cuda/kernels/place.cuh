@@ -63,7 +63,8 @@ class Place<Aligned> {
   uint32_t inner_;
 };
 
-MORTAR_APART int64_t offset_of(const core::Axes& axes, const core::PerAxis& strides, int64_t index) {
+MORTAR_APART int64_t offset_of(const core::Axes& axes, const core::PerAxis& strides,
+                               int64_t index) {
   return axes.offset(strides, index);
 }
 
@@ -95,17 +96,19 @@ class Place<Strided> {
 
   MORTAR_DEVICE void store_codes(const View& view, Span<Strided> span, Codes codes) const {
     std::byte* first = entry(view, span.column);
-    for (int i = 0; i < span.count; ++i) first[i * step(view)] = static_cast<std::byte>(codes >> 8 * i);
+    for (int i = 0; i < span.count; ++i)
+      first[i * step(view)] = static_cast<std::byte>(codes >> 8 * i);
   }
 
  private:
   MORTAR_DEVICE static int64_t column_offset(const core::Axes& columns, const View& view,
                                              int64_t column) {
-    return columns.rank == 1 ? column * step(view) : offset_of(columns, view.column_strides, column);
+    return columns.rank == 1 ? column * step(view)
+                             : offset_of(columns, view.column_strides, column);
   }
 
-  static MORTAR_APART Chunk gather(const core::Axes& columns, const View& view, const std::byte* row,
-                                   int64_t first, int count) {
+  static MORTAR_APART Chunk gather(const core::Axes& columns, const View& view,
+                                   const std::byte* row, int64_t first, int count) {
     return with_type<Mixed>(view.dtype, [&](auto type) {
       return make_chunk([&](int i) {
         if (i >= count) return 0.0F;
@@ -119,7 +122,8 @@ class Place<Strided> {
                                    int64_t first, int count, Chunk chunk) {
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) {
-      if (i < count) store_float(view.dtype, row + column_offset(columns, view, first + i), chunk[i]);
+      if (i < count)
+        store_float(view.dtype, row + column_offset(columns, view, first + i), chunk[i]);
     }
   }
 

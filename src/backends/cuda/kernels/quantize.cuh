@@ -79,7 +79,8 @@ class Coder {
 };
 
 template <class L>
-MORTAR_DEVICE core::QParams static_qparams(const RowParams<L>& p, const Place<L>& at, int64_t group) {
+MORTAR_DEVICE core::QParams static_qparams(const RowParams<L>& p, const Place<L>& at,
+                                           int64_t group) {
   const QuantParams<L>& quant = p.quant;
   const float scale = usable_scale(load_entry(at, quant.static_scale, group), p.faults);
   const float zero = quant.static_zero_point ? load_entry(at, quant.static_zero_point, group) : 0;

@@ -97,9 +97,12 @@ struct Mapped {
 
   template <class Visit>
   MORTAR_DEVICE void for_each(const Visit& visit) const {
-    source.for_each([&](Span<Layout> span, const Chunk& chunk) { visit(span, change(span, chunk)); });
+    source.for_each(
+        [&](Span<Layout> span, const Chunk& chunk) { visit(span, change(span, chunk)); });
   }
-  MORTAR_DEVICE Mapped along(const Walk<Layout>& walk) const { return {source.along(walk), change}; }
+  MORTAR_DEVICE Mapped along(const Walk<Layout>& walk) const {
+    return {source.along(walk), change};
+  }
 
   Source source;
   Change change;
@@ -117,7 +120,9 @@ class Streamed {
 
   MORTAR_DEVICE Streamed along(const Walk<L>& walk) const { return {at_, *view_, walk}; }
 
-  MORTAR_DEVICE Chunk operator[](Span<L> span) const { return at_.template load<Mixed>(*view_, span); }
+  MORTAR_DEVICE Chunk operator[](Span<L> span) const {
+    return at_.template load<Mixed>(*view_, span);
+  }
 
   template <class Visit>
   MORTAR_DEVICE void for_each(const Visit& visit) const {
@@ -140,7 +145,8 @@ class Streamed {
   }
 
   template <class Change>
-  MORTAR_DEVICE void rewrite(const Place<L>& at, const typename L::View& view, const Change& change) {
+  MORTAR_DEVICE void rewrite(const Place<L>& at, const typename L::View& view,
+                             const Change& change) {
     for_each([&](Span<L> span, const Chunk& chunk) {
       at.template store<Mixed>(view, span, change(span, chunk));
     });

@@ -19,7 +19,8 @@ class Team {
     return size > kWarp ? 1 : static_cast<int>(blockDim.x >> (31 - __clz(size)));
   }
   MORTAR_DEVICE int64_t index() const {
-    return int64_t{blockIdx.x} * per_block() + (size > kWarp ? 0 : threadIdx.x >> (31 - __clz(size)));
+    return int64_t{blockIdx.x} * per_block() +
+           (size > kWarp ? 0 : threadIdx.x >> (31 - __clz(size)));
   }
 
   // After it, each member sees what the others have written.

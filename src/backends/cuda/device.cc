@@ -1,0 +1,126 @@
+#include "backends/cuda/device.h"
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "backends/cuda/images.h"
+#include "mortar/device.h"
+
+namespace mortar::cuda {
+namespace {
+
+CUdeviceptr on_device(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+
+// Asking for a function also loads it, which a driver would otherwise leave to the first launch.
+CUresult find_function(std::span<const CUmodule> modules, const char* name, CUfunction& function) {
+  CUresult result = CUDA_ERROR_NOT_FOUND;
+  for (CUmodule module : modules) {
+    if (result == CUDA_ERROR_NOT_FOUND) result = driver().get_function(&function, module, name);
+  }
+  return result;
+}
+
+CUresult load_functions(std::vector<CUmodule>& modules, Kernels& kernels) {
+  for (const void* image : images()) {
+    CUmodule module = nullptr;
+    if (const CUresult result = driver().load_module(&module, image)) return result;
+    modules.push_back(module);
+  }
+  for (int i = 0; i < kFamilies * kVariants; ++i) {
+    const char* name = kKernelNames[i / kVariants][i % kVariants];
+    if (name == nullptr) continue;
+    CUfunction& function = kernels.functions[i / kVariants][i % kVariants];
+    if (const CUresult result = find_function(modules, name, function)) return result;
+  }
+  return CUDA_SUCCESS;
+}
+
+// Kernels write their faults straight to the host, where addresses are the same as on the device.
+CUresult load(Kernels& kernels) {
+  std::vector<CUmodule> modules;
+  CUresult result = load_functions(modules, kernels);
+  void* faults = nullptr;
+  if (result == CUDA_SUCCESS) {
+    result = driver().allocate_on_host(&faults, core::kFaults * sizeof(int32_t),
+                                       CU_MEMHOSTALLOC_DEVICEMAP);
+  }
+  if (result != CUDA_SUCCESS) {
+    std::ranges::for_each(modules, driver().unload_module);
+    return result;
+  }
+  kernels.faults = static_cast<Faults>(faults);
+  std::fill_n(kernels.faults, core::kFaults, 0);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+core::Outcome Device::open(int ordinal, const Device*& device) {
+  if (!driver().state) return driver().state;
+  static std::mutex mutex;
+  static auto* const devices = new Device[driver().devices];
+  const std::lock_guard lock(mutex);
+  device = &devices[ordinal];
+  return device->kernels_.faults != nullptr ? core::Outcome{} : devices[ordinal].prepare(ordinal);
+}
+
+core::Outcome Device::prepare(int ordinal) {
+  const Driver& calls = driver();
+  CUdevice device = 0;
+  CUresult result = calls.get_device(&device, ordinal);
+  if (result == CUDA_SUCCESS) result = calls.get_name(name_, sizeof(name_), device);
+  if (result == CUDA_SUCCESS) result = calls.retain_context(&kernels_.context, device);
+  if (result != CUDA_SUCCESS) return calls.outcome("the CUDA device did not open", result);
+  kernels_.calls = static_cast<const LaunchCalls&>(calls);
+  return calls.in_context(kernels_.context, "the CUDA kernels did not load", [&] {
+    // A framework may make its first call in the middle of a capture, which this must not end.
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    calls.exchange_capture_mode(&mode);
+    const CUresult loaded = load(kernels_);
+    calls.exchange_capture_mode(&mode);
+    return loaded;
+  });
+}
+
+core::Outcome Device::allocate(size_t bytes, std::byte*& data) const {
+  return driver().in_context(kernels_.context, "no device memory", [&] {
+    CUdeviceptr address = 0;
+    const CUresult result = driver().allocate(&address, bytes);
+    data = std::bit_cast<std::byte*>(address);
+    return result;
+  });
+}
+
+// Freeing fails only after an error that every later call reports too.
+void Device::release(std::byte* data) const {
+  static_cast<void>(
+      driver().in_context(kernels_.context, "", [&] { return driver().free(on_device(data)); }));
+}
+
+core::Outcome Device::copy(int32_t direction, const void* from, void* to, size_t bytes,
+                           void* stream) const {
+  const Driver& calls = driver();
+  auto* const queue = static_cast<CUstream>(stream);
+  return calls.in_context(kernels_.context, "the copy failed", [&] {
+    if (direction == MORTAR_COPY_ON_DEVICE) {
+      return calls.copy_on_device(on_device(to), on_device(from), bytes, queue);
+    }
+    const CUresult result = direction == MORTAR_COPY_TO_DEVICE
+                                ? calls.copy_to_device(on_device(to), from, bytes, queue)
+                                : calls.copy_to_host(to, on_device(from), bytes, queue);
+    return result != CUDA_SUCCESS ? result : calls.synchronize(queue);
+  });
+}
+
+core::Outcome Device::wait(void* stream) const {
+  return driver().in_context(kernels_.context, "the stream failed",
+                             [&] { return driver().synchronize(static_cast<CUstream>(stream)); });
+}
+
+bool Device::take(core::Fault fault) const {
+  const std::atomic_ref word(kernels_.faults[static_cast<int>(fault)]);
+  return word.load() != 0 && word.exchange(0) != 0;
+}
+
+}  // namespace mortar::cuda

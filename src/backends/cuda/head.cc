@@ -1,0 +1,212 @@
+#include <span>
+
+#include "backends/cuda/layouts.h"
+#include "backends/cuda/pipelines.h"
+#include "backends/cuda/token_memory.h"
+
+namespace mortar::cuda {
+namespace {
+
+constexpr int kMostSharedBytes = 48 << 10;  // that a kernel gets without asking
+
+using Cache = std::optional<core::CacheStage>;
+
+// q, k or v. Only v has no task.
+struct Part {
+  const core::HeadTask* task;
+  const core::CacheStage* cache;
+
+  const core::Grid& grid() const { return task != nullptr ? task->grid : cache->grid; }
+};
+
+void fill(Spectrum& spectrum, const core::PositionAngles& angles, int64_t first, int64_t pairs) {
+  spectrum.first = first;
+  spectrum.count = std::min<int64_t>(pairs - first, kSpectrumPairs);
+  spectrum.gain = static_cast<float>(angles.gain);
+  spectrum.exact = angles.precision == Angles::exact;
+  const void* rates = angles.turns + first;
+  if (!spectrum.exact) rates = angles.frequencies + first;
+  std::memcpy(spectrum.rates, rates, spectrum.count * sizeof(uint64_t));
+  for (int64_t k = 0; k < spectrum.count; ++k) {
+    spectrum.axes[k] = static_cast<uint8_t>(angles.axes[first + k]);
+  }
+}
+
+template <class L>
+Rotation<L> rotation_of(const core::HeadTask& task, const Views<L>& views) {
+  Rotation<L> rotation{.pairing = task.pairing,
+                       .pairs = static_cast<typename L::Index>(task.pairs),
+                       .transposed = task.transposed,
+                       .round_each_step = task.round_each_step};
+  if (task.positions) rotation.positions = views.entries(task.positions->positions);
+  if (const auto& tables = task.tables) {
+    rotation.layout = tables->layout;
+    rotation.cos = views.entries(tables->cos.view);
+    rotation.sin = views.entries(tables->sin.view);
+    rotation.ids = views.entries(tables->ids);
+    rotation.cos_stride = tables->cos.entry_stride;
+    rotation.sin_stride = tables->sin.entry_stride;
+    rotation.entries = tables->entries;
+  }
+  return rotation;
+}
+
+template <class L>
+Heads<L> heads_of(const Part& part, Views<L>& views) {
+  using Index = typename L::Index;
+  const core::Grid& grid = part.grid();
+  Heads<L> heads{.count = static_cast<Index>(grid.rows.shape[grid.rows.rank - 1]),
+                 .width = static_cast<Index>(grid.columns.count),
+                 .grid = views.grid(),
+                 .x = views.chunks(part.task != nullptr ? part.task->x : part.cache->source)};
+  if (part.task == nullptr) return heads;
+  heads.out = views.chunks(part.task->out);
+  heads.normalizes = part.task->norm.has_value();
+  if (part.task->norm) heads.weight = views.chunks(part.task->norm->weight);
+  return heads;
+}
+
+Partner partner_of(const core::HeadTask& task) {
+  if (task.pairing == Pairing::interleave) return Partner::neighbour;
+  const int64_t distance = task.pairing == Pairing::quarter ? task.pairs / 2 : task.pairs;
+  const bool in_step = task.pairing != Pairing::interleave_half && distance % kChunk == 0;
+  return in_step ? Partner::in_whole_chunk : Partner::anywhere;
+}
+
+// False if the part does not suit the aligned kernel.
+bool add_part(TokenParams& params, int index, const Part& part) {
+  Views<Aligned> views(part.grid());
+  const Heads<Aligned>& heads = params.parts[index] = heads_of(part, views);
+  params.heads += heads.count;
+  params.teams.count += part.grid().rows.count;
+  // The tables are rounded once for all parts.
+  const bool shares_tables =
+      !heads.out || !params.rotation.round_each_step || heads.x.dtype == params.parts[0].x.dtype;
+  if (!views.fit() || !shares_tables || heads.width > params.teams.size * kRowChunks * kChunk) {
+    return false;
+  }
+  if (part.cache == nullptr) return true;
+  Views<Aligned> cached(part.cache->cache_grid);
+  params.caches[index] = {cached.grid(), cached.chunks(part.cache->cache),
+                          views.entries(part.cache->scale)};
+  return cached.fit();
+}
+
+// As many threads as leave room for their tokens' angles.
+Blocks choose_blocks(TokenParams& params, size_t element_bytes) {
+  for (int threads = kBlockOfTeams;; threads /= 2) {
+    const int64_t teams = threads / params.teams.size;
+    params.tokens = static_cast<int32_t>(divide_up(teams - 1, params.heads) + 1);
+    const int bytes = TokenMemory(params, threads, element_bytes).bytes;
+    if (bytes <= kMostSharedBytes) return {divide_up(params.teams.count, teams), threads, bytes};
+  }
+}
+
+// All parts in one launch, if they suit it. None is empty.
+bool launch_together(const Launcher& launcher, std::span<const Part> parts,
+                     const Slots<Strided>& slots) {
+  if (parts.empty() || parts[0].task == nullptr) return false;
+  const core::HeadTask& first = *parts[0].task;
+  const int64_t width = first.grid.columns.count;
+  if (row_team(width) > kWarp || (first.positions && first.pairs > kSpectrumPairs)) return false;
+
+  const Views<Aligned> views(first.grid);
+  TokenParams params{.teams = {0, row_team(width)},
+                     .partner = partner_of(first),
+                     .slots = {views.entries(slots.view), slots.count},
+                     .rule = first.norm ? rule_of(*first.norm, width) : NormRule{},
+                     .rotation = rotation_of(first, views),
+                     .faults = launcher.faults()};
+  for (int i = 0; i < std::ssize(parts); ++i) {
+    if (!add_part(params, i, parts[i])) return false;
+  }
+  if (first.positions) fill(params.spectrum, *first.positions, 0, first.pairs);
+  const auto& [a, b, c] = params.parts;
+  const Variant variant = variant_of(a.x.dtype, {a.out.dtype, b.x.dtype, b.out.dtype, c.x.dtype});
+  const size_t element_bytes = variant == Variant::mixed ? sizeof(float) : size_of(a.x.dtype);
+  launcher.launch(Family::head, variant, choose_blocks(params, element_bytes), params);
+  return true;
+}
+
+void launch_strided(const Launcher& launcher, const core::HeadTask& task,
+                    const Slots<Strided>& slots) {
+  const int64_t width = task.grid.columns.count;
+  Views<Strided> views(task.grid);
+  HeadParams params{.teams = {task.grid.rows.count, row_team(width)},
+                    .heads = heads_of({&task}, views),
+                    .slots = slots,
+                    .rule = task.norm ? rule_of(*task.norm, width) : NormRule{},
+                    .rotation = rotation_of(task, views),
+                    .faults = launcher.faults(),
+                    .spectrum = {.count = task.pairs}};
+  if (!task.positions) return launcher.launch(Family::head, Variant::strided, params);
+  // A second launch would measure a row that the first has turned.
+  if (task.norm && task.pairs > kSpectrumPairs && task.x.data == task.out.data) {
+    launch(launcher,
+           core::RowTask{.grid = task.grid, .x = task.x, .norm = task.norm, .out = task.out});
+    params.heads.normalizes = false;
+  }
+  for (int64_t first = 0; first < task.pairs; first += kSpectrumPairs) {
+    fill(params.spectrum, *task.positions, first, task.pairs);
+    launcher.launch(Family::head, Variant::strided, params);
+  }
+}
+
+void launch_alone(const Launcher& launcher, const core::HeadTask& task,
+                  const Slots<Strided>& slots) {
+  const Part part{&task, nullptr};
+  if (!launch_together(launcher, {&part, 1}, slots)) launch_strided(launcher, task, slots);
+}
+
+void launch_scatter(const Launcher& launcher, const core::CacheStage& stage,
+                    const Slots<Strided>& slots) {
+  Views<Strided> views(stage.grid);
+  ScatterParams params{{stage.grid.rows.count, row_team(stage.grid.columns.count)},
+                       heads_of({nullptr, &stage}, views),
+                       {stage.cache_grid, stage.cache, stage.scale},
+                       slots,
+                       launcher.faults()};
+  launcher.launch(Family::scatter, Variant::strided, params);
+}
+
+}  // namespace
+
+void launch(const Launcher& launcher, const core::HeadTask& task) {
+  launch_alone(launcher, task, {});
+}
+
+void launch(const Launcher& launcher, const core::QkvTask& task) {
+  Part parts[TokenParams::kParts];
+  size_t count = 0;
+  const auto add = [&](const core::HeadTask* heads, const Cache& cache) {
+    parts[count] = {heads, cache ? &*cache : nullptr};
+    if ((heads != nullptr || cache) && parts[count].grid().rows.count > 0) ++count;
+  };
+  add(&task.q, {});
+  add(&task.k, task.k_cache);
+  add(nullptr, task.v_cache);
+
+  const Slots<Strided> slots{task.slots, task.slots ? task.slot_count : 0};
+  if (launch_together(launcher, {parts, count}, slots)) return;
+  for (const Part& part : std::span(parts, count)) {
+    if (part.task != nullptr) launch_alone(launcher, *part.task, slots);
+    if (part.cache != nullptr) launch_scatter(launcher, *part.cache, slots);
+  }
+}
+
+void launch(const Launcher& launcher, const core::TablesTask& task) {
+  TablesParams params{.grid = task.grid,
+                      .rotation = {.pairing = task.pairing,
+                                   .layout = task.layout,
+                                   .pairs = task.pairs,
+                                   .positions = task.angles.positions,
+                                   .cos = task.cos,
+                                   .sin = task.sin}};
+  for (int64_t first = 0; first < task.pairs; first += kSpectrumPairs) {
+    fill(params.spectrum, task.angles, first, task.pairs);
+    params.teams = {task.grid.rows.count, team_size(params.spectrum.count, 1)};
+    launcher.launch(Family::tables, Variant::strided, params);
+  }
+}
+
+}  // namespace mortar::cuda

@@ -1,0 +1,25 @@
+// Each chooses a task's kernels and launches them.
+#pragma once
+
+#include "backends/cuda/launcher.h"
+#include "core/gradients.h"
+
+namespace mortar::cuda {
+
+void launch(const Launcher& launcher, const core::RowTask& task);
+void launch(const Launcher& launcher, const core::CombineTask& task);
+void launch(const Launcher& launcher, const core::DequantizeTask& task);
+void launch(const Launcher& launcher, const core::HeadTask& task);
+void launch(const Launcher& launcher, const core::QkvTask& task);
+void launch(const Launcher& launcher, const core::TablesTask& task);
+void launch(const Launcher& launcher, const core::NormGradientTask& task);
+void launch(const Launcher& launcher, const core::TableGradientTask& task);
+
+int64_t workspace_bytes(const core::ColumnSums& sums);
+
+NormRule rule_of(const core::NormStage& norm, int64_t width);
+
+// Every forward kernel gives a row these threads, so a fused norm has a lone norm's bits (N8).
+constexpr int32_t row_team(int64_t width) { return team_size(width, kRowChunks * kChunk); }
+
+}  // namespace mortar::cuda
