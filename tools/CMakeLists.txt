@@ -4,6 +4,7 @@ add_library(mortar_problems STATIC
   problems/families.cc
   problems/fusions.cc
   problems/gradients.cc
+  problems/mirror.cc
   problems/problem.cc
   problems/splits.cc)
 # Of src/, the tools use only core/: the scalar formats, and the pool for the benchmark's copy.
@@ -13,6 +14,7 @@ target_link_libraries(mortar_problems PUBLIC mortar::mortar)
 add_executable(mortar_command
   main.cc
   rope.cc
+  bench/race.cc
   bench/run.cc
   bench/workloads.cc
   check/accuracy.cc

@@ -23,7 +23,7 @@ mortar check     the conformance suite, on every device and instruction set
   --only TEXT      only the checks with TEXT in their name
   --seed N         draw other inputs
 
-mortar bench     time, GB/s, and the ratio to a memcpy that moves the same bytes
+mortar bench     time, GB/s, and the ratio to a copy that moves the same bytes
   --device NAME    on this device only
   --isa NAME       on this instruction set
   --op NAME        this operation only
@@ -46,12 +46,23 @@ std::string joined(const std::vector<std::string>& names) {
   return text;
 }
 
+// The first card's name, or why there is none.
+std::string first_card(const char* kind) {
+  try {
+    return Context({.device = kind}).isa();
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    return message.substr(message.find(": ") + 2);
+  }
+}
+
 int info(const Options&) {
   const Context context;
   std::printf("version          %s\n", mortar_version());
   std::printf("devices          %s\n", joined(devices()).c_str());
   std::printf("instruction set  %s (this CPU runs %s)\n", context.isa(), joined(isas()).c_str());
   std::printf("threads          %" PRId64 "\n", context.threads());
+  std::printf("cuda             %s\n", first_card("cuda").c_str());
   return 0;
 }
 

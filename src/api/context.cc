@@ -43,10 +43,11 @@ bool open_cpu(ops::Checker& check, const mortar_context_options& options, mortar
 struct GpuKind {
   std::string_view name;
   int (*count)();  // loads the driver
+  bool (*can_run)(int ordinal);
   core::Outcome (*open)(int ordinal, std::unique_ptr<core::Backend>& backend);
 };
 
-constexpr GpuKind kGpuKinds[] = {{"cuda", cuda::device_count, cuda::make_backend}};
+constexpr GpuKind kGpuKinds[] = {{"cuda", cuda::device_count, cuda::can_run, cuda::make_backend}};
 constexpr const char* kHostDevices[] = {"cpu", "reference"};
 
 const std::vector<std::string>& gpu_names() {
@@ -54,6 +55,7 @@ const std::vector<std::string>& gpu_names() {
     std::vector<std::string> all;
     for (const GpuKind& kind : kGpuKinds) {
       for (int ordinal = 0, count = kind.count(); ordinal < count; ++ordinal) {
+        if (!kind.can_run(ordinal)) continue;
         all.push_back(std::string(kind.name) + (ordinal > 0 ? ":" + std::to_string(ordinal) : ""));
       }
     }

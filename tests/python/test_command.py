@@ -20,7 +20,9 @@ def run(*words, **environment):
 
 
 def test_info():
-    lines = run("info", MORTAR_NUM_THREADS="3", MORTAR_ISA="portable").stdout.splitlines()
+    settings = {"MORTAR_NUM_THREADS": "3", "MORTAR_ISA": "portable", "MORTAR_CUDA_DRIVER": "absent"}
+    *lines, cuda = run("info", **settings).stdout.splitlines()
+    assert cuda.startswith("cuda             no CUDA device: ")
     assert [" ".join(line.split()) for line in lines] == [
         f"version {mortar.__version__}",
         "devices cpu, reference",

@@ -1,15 +1,16 @@
 #include <algorithm>
-#include <chrono>
 #include <cinttypes>
 #include <cstdio>
 #include <cstring>
 #include <map>
 
+#include "bench/race.h"
 #include "bench/workloads.h"
 #include "commands.h"
 #include "core/pool.h"
 #include "core/schedule.h"
 #include "problems/fusions.h"
+#include "problems/mirror.h"
 #include "progress.h"
 
 namespace mortar::tools {
@@ -37,57 +38,33 @@ class Copy {
   Array to_;
 };
 
-// Of Mortar's call, the copy, and for a fusion its separate calls.
-enum Contestant { kOwn, kCopy, kSeparate };
-
-struct Timing {
-  double seconds;
-  double ratio;  // to Mortar's call
-};
-
-template <class Work>
-double seconds_per_call(int64_t calls, const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  for (int64_t i = 0; i < calls; ++i) work();
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  return taken.count() / static_cast<double>(calls);
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
-
-// They take turns, so that noise falls on all. Each figure is a median over the rounds.
-std::vector<Timing> race(const std::vector<std::function<void()>>& contestants) {
-  constexpr double kLeastRound = 2e-3;
-  constexpr double kBudget = 0.25;
-  for (const auto& contestant : contestants) contestant();
-  const double once = seconds_per_call(1, contestants[kOwn]);
-  const auto calls = static_cast<int64_t>(std::clamp(kLeastRound / once, 1.0, 1e4));
-  const auto rounds = static_cast<int>(std::clamp(kBudget / once, 5.0, 21.0));
-  std::vector<std::vector<double>> seconds(contestants.size());
-  std::vector<std::vector<double>> ratios(contestants.size());
-  for (int round = 0; round < rounds; ++round) {
-    for (size_t i = 0; i < contestants.size(); ++i) {
-      seconds[i].push_back(seconds_per_call(calls, contestants[i]));
-      ratios[i].push_back(seconds[i].back() / seconds[kOwn].back());
-    }
-  }
-  std::vector<Timing> timings;
-  timings.reserve(contestants.size());
-  for (size_t i = 0; i < contestants.size(); ++i) {
-    timings.push_back({median(seconds[i]), median(ratios[i])});
-  }
-  return timings;
-}
-
 // Those that Mortar has a call for, so the separate calls are not charged for filling a KV cache.
 std::vector<Problem> separate_calls(const Problem& problem) {
   if (!problem.separate) return {};
   std::vector<Problem> steps = problem.separate(problem);
   std::erase_if(steps, [](const Problem& step) { return step.name == kScatter; });
   return steps;
+}
+
+void run_all(const std::vector<Problem>& calls, const Context& context) {
+  for (const Problem& call : calls) call.run(context);
+}
+
+// On the GPU's own memory, against its own copy.
+std::vector<Timing> race_on_gpu(const Problem& problem, std::vector<Problem> separate,
+                                const Context& gpu, const Context& reference) {
+  Mirror mirror(gpu);
+  const Problem own = mirror.of(problem);
+  own.run(gpu);
+  mirror.download(problem.outputs);
+  verify(problem, Context({.device = gpu.device(), .host_tensors = true}), reference);
+  for (Problem& call : separate) call = mirror.of(call);
+  const auto half = static_cast<size_t>(problem.bytes() / 2);
+  const auto from = allocate(gpu, half);
+  const auto to = allocate(gpu, half);
+  return race(gpu, {[&] { own.run(gpu); },
+                    [&] { copy(gpu, {Direction::on_device, from.get(), to.get(), half}); },
+                    [&] { run_all(separate, gpu); }});
 }
 
 // Drawing is slow, so the tokens repeat.
@@ -225,18 +202,17 @@ int bench(const Options& options) {
       const std::vector<Problem> separate = separate_calls(problem);
       int64_t separate_bytes = 0;
       for (const Problem& call : separate) separate_bytes += call.bytes();
-      copy.reserve(bytes);
       for (const Context& context : contexts) {
         const auto measure = [&] {
           const Progress progress(++step, workloads.size() * dtypes.size() * contexts.size(),
                                   workload.name);
+          if (is_gpu(context)) return race_on_gpu(problem, separate, context, reference);
+          copy.reserve(bytes);
           core::Pool& pool = pools.try_emplace(context.threads(), context.threads()).first->second;
           problem.run(context);
           verify(problem, context, reference);
-          return race({[&] { problem.run(context); }, [&] { copy.run(bytes, pool); },
-                       [&] {
-                         for (const Problem& call : separate) call.run(context);
-                       }});
+          return race(context, {[&] { problem.run(context); }, [&] { copy.run(bytes, pool); },
+                                [&] { run_all(separate, context); }});
         };
         report.add({workload, x, context, bytes, separate_bytes, measure()});
       }

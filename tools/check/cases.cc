@@ -86,9 +86,10 @@ void tails(Trial& trial, const Family& family) {
 }
 
 void unaligned_base(Trial& trial, const Family& family) {
-  for (int draw = 0; draw < 8; ++draw) {
-    Problem problem =
-        family.draw(trial.random, bell_array(trial.random, DType::bf16, {1, 3, 2, 256}));
+  for (int draw = 0; draw < 60; ++draw) {
+    const DType dtype = draw < 8 ? DType::bf16 : draw_float(trial.random);
+    const Shape shape = draw < 8 ? Shape{1, 3, 2, 256} : draw_aligned_shape(trial.random);
+    Problem problem = family.draw(trial.random, bell_array(trial.random, dtype, shape));
     const Arrays want = problem.solve(trial.device);
     for (Arrays* arrays : {&problem.inputs, &problem.outputs}) {
       for (Array& array : *arrays) {

@@ -127,6 +127,13 @@ Array Array::as(DType other) const {
   return same;
 }
 
+Array Array::in(const std::shared_ptr<std::byte>& other) const {
+  Array view = *this;
+  view.data = other.get() + (static_cast<std::byte*>(data) - memory_.get());
+  view.memory_ = other;
+  return view;
+}
+
 bool Array::guards_intact() const {
   std::vector<std::byte> memory(memory_.get(), memory_.get() + memory_bytes_);
   const std::vector<std::byte> guards(memory_bytes_, kGuard);

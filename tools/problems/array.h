@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,12 @@ class Array : public Tensor {
   // A row-major copy, in the same or another dtype.
   Array copy() const { return as(type()); }
   Array as(DType other) const;
+
+  // All that the view lies in, and the same view of a copy of that.
+  std::span<std::byte> memory() const {
+    return {memory_.get(), static_cast<size_t>(memory_bytes_)};
+  }
+  Array in(const std::shared_ptr<std::byte>& other) const;
 
   // Whether all the memory that this view leaves out still holds kGuard.
   bool guards_intact() const;

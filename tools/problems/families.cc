@@ -22,6 +22,12 @@ int64_t draw_rotary_dim(Random& random, int64_t width, Pairing pairing) {
   return multiple * (random.coin() ? width / multiple : random.integer(1, width / multiple));
 }
 
+Shape draw_rows(Random& random, int64_t width) {
+  if (width > 1024) return {1, random.integer(1, 2), random.integer(1, 2), width};
+  return {random.integer(1, 2), random.integer(1, width > 130 ? 3 : 40),
+          random.pick({1, 1, 2, 3, 5, 9}), width};
+}
+
 Rounding draw_rope_rounding(Random& random) {
   return random.pick({Rounding::once, Rounding::once, Rounding::each_step});
 }
@@ -235,6 +241,7 @@ QuantSpec draw_quant(Random& random, int64_t width) {
   if (random.integer(0, 4) == 0) quant.eps = 0.02F;
   if (random.coin()) {
     quant.group_size = random.integer(1, width);
+    if (width % 8 == 0 && random.coin()) quant.group_size = random.pick({8, 24, 32, 128, 256});
     while (width % quant.group_size != 0) --quant.group_size;
   }
   spec.code_sums = !core::is_fp8(quant.dtype) && random.integer(0, 2) == 0;
@@ -271,13 +278,17 @@ PositionSpec draw_positions(Random& random, const Array& x) {
 }
 
 Shape draw_shape(Random& random, int64_t least_width) {
-  const int64_t width = std::max(
-      least_width, random.pick({random.integer(1, 130), random.integer(1, 130),
-                                random.pick<int64_t>({64, 80, 96, 128, 256, 513, 769, 896, 1024}),
-                                random.pick<int64_t>({1025, 2050, 3584, 4096, 8200, 16390})}));
-  if (width > 1024) return {1, random.integer(1, 2), random.integer(1, 2), width};
-  return {random.integer(1, 2), random.integer(1, width > 130 ? 3 : 40),
-          random.pick({1, 1, 2, 3, 5, 9}), width};
+  const int64_t width =
+      random.pick({random.integer(1, 130), random.integer(1, 130),
+                   random.pick<int64_t>({64, 80, 96, 128, 256, 513, 769, 896, 1024}),
+                   random.pick<int64_t>({1025, 2050, 3584, 4096, 8200, 16390})});
+  return draw_rows(random, std::max(least_width, width));
+}
+
+Shape draw_aligned_shape(Random& random) {
+  return draw_rows(
+      random, random.pick({8 * random.integer(1, 40), int64_t{8} << random.integer(0, 7),
+                           random.pick<int64_t>({1032, 3072, 8192, 8208, 16384, 16400, 20480})}));
 }
 
 }  // namespace mortar::tools

@@ -28,5 +28,7 @@ QuantSpec draw_row_quant(Random& random);
 
 // A few rows. Widths fall on both sides of every vector, block and tile boundary.
 Shape draw_shape(Random& random, int64_t least_width = 1);
+// The same with rows of whole 16-byte vectors, which a GPU has kernels of their own for.
+Shape draw_aligned_shape(Random& random);
 
 }  // namespace mortar::tools

@@ -1,5 +1,7 @@
 #include "problems/gradients.h"
 
+#include "problems/mirror.h"
+
 namespace mortar::tools {
 namespace {
 
@@ -22,22 +24,32 @@ Array summed_output(DType dtype, Shape shape, int64_t width) {
   return output(dtype, shape);
 }
 
-// Its last two outputs are summed. The workspace suits every device, and any slice of the problem.
+Array unaligned_bytes(size_t count) { return {DType::uint8, {static_cast<int64_t>(count)}, 1}; }
+
+// Its last two outputs are summed. The workspace suits any slice of the problem.
+// A CPU's is made beforehand, so that a call allocates nothing. A GPU's is made when it
+// is needed, so that no GPU is opened in vain.
 Problem with_workspace(Problem problem) {
   problem.whole_outputs = 2;
   size_t most = 0;
-  for (const std::string& device : devices()) {
-    const Context context({.device = device.c_str(), .threads = 1});
+  for (const char* device : {"cpu", "reference"}) {
+    const Context context({.device = device, .threads = 1});
     most =
         std::max(most, workspace_bytes([&](const Launch& query) { problem.run(context, query); }));
   }
   problem.runs_in_parts = most == 0;
-  problem.operation = [operation = problem.operation,
-                       workspace = Array(DType::uint8, {static_cast<int64_t>(most)}, 1)](
+  problem.operation = [operation = problem.operation, kept = unaligned_bytes(most)](
                           const Context& context, const Arrays& in, const Arrays& out,
                           Launch launch) {
-    launch.workspace = {static_cast<std::byte*>(workspace.data),
-                        static_cast<size_t>(workspace.bytes())};
+    Array workspace = kept;
+    if (launch.workspace.empty() && launch.plan == nullptr && is_gpu(context)) {
+      workspace = unaligned_bytes(
+          workspace_bytes([&](const Launch& query) { operation(context, in, out, query); }));
+    }
+    if (launch.workspace.empty()) {
+      launch.workspace = {static_cast<std::byte*>(workspace.data),
+                          static_cast<size_t>(workspace.bytes())};
+    }
     operation(context, in, out, launch);
   };
   return problem;

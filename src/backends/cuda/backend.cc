@@ -49,6 +49,8 @@ class Cuda final : public core::Backend {
 
 int device_count() { return driver().devices; }
 
+bool can_run(int ordinal) { return Device::can_run(ordinal); }
+
 core::Outcome make_backend(int ordinal, std::unique_ptr<core::Backend>& backend) {
   const Device* device = nullptr;
   const core::Outcome outcome = Device::open(ordinal, device);

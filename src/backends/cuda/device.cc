@@ -56,8 +56,26 @@ CUresult load(Kernels& kernels) {
 
 }  // namespace
 
+// Machine code runs on the later cards of its generation, and the newest one's PTX on all later
+// cards.
+bool Device::can_run(int ordinal) {
+  CUdevice device = 0;
+  int major = 0;
+  int minor = 0;
+  driver().get_device(&device, ordinal);
+  driver().get_attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  driver().get_attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return std::ranges::any_of(architectures(), [&](int built) {
+    return built <= 10 * major + minor && (built / 10 == major || built == architectures().back());
+  });
+}
+
 core::Outcome Device::open(int ordinal, const Device*& device) {
   if (!driver().state) return driver().state;
+  if (!can_run(ordinal)) {
+    return {Status::unsupported, "no CUDA device",
+            "this card is not among the build's MORTAR_CUDA_ARCHITECTURES"};
+  }
   static std::mutex mutex;
   static auto* const devices = new Device[driver().devices];
   const std::lock_guard lock(mutex);

@@ -7,6 +7,8 @@ namespace mortar::cuda {
 
 class Device final : public core::Gpu {
  public:
+  static bool can_run(int ordinal);
+
   // A device stays open until the process ends, since a captured graph may outlive any context.
   static core::Outcome open(int ordinal, const Device*& device);
 

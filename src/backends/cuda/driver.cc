@@ -26,9 +26,11 @@ bool find_all(void* library, Driver& calls) {
          find(library, MORTAR_SYMBOL(cuLaunchKernel), calls.launch_kernel) &&
          find(library, MORTAR_SYMBOL(cuGetErrorString), calls.error_string) &&
          find(library, MORTAR_SYMBOL(cuInit), calls.init) &&
+         find(library, MORTAR_SYMBOL(cuDriverGetVersion), calls.get_version) &&
          find(library, MORTAR_SYMBOL(cuDeviceGetCount), calls.count_devices) &&
          find(library, MORTAR_SYMBOL(cuDeviceGet), calls.get_device) &&
          find(library, MORTAR_SYMBOL(cuDeviceGetName), calls.get_name) &&
+         find(library, MORTAR_SYMBOL(cuDeviceGetAttribute), calls.get_attribute) &&
          find(library, MORTAR_SYMBOL(cuDevicePrimaryCtxRetain), calls.retain_context) &&
          find(library, MORTAR_SYMBOL(cuThreadExchangeStreamCaptureMode),
               calls.exchange_capture_mode) &&
@@ -46,12 +48,19 @@ bool find_all(void* library, Driver& calls) {
 
 // NOLINTBEGIN(concurrency-mt-unsafe): Mortar sets no variable, and each thread has its own dlerror
 Driver load() {
+  static char why[192];
   Driver calls{};
   const char* file = std::getenv("MORTAR_CUDA_DRIVER");
   void* library = dlopen(file != nullptr && *file != '\0' ? file : "libcuda.so.1", RTLD_NOW);
   if (library == nullptr || !find_all(library, calls)) {
-    static char why[192];
     std::snprintf(why, sizeof(why), "the driver did not load (%.160s)", dlerror());
+    calls.state = {Status::unsupported, kNoDevice, why};
+    return calls;
+  }
+  int version = 0;
+  if (calls.get_version(&version) == CUDA_SUCCESS && version / 1000 < CUDA_VERSION / 1000) {
+    std::snprintf(why, sizeof(why), "the driver is for CUDA %d, and Mortar was built with CUDA %d",
+                  version / 1000, CUDA_VERSION / 1000);
     calls.state = {Status::unsupported, kNoDevice, why};
     return calls;
   }

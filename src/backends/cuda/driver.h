@@ -35,9 +35,11 @@ struct LaunchCalls {
 
 struct Driver : LaunchCalls {
   decltype(&cuInit) init;
+  decltype(&cuDriverGetVersion) get_version;
   decltype(&cuDeviceGetCount) count_devices;
   decltype(&cuDeviceGet) get_device;
   decltype(&cuDeviceGetName) get_name;
+  decltype(&cuDeviceGetAttribute) get_attribute;
   decltype(&cuDevicePrimaryCtxRetain) retain_context;
   decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode;
   decltype(&cuModuleLoadData) load_module;

@@ -1,5 +1,8 @@
 // A stand-in for libcuda.so.1 with one card, "emulated". Its memory is the host's, and its streams
 // run at once unless they are being captured. It refuses what a driver would.
+//
+// MORTAR_EMULATOR_BACKWARD=1 reverses the threads' order. MORTAR_EMULATOR_CARD=75 and
+// MORTAR_EMULATOR_VERSION=11080 make it pose as another card and driver.
 #pragma GCC visibility push(default)
 #include <cuda.h>
 #pragma GCC visibility pop
@@ -15,7 +18,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -25,6 +27,7 @@
 struct CUgraphNode_st {
   CUgraphNodeType type;
   std::function<void()> run;
+  CUfunction function = nullptr;
 };
 
 struct CUgraph_st {
@@ -44,6 +47,7 @@ namespace {
 using namespace mortar::emulator;
 
 constexpr size_t kMemoryBytes = size_t{16} << 30;
+constexpr size_t kSoiledBytes = size_t{64} << 20;  // new memory holds NaNs up to here
 
 thread_local int contexts = 0;
 thread_local CUstream capturing = nullptr;
@@ -53,6 +57,11 @@ Order order = Order::forward;
 std::mutex memory_mutex;
 auto& allocations = *new std::map<CUdeviceptr, size_t>;
 size_t allocated = 0;
+
+int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return text != nullptr ? std::atoi(text) : otherwise;
+}
 
 void* on_host(CUdeviceptr address) { return std::bit_cast<void*>(address); }
 
@@ -72,19 +81,19 @@ CUresult outside_capture() {
   return allowed ? CUDA_SUCCESS : end_capture_badly(capturing);
 }
 
-CUresult enqueue(CUstream stream, CUgraphNodeType type, const std::function<void()>& work) {
+CUresult enqueue(CUstream stream, const CUgraphNode_st& node) {
   if (contexts == 0) return CUDA_ERROR_INVALID_CONTEXT;
   if (is_default(stream) || stream->capture == nullptr) {
-    work();
+    node.run();
     return CUDA_SUCCESS;
   }
   if (stream->capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-  stream->capture->nodes.push_back({type, work});
+  stream->capture->nodes.push_back(node);
   return CUDA_SUCCESS;
 }
 
 CUresult copy(void* to, const void* from, size_t bytes, CUstream stream) {
-  return enqueue(stream, CU_GRAPH_NODE_TYPE_MEMCPY, [=] { std::memcpy(to, from, bytes); });
+  return enqueue(stream, {CU_GRAPH_NODE_TYPE_MEMCPY, [=] { std::memcpy(to, from, bytes); }});
 }
 
 template <class Result, class Value>
@@ -98,10 +107,8 @@ CUresult give(Result* result, Value value) {
 // ---- The card
 
 CUresult cuInit(unsigned) {
-  const char* name = std::getenv("MORTAR_EMULATOR_ORDER");  // NOLINT(concurrency-mt-unsafe)
-  if (name == nullptr || std::string_view(name) == "forward") return CUDA_SUCCESS;
-  order = Order::backward;
-  return std::string_view(name) == "backward" ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  return give(&order,
+              setting("MORTAR_EMULATOR_BACKWARD", 0) != 0 ? Order::backward : Order::forward);
 }
 
 CUresult cuGetErrorString(CUresult error, const char** text) {
@@ -115,6 +122,17 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
       return give(text, "an earlier error ended the capture");
     default: return CUDA_ERROR_INVALID_VALUE;
   }
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  return give(version, setting("MORTAR_EMULATOR_VERSION", CUDA_VERSION));
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  const int card = setting("MORTAR_EMULATOR_CARD", 90);
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(value, card / 10);
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(value, card % 10);
+  return CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
@@ -161,10 +179,16 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
   if (!valid) return CUDA_ERROR_INVALID_VALUE;
   const auto* given = static_cast<const std::byte*>(extra[1]);
   const std::vector params(given, given + *static_cast<size_t*>(extra[3]));
-  return enqueue(stream, CU_GRAPH_NODE_TYPE_KERNEL, [=] {
+  const auto work = [=] {
     run(reinterpret_cast<void (*)(const void*)>(function), params.data(),
         {blocks, threads, shared_bytes}, order);
-  });
+  };
+  return enqueue(stream, {CU_GRAPH_NODE_TYPE_KERNEL, work, function});
+}
+
+CUresult cuFuncGetName(const char** name, CUfunction function) {
+  Dl_info symbol;
+  return dladdr(function, &symbol) != 0 ? give(name, symbol.dli_sname) : CUDA_ERROR_INVALID_VALUE;
 }
 
 // ---- Memory. It has no padding, so ASan sees the first byte too many.
@@ -176,7 +200,8 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   if (bytes > kMemoryBytes - allocated || posix_memalign(&memory, 256, bytes) != 0) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  *address = reinterpret_cast<CUdeviceptr>(std::memset(memory, 0xFF, bytes));
+  *address =
+      reinterpret_cast<CUdeviceptr>(std::memset(memory, 0xFF, std::min(bytes, kSoiledBytes)));
   allocated += allocations[*address] = bytes;
   return CUDA_SUCCESS;
 }
@@ -249,8 +274,9 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
-  return give(type, node->type);
+CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* params) {
+  if (node->type != CU_GRAPH_NODE_TYPE_KERNEL) return CUDA_ERROR_INVALID_VALUE;
+  return give(params, CUDA_KERNEL_NODE_PARAMS{.func = node->function});
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* ready, CUgraph graph, unsigned long long) {
@@ -258,9 +284,10 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* ready, CUgraph graph, unsigned
 }
 
 CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) {
-  return enqueue(stream, CU_GRAPH_NODE_TYPE_GRAPH, [=] {
+  const auto work = [=] {
     for (const CUgraphNode_st& node : ready->nodes) node.run();
-  });
+  };
+  return enqueue(stream, {CU_GRAPH_NODE_TYPE_GRAPH, work});
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {

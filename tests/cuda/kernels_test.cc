@@ -1,0 +1,150 @@
+// The choice of kernels, and the sizes that take a path of their own.
+#include <set>
+
+#include "backends/cuda/launcher.h"
+#include "gpu.h"
+#include "problems/fusions.h"
+#include "problems/gradients.h"
+
+namespace mortar::tools {
+namespace {
+
+using Names = std::vector<std::string>;
+
+class Kernels : public OnGpu {
+ protected:
+  // Leaves the results in the problem's outputs.
+  Names run(const Problem& problem) {
+    Mirror mirror(gpu);
+    const Problem moved = mirror.of(problem);
+    const Graph graph(Stream(), [&](const Launch& launch) { moved.run(gpu, launch); });
+    graph.replay();
+    mirror.download(problem.outputs);
+    Names names = graph.kernels();
+    std::ranges::sort(names);
+    return names;
+  }
+
+  Array draw(const Shape& shape, DType dtype = DType::bf16) {
+    return bell_array(random, dtype, shape);
+  }
+
+  Problem gradient(const Array& x) {
+    const NormSpec spec{.weight = x.type()};
+    return norm_gradient_problem(random, norm_problem(random, x, spec), spec,
+                                 {.dx = x.type(), .first = DType::f32});
+  }
+};
+
+TEST_F(Kernels, EveryOneIsReached) {
+  std::set<std::string> left;
+  for (const auto& family : cuda::kKernelNames) {
+    for (const char* name : family) left.insert(name != nullptr ? name : "norm_f32");
+  }
+  const Array x = draw({1, 3, 1, 64});
+  const Rope rope({.head_dim = 64});
+  const auto tables = [&](const Context& context, const Arrays& in, const Arrays& out,
+                          const Launch& launch) {
+    rope.tables(context, {in[0], Table::column, out[0], out[1]}, launch);
+  };
+  const auto reach = [&](const Problem& problem) {
+    for (const std::string& name : run(problem)) left.erase(name);
+  };
+  reach({"tables", {Array::of(DType::int32, {1, 3, 1}, {5})}, {x.copy(), x.copy()}, tables});
+  for (int round = 0; round < 40 && !left.empty(); ++round) {
+    for (const Family& family : families()) {
+      const int64_t width = std::array{128, 70, 1032, 16400}[round % 4];
+      reach(family.draw(random, draw({1, 2, 2, width}, draw_float(random))));
+    }
+  }
+  EXPECT_EQ(left, std::set<std::string>{});
+}
+
+TEST_F(Kernels, AModelsCallsAreOneTunedLaunchEach) {
+  const Array x = draw({1, 3, 1, 4096});
+  const Array q = draw({1, 3, 32, 128});
+  const Rope rope({.head_dim = 128});
+  const NormSpec norm{.weight = DType::f32};
+  const QuantSpec groups{{.dtype = DType::fp8_e4m3, .group_size = 128}};
+  const QkvSpec attention{{rope}, norm, false, {.k = DType::fp8_e4m3, .v = DType::bf16}};
+  EXPECT_EQ(run(norm_problem(random, x, norm)), Names{"norm_bf16"});
+  EXPECT_EQ(run(norm_problem(random, q, {NormKind::layer, DType::f16, DType::f16})),
+            Names{"norm_bf16"});
+  EXPECT_EQ(run(fused_row_problem(random, x, x.as(DType::f32), norm, {})), Names{"norm_mixed"});
+  EXPECT_EQ(run(fused_row_problem(random, x, x.copy(), norm, groups)), Names{"quantize_bf16"});
+  EXPECT_EQ(run(quantize_problem(random, x, {})), Names{"quantize_bf16"});
+  EXPECT_EQ(run(position_problem(random, q, {rope})), Names{"head_bf16"});
+  EXPECT_EQ(run(table_problem(random, q, {.gathered = true})), Names{"head_bf16"});
+  EXPECT_EQ(run(qkv_problem(random, q, draw({1, 3, 8, 128}), draw({1, 3, 8, 128}), attention)),
+            Names{"head_bf16"});
+  EXPECT_EQ(run(gradient(x)), (Names{"fold_strided", "gradient_bf16"}));
+}
+
+TEST_F(Kernels, APlanNamesTheFirstAndLaunchesNone) {
+  Mirror mirror(gpu);
+  const Problem problem = mirror.of(gradient(draw({1, 3, 1, 4096})));
+  mortar_plan plan{sizeof(plan)};
+  const Graph graph(Stream(), [&](Launch launch) {
+    launch.plan = &plan;
+    problem.run(gpu, launch);
+  });
+  EXPECT_EQ(graph.kernels(), Names{});
+  EXPECT_TRUE(std::string(plan.kernel).ends_with("/gradient_bf16")) << plan.kernel;
+}
+
+// More rows than shares, so that each share loops, in the held and in the streamed kernels.
+TEST_F(Kernels, ColumnSumsOfMoreRowsThanShares) {
+  for (const Shape& shape :
+       {Shape{1, 530, 1, 4096}, {1, 270, 1, 8200}, {1, 270, 1, 8201}, {1, 140000, 1, 8}}) {
+    const Problem problem = gradient(draw(shape));
+    run(problem);
+    const Array want = problem.solve(reference)[2];
+    const double tolerance = 4e-6 * std::sqrt(shape[kTokenAxis]);
+    for (int64_t i = 0; i < want.count(); ++i) {
+      ASSERT_NEAR(problem.outputs[2][i], want[i], tolerance) << problem.describe();
+    }
+  }
+}
+
+TEST_F(Kernels, AHeadWithMorePairsThanALaunchHoldsWorksInPlace) {
+  for (const Pairing pairing : {Pairing::half, Pairing::interleave_half}) {
+    const QkvSpec spec{{Rope({.head_dim = 1100, .pairing = pairing, .rotary_dim = 1040})},
+                       NormSpec{.weight = DType::f32}};
+    Problem problem = qkv_problem(random, draw({1, 2, 2, 1100}), draw({1, 2, 1, 1100}), {}, spec);
+    const Arrays want = solve_separately(problem, staged);
+    std::copy_n(problem.inputs.begin(), 2, problem.outputs.begin());
+    run(problem);
+    expect_same_bits(problem.outputs, want, problem.describe());
+  }
+}
+
+TEST_F(Kernels, OffsetsPass32Bits) {
+  constexpr int64_t kApart = int64_t{1} << 30;  // elements of two bytes
+  const auto memory = allocate(gpu, 4 * kApart + 4096);
+  for (const int64_t width : {128, 126}) {
+    const Array x = draw({1, 3, 1, width});
+    for (Problem problem :
+         {norm_problem(random, x, {}), position_problem(random, x, {Rope({.head_dim = width})})}) {
+      const Array want = problem.solve(staged)[0];
+      const Array got = x.copy();
+      const auto bytes = static_cast<size_t>(2 * width);
+      const auto far = [&](int64_t token) { return memory.get() + 2 * kApart * token; };
+      for (const int64_t token : {0, 1, 2}) {
+        copy(gpu, {Direction::to_device, x.address(token * width), far(token), bytes});
+      }
+      Mirror mirror(gpu);
+      problem = mirror.of(problem);
+      problem.inputs[0] = x.in(memory);
+      problem.inputs[0].strides[kTokenAxis] = kApart;
+      problem.outputs[0] = problem.inputs[0];
+      problem.run(gpu);
+      for (const int64_t token : {0, 1, 2}) {
+        copy(gpu, {Direction::to_host, far(token), got.address(token * width), bytes});
+      }
+      expect_same_bits(got, want, problem.describe());
+    }
+  }
+}
+
+}  // namespace
+}  // namespace mortar::tools
