@@ -61,13 +61,12 @@ TEST(Planted, AMissingBarrierThatOneOrderHides) {
 float sum_row(int stored, int width, int offset, size_t shared_bytes = 2 * size_t{kTotalBytes},
               unsigned leaving = ~0U) {
   std::vector<float> memory(offset + stored, 1);
-  const Aligned::View view{
-      reinterpret_cast<std::byte*>(&memory[offset]), {}, sizeof(float), DType::f32};
+  const Line<Aligned> line{reinterpret_cast<std::byte*>(&memory[offset]), DType::f32};
   float total = 0;
   launch({1, 64, shared_bytes}, [&] {
     if (threadIdx.x == leaving) return;
     const Team team(64);
-    const Held<float, kRowChunks> row(Place<Aligned>({1, 1}, 0), view, {team, 0, width});
+    const Held<float, kRowChunks> row(line, {team, 0, width});
     float own = 0;
     row.for_each([&](auto, const Chunk& chunk) {
       own = std::accumulate(chunk.values, chunk.values + kChunk, own);

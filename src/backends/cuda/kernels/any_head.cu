@@ -33,15 +33,14 @@ MORTAR_DEVICE void run_head(const HeadParams& p, const Team& team, int64_t row) 
 
   Measure measure{};
   if (heads.normalizes) {
-    measure =
-        measure_row<false>(p.rule, team, Streamed<Strided>(at, heads.x, {team, 0, heads.width}));
+    measure = measure_row<false>(p.rule, team,
+                                 Streamed<Strided>(at.line(heads.x), {team, 0, heads.width}));
   }
-  const core::View no_bias{};
-  const Affine<Strided> affine{heads.weight, no_bias, heads.x.dtype, heads.x.dtype};
+  const Affine<Strided> affine{at.line(heads.weight), {}, heads.x.dtype, heads.x.dtype};
   const auto x = [&](int64_t column) {
     const float value = token.is_refused ? kNaN : load_entry(at, heads.x, column);
     if (!heads.normalizes) return value;
-    const Chunk y = normalize<Mixed>(p.rule, measure, at, affine, {column, 1}, all(value));
+    const Chunk y = normalize<Mixed>(p.rule, measure, affine, {column, 1}, all(value));
     return rounded(heads.x.dtype, y[0]);
   };
 
@@ -79,7 +78,7 @@ MORTAR_DEVICE void scatter_heads(const ScatterParams& p) {
     if (token.slot < 0) return;
     const CacheWriter<Strided> cache(p.cache, at, token.slot * heads.count + row % heads.count,
                                      p.faults);
-    Streamed<Strided>(at, heads.x, {team, 0, heads.width})
+    Streamed<Strided>(at.line(heads.x), {team, 0, heads.width})
         .for_each([&](Span<Strided> span, const Chunk& chunk) { cache.write(span, chunk); });
   });
 }
@@ -106,8 +105,8 @@ MORTAR_DEVICE void fill_tables(const TablesParams& p) {
   });
 }
 
-MORTAR_KERNEL(head_strided, HeadParams, kMostThreads, 1, run_heads)
-MORTAR_KERNEL(scatter_strided, ScatterParams, kMostThreads, 1, scatter_heads)
-MORTAR_KERNEL(tables_strided, TablesParams, kMostThreads, 1, fill_tables)
+MORTAR_KERNEL(head_strided, HeadParams, 128, run_heads)
+MORTAR_KERNEL(scatter_strided, ScatterParams, 128, scatter_heads)
+MORTAR_KERNEL(tables_strided, TablesParams, 128, fill_tables)
 
 }  // namespace mortar::cuda

@@ -11,18 +11,16 @@ class CacheWriter {
   // `source` is the head's own place, and `row` counts the cache's heads.
   MORTAR_DEVICE CacheWriter(const CacheParams<L>& cache, const Place<L>& source, int64_t row,
                             Faults faults)
-      : view_(cache.view),
-        at_(cache.grid, static_cast<typename L::Index>(row)),
+      : line_(Place<L>(cache.grid, static_cast<typename L::Index>(row)).line(cache.view)),
         inverse_(cache.scale ? 1 / usable_scale(load_entry(source, cache.scale), faults) : 1) {}
 
   MORTAR_DEVICE void write(Span<L> span, const Chunk& chunk) const {
-    if (!core::is_fp8(view_.dtype)) return at_.template store<Mixed>(view_, span, chunk);
-    at_.store_codes(view_, span, to_fp8(view_.dtype, chunk * all(inverse_)));
+    if (!core::is_fp8(line_.dtype)) return line_.template store<Mixed>(span, chunk);
+    line_.store_codes(span, to_fp8(line_.dtype, chunk * all(inverse_)));
   }
 
  private:
-  const typename L::View& view_;
-  Place<L> at_;
+  Line<L> line_;
   float inverse_;
 };
 

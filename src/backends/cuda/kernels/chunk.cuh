@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
+#include <concepts>
 #include <type_traits>
 
 #include "backends/cuda/kernels/kernel.cuh"
@@ -137,7 +138,8 @@ MORTAR_DEVICE Chunk rounded(DType dtype, const Chunk& chunk) {
 
 // ---- Single values
 
-MORTAR_DEVICE float rounded(DType dtype, float value) {
+template <std::floating_point Value>
+MORTAR_DEVICE float rounded(DType dtype, Value value) {
   return with_type<Mixed>(
       dtype, [&](auto type) { return static_cast<float>(static_cast<decltype(type)>(value)); });
 }

@@ -65,7 +65,7 @@ MORTAR_DEVICE void fold(const FoldParams& p) {
         if (p.runs > 1) {
           partials[first] = sum;
         } else {
-          Place<Strided>(p.grid, group).store<Mixed>(p.out[which], {column, 1}, all(sum));
+          Place<Strided>(p.grid, group).line(p.out[which]).store<Mixed>({column, 1}, all(sum));
         }
       }
       __syncthreads();
@@ -73,7 +73,7 @@ MORTAR_DEVICE void fold(const FoldParams& p) {
   }
 }
 
-MORTAR_KERNEL(table_gradient_strided, TableGradientParams, kMostThreads, 1, sum_table_gradients)
-MORTAR_KERNEL(fold_strided, FoldParams, kMostThreads, 1, fold)
+MORTAR_KERNEL(table_gradient_strided, TableGradientParams, 128, sum_table_gradients)
+MORTAR_KERNEL(fold_strided, FoldParams, 128, fold)
 
 }  // namespace mortar::cuda

@@ -10,7 +10,7 @@ MORTAR_DEVICE void store_decoded(const DequantizeParams<L>& p, const Place<L>& a
   const auto group = p.group_size == p.width ? 0 : span.column / p.group_size;
   const float zero_point = p.zero_point ? load_entry(at, p.zero_point, group) : 0;
   const Chunk steps = decode(p.values.dtype, codes) + all(-zero_point);
-  at.template store<Mixed>(p.out, span, steps * all(load_entry(at, p.scale, group)));
+  at.line(p.out).template store<Mixed>(span, steps * all(load_entry(at, p.scale, group)));
 }
 
 MORTAR_DEVICE void dequantize(const DequantizeParams<Aligned>& p) {
@@ -43,7 +43,7 @@ MORTAR_DEVICE void dequantize(const DequantizeParams<Strided>& p) {
   });
 }
 
-MORTAR_KERNEL(dequantize_mixed, DequantizeParams<Aligned>, kMostThreads, 2, dequantize)
-MORTAR_KERNEL(dequantize_strided, DequantizeParams<Strided>, kMostThreads, 1, dequantize)
+MORTAR_KERNEL(dequantize_mixed, DequantizeParams<Aligned>, 64, dequantize)
+MORTAR_KERNEL(dequantize_strided, DequantizeParams<Strided>, 128, dequantize)
 
 }  // namespace mortar::cuda

@@ -47,7 +47,7 @@ struct RowSums {
   }
 };
 
-MORTAR_APART float standardize_in_f64(core::RowStatistics statistics, float x) {
+MORTAR_DEVICE float standardize_in_f64(core::RowStatistics statistics, float x) {
   return static_cast<float>((x - statistics.mean) * statistics.inv_std);
 }
 
@@ -56,8 +56,8 @@ template <class T, class Row, class L>
 MORTAR_DEVICE void run_row(const GradientParams<L>& p, const Team& team, const Place<L>& at,
                            bool first_row, ColumnSum<Row>& dweight, ColumnSum<Row>& dbias) {
   const Walk<L> walk(team, 0, p.width);
-  const Row x(at, p.x, walk);
-  const Row dy(at, p.dy, walk);
+  const Row x(at.line(p.x), walk);
+  const Row dy(at.line(p.dy), walk);
   const bool split = kIsMixed<T> && p.combined;
   const Measure measure = split ? measure_given(p.rule, record_of(at, p.combined), p.faults)
                                 : measure_row(p.rule, team, x);
@@ -68,9 +68,10 @@ MORTAR_DEVICE void run_row(const GradientParams<L>& p, const Team& team, const P
             : standardize(measure.row, chunk);
     return first_of(n, span.count);
   };
+  const Line<L> weight = at.line(p.weight);
   const auto g_of = [&](Span<L> span, const Chunk& chunk) {
-    if (!p.weight) return chunk;
-    return chunk * (at.template load<Mixed>(p.weight, span) + all(p.rule.weight_offset));
+    if (!weight) return chunk;
+    return chunk * (weight.template load<Mixed>(span) + all(p.rule.weight_offset));
   };
 
   RowSums sums{};
@@ -98,9 +99,9 @@ MORTAR_DEVICE void run_row(const GradientParams<L>& p, const Team& team, const P
     if (measure.rare) {
       dx = make_chunk([&](int i) { return static_cast<float>(rest[i] * measure.exact.inv_std); });
     }
-    if (p.dsum) dx = dx + at.template load<Mixed>(p.dsum, span);
-    at.template store<T>(p.dx, span, dx);
-    if (p.dresidual) at.template store<Mixed>(p.dresidual, span, dx);
+    if (p.dsum) dx = dx + at.line(p.dsum).template load<Mixed>(span);
+    at.line(p.dx).template store<T>(span, dx);
+    if (p.dresidual) at.line(p.dresidual).template store<Mixed>(span, dx);
   });
 }
 
@@ -134,13 +135,11 @@ MORTAR_DEVICE void run_shares(const GradientParams<L>& p) {
   });
 }
 
-MORTAR_KERNEL(gradient_f32, GradientParams<Aligned>, kMostThreads, 1, run_shares<float>)
-MORTAR_KERNEL(gradient_f16, GradientParams<Aligned>, kMostThreads, 1, run_shares<__half>)
-MORTAR_KERNEL(gradient_bf16, GradientParams<Aligned>, kMostThreads, 1, run_shares<__nv_bfloat16>)
-MORTAR_KERNEL(gradient_mixed, GradientParams<Aligned>, kMostThreads, 1, run_shares<Mixed>)
-MORTAR_KERNEL(gradient_wide, GradientParams<Aligned>, kMostThreads, 1,
-              run_shares<Mixed, Streamed<Aligned>>)
-MORTAR_KERNEL(gradient_strided, GradientParams<Strided>, kMostThreads, 1,
-              run_shares<Mixed, Streamed<Strided>>)
+MORTAR_KERNEL(gradient_f32, GradientParams<Aligned>, 128, run_shares<float>)
+MORTAR_KERNEL(gradient_f16, GradientParams<Aligned>, 128, run_shares<__half>)
+MORTAR_KERNEL(gradient_bf16, GradientParams<Aligned>, 128, run_shares<__nv_bfloat16>)
+MORTAR_KERNEL(gradient_mixed, GradientParams<Aligned>, 128, run_shares<Mixed>)
+MORTAR_KERNEL(gradient_wide, GradientParams<Aligned>, 128, run_shares<Mixed, Wide>)
+MORTAR_KERNEL(gradient_strided, GradientParams<Strided>, 128, run_shares<Mixed, Streamed<Strided>>)
 
 }  // namespace mortar::cuda

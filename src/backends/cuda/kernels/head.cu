@@ -28,7 +28,7 @@ class TokenBlock {
     while (head >= p_.parts[part].count) head -= p_.parts[part++].count;
     const Heads<Aligned>& heads = p_.parts[part];
     const Place<Aligned> at(heads.grid, token * heads.count + head);
-    Row x(at, heads.x, {team_, 0, has_row ? heads.width : 0});
+    Row x(at.line(heads.x), {team_, 0, has_row ? heads.width : 0});
 
     const uint32_t first_token = blockIdx.x * team_.per_block() / p_.heads;
     fill_tables(first_token);
@@ -49,7 +49,7 @@ class TokenBlock {
       team_.sync();
     }
     if (heads.out) {
-      x.rewrite(at, heads.out, [&](Span<Aligned> span, const Chunk& own) {
+      x.rewrite(at.line(heads.out), [&](Span<Aligned> span, const Chunk& own) {
         if (indices.is_refused) return all(kNaN);
         return turn_chunk(token - first_token, heads.x.dtype, span.column, own);
       });
@@ -116,10 +116,9 @@ class TokenBlock {
   MORTAR_DEVICE void normalize_head(const Heads<Aligned>& heads, const Place<Aligned>& at,
                                     Row& x) const {
     const Measure measure = measure_row<false>(p_.rule, team_, x);
-    const Aligned::View no_bias{};
-    const Affine<Aligned> affine{heads.weight, no_bias, heads.x.dtype, heads.x.dtype};
+    const Affine<Aligned> affine{at.line(heads.weight), {}, heads.x.dtype, heads.x.dtype};
     x.map([&](Span<Aligned> span, const Chunk& chunk) {
-      const Chunk y = normalize<T>(p_.rule, measure, at, affine, span, chunk);
+      const Chunk y = normalize<T>(p_.rule, measure, affine, span, chunk);
       return kIsMixed<T> ? rounded<T>(heads.x.dtype, y) : y;
     });
   }
@@ -156,9 +155,9 @@ MORTAR_DEVICE void run_tokens(const TokenParams& params) {
   TokenBlock<T>(params).run();
 }
 
-MORTAR_KERNEL(head_f32, TokenParams, kBlockOfTeams, 1, run_tokens<float>)
-MORTAR_KERNEL(head_f16, TokenParams, kBlockOfTeams, 1, run_tokens<__half>)
-MORTAR_KERNEL(head_bf16, TokenParams, kBlockOfTeams, 1, run_tokens<__nv_bfloat16>)
-MORTAR_KERNEL(head_mixed, TokenParams, kBlockOfTeams, 1, run_tokens<Mixed>)
+MORTAR_KERNEL(head_f32, TokenParams, 96, run_tokens<float>)
+MORTAR_KERNEL(head_f16, TokenParams, 80, run_tokens<__half>)
+MORTAR_KERNEL(head_bf16, TokenParams, 80, run_tokens<__nv_bfloat16>)
+MORTAR_KERNEL(head_mixed, TokenParams, 96, run_tokens<Mixed>)
 
 }  // namespace mortar::cuda

@@ -63,6 +63,7 @@ template <bool kMayCentre, class Row>
 MORTAR_DEVICE bool measure_in_f32(const NormRule& rule, const Team& team, const Row& x,
                                   Measure& measure) {
   constexpr float kMostSquares = 0x1p100F;
+  if (rule.may_cancel) return false;
   float pivot = 0;
   float offset = 0;
   TwoFloat size{};
@@ -130,7 +131,7 @@ MORTAR_DEVICE Measure measure_of(const NormRule& rule, const core::RowMoments& m
 template <bool kMayCentre = true, class Row>
 MORTAR_DEVICE Measure measure_row(const NormRule& rule, const Team& team, const Row& x) {
   Measure measure;
-  if (!rule.may_cancel && measure_in_f32<kMayCentre>(rule, team, x, measure)) return measure;
+  if (measure_in_f32<kMayCentre>(rule, team, x, measure)) return measure;
   return measure_of(rule, moments_in_f64(rule, team, x));
 }
 
@@ -144,21 +145,24 @@ MORTAR_DEVICE Measure measure_given(const NormRule& rule, const core::StatsRecor
 
 template <class L>
 struct Affine {
-  const typename L::View& weight;
-  const typename L::View& bias;
+  Line<L> weight;
+  Line<L> bias;
   DType x_dtype;
   DType out_dtype;
 };
 
-// The result is exact in `out_dtype`. A bias of -0 changes nothing.
-MORTAR_APART float normalize_in_f64(core::RowStatistics statistics, float x, double gain,
-                                    float bias, DType step_dtype, DType out_dtype) {
-  const auto step = [&](double value) {
-    return step_dtype != DType::none ? core::round_to(step_dtype, value) : value;
+// The result is exact in `out_dtype`.
+template <class L>
+MORTAR_APART float normalize_in_f64(core::RowStatistics statistics, Affine<L> affine, float offset,
+                                    bool stepwise, typename L::Index column, float x) {
+  const auto load = [&](const Line<L>& line) -> double {
+    return load_float(line.dtype, line.element(column));
   };
-  double y = step((x - statistics.mean) * statistics.inv_std) * gain;
-  if (__float_as_uint(bias) != __float_as_uint(-0.0F)) y = step(y) + bias;
-  return static_cast<float>(core::round_to(out_dtype, y));
+  const auto step = [&](double value) { return stepwise ? rounded(affine.x_dtype, value) : value; };
+  double y = step((x - statistics.mean) * statistics.inv_std);
+  if (affine.weight) y *= load(affine.weight) + offset;
+  if (affine.bias) y = step(y) + load(affine.bias);
+  return rounded(affine.out_dtype, y);
 }
 
 MORTAR_DEVICE Chunk standardize(const core::RowScale& row, const Chunk& x) {
@@ -166,26 +170,24 @@ MORTAR_DEVICE Chunk standardize(const core::RowScale& row, const Chunk& x) {
 }
 
 template <class T, class L>
-MORTAR_DEVICE Chunk normalize(const NormRule& rule, const Measure& measure, const Place<L>& at,
-                              const Affine<L>& affine, Span<L> span, const Chunk& x) {
-  const auto load = [&](const typename L::View& view, float absent) {
-    return view ? at.template load<Mixed>(view, span) : all(absent);
-  };
-  const float offset = affine.weight ? rule.weight_offset : 0;
-  Chunk gain = load(affine.weight, 1);
+MORTAR_DEVICE Chunk normalize(const NormRule& rule, const Measure& measure, const Affine<L>& affine,
+                              Span<L> span, const Chunk& x) {
   if (measure.rare) {
-    const Chunk bias = load(affine.bias, -0.0F);
-    const DType step_dtype = rule.round_before_weight ? affine.x_dtype : DType::none;
     return make_chunk([&](int i) {
-      return normalize_in_f64(measure.exact, x[i], static_cast<double>(gain[i]) + offset, bias[i],
-                              step_dtype, affine.out_dtype);
+      if (i >= span.count) return 0.0F;
+      return normalize_in_f64(measure.exact, affine, rule.weight_offset, rule.round_before_weight,
+                              span.column + i, x[i]);
     });
   }
-  if (offset != 0) gain = gain + all(offset);
+  Chunk gain = all(1);
+  if (affine.weight) {
+    gain = affine.weight.template load<Mixed>(span);
+    if (rule.weight_offset != 0) gain = gain + all(rule.weight_offset);
+  }
   Chunk n = standardize(measure.row, x);
   if (rule.round_before_weight) n = rounded<T>(affine.x_dtype, n);
   if (!affine.bias) return n * gain;
-  const Chunk bias = load(affine.bias, 0);
+  const Chunk bias = affine.bias.template load<Mixed>(span);
   return rule.round_before_weight ? rounded<T>(affine.x_dtype, n * gain) + bias
                                   : fused(n, gain, bias);
 }

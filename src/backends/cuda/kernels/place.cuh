@@ -1,16 +1,9 @@
-// A row's place in every operand, and the loads and stores of its chunks.
+// A row's place in every operand.
 #pragma once
 
-#include "backends/cuda/kernels/chunk.cuh"
+#include "backends/cuda/kernels/line.cuh"
 
 namespace mortar::cuda {
-
-template <class L>
-struct Span {
-  typename L::Index column;
-  int count = kChunk;  // fewer only at the end of a strided row or group
-  int slot = 0;        // among the chunks that the thread holds
-};
 
 template <class L>
 class Place;
@@ -36,25 +29,8 @@ class Place<Aligned> {
   MORTAR_DEVICE std::byte* entry(const View& view, int64_t i) const {
     return row(view) + i * view.step;
   }
-
-  template <class T>
-  MORTAR_DEVICE Chunk load(const View& view, Span<Aligned> span) const {
-    return with_type<T>(view.dtype, [&](auto type) {
-      using Type = decltype(type);
-      return unpack(load_packed<Type>(reinterpret_cast<Type*>(row(view)) + span.column));
-    });
-  }
-
-  template <class T>
-  MORTAR_DEVICE void store(const View& view, Span<Aligned> span, const Chunk& chunk) const {
-    with_type<T>(view.dtype, [&](auto type) {
-      using Type = decltype(type);
-      store_packed(reinterpret_cast<Type*>(row(view)) + span.column, pack<Type>(chunk));
-    });
-  }
-
-  MORTAR_DEVICE void store_codes(const View& view, Span<Aligned> span, Codes codes) const {
-    *reinterpret_cast<Codes*>(row(view) + span.column) = codes;
+  MORTAR_DEVICE Line<Aligned> line(const View& view) const {
+    return {view ? row(view) : nullptr, view.dtype};
   }
 
  private:
@@ -63,12 +39,6 @@ class Place<Aligned> {
   uint32_t inner_;
 };
 
-MORTAR_APART int64_t offset_of(const core::Axes& axes, const core::PerAxis& strides,
-                               int64_t index) {
-  return axes.offset(strides, index);
-}
-
-// Goes one element at a time.
 template <>
 class Place<Strided> {
  public:
@@ -83,50 +53,11 @@ class Place<Strided> {
   MORTAR_DEVICE std::byte* entry(const View& view, int64_t i) const {
     return row(view) + i * step(view);
   }
-
-  template <class>
-  MORTAR_DEVICE Chunk load(const View& view, Span<Strided> span) const {
-    return gather(grid_->columns, view, row(view), span.column, span.count);
-  }
-
-  template <class>
-  MORTAR_DEVICE void store(const View& view, Span<Strided> span, const Chunk& chunk) const {
-    scatter(grid_->columns, view, row(view), span.column, span.count, chunk);
-  }
-
-  MORTAR_DEVICE void store_codes(const View& view, Span<Strided> span, Codes codes) const {
-    std::byte* first = entry(view, span.column);
-    for (int i = 0; i < span.count; ++i)
-      first[i * step(view)] = static_cast<std::byte>(codes >> 8 * i);
+  MORTAR_DEVICE Line<Strided> line(const View& view) const {
+    return {view ? row(view) : nullptr, view.dtype, &grid_->columns, &view.column_strides};
   }
 
  private:
-  MORTAR_DEVICE static int64_t column_offset(const core::Axes& columns, const View& view,
-                                             int64_t column) {
-    return columns.rank == 1 ? column * step(view)
-                             : offset_of(columns, view.column_strides, column);
-  }
-
-  static MORTAR_APART Chunk gather(const core::Axes& columns, const View& view,
-                                   const std::byte* row, int64_t first, int count) {
-    return with_type<Mixed>(view.dtype, [&](auto type) {
-      return make_chunk([&](int i) {
-        if (i >= count) return 0.0F;
-        const std::byte* element = row + column_offset(columns, view, first + i);
-        return static_cast<float>(*reinterpret_cast<const decltype(type)*>(element));
-      });
-    });
-  }
-
-  static MORTAR_APART void scatter(const core::Axes& columns, const View& view, std::byte* row,
-                                   int64_t first, int count, Chunk chunk) {
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      if (i < count)
-        store_float(view.dtype, row + column_offset(columns, view, first + i), chunk[i]);
-    }
-  }
-
   const core::Grid* grid_;
   int64_t row_;
 };

@@ -3,13 +3,11 @@
 
 namespace mortar::cuda {
 
-MORTAR_KERNEL(quantize_f32, RowParams<Aligned>, kMostThreads, 1, run_rows<true, float>)
-MORTAR_KERNEL(quantize_f16, RowParams<Aligned>, kMostThreads, 1, run_rows<true, __half>)
-MORTAR_KERNEL(quantize_bf16, RowParams<Aligned>, kMostThreads, 1, run_rows<true, __nv_bfloat16>)
-MORTAR_KERNEL(quantize_mixed, RowParams<Aligned>, kMostThreads, 1, run_rows<true, Mixed>)
-MORTAR_KERNEL(quantize_wide, RowParams<Aligned>, kMostThreads, 1,
-              run_rows<true, Mixed, Streamed<Aligned>>)
-MORTAR_KERNEL(quantize_strided, RowParams<Strided>, kMostThreads, 1,
-              run_rows<true, Mixed, Streamed<Strided>>)
+MORTAR_KERNEL(quantize_f32, RowParams<Aligned>, 96, run_rows<true, float>)
+MORTAR_KERNEL(quantize_f16, RowParams<Aligned>, 80, run_rows<true, __half>)
+MORTAR_KERNEL(quantize_bf16, RowParams<Aligned>, 80, run_rows<true, __nv_bfloat16>)
+MORTAR_KERNEL(quantize_mixed, RowParams<Aligned>, 96, run_rows<true, Mixed>)
+MORTAR_KERNEL(quantize_wide, RowParams<Aligned>, 128, run_rows<true, Mixed, Wide>)
+MORTAR_KERNEL(quantize_strided, RowParams<Strided>, 128, run_rows<true, Mixed, Streamed<Strided>>)
 
 }  // namespace mortar::cuda

@@ -123,9 +123,10 @@ MORTAR_DEVICE void quantize_group(const RowParams<L>& p, const Place<L>& at, con
   }
   if (!p.out) return;
   const Coder coder(quant.book, params);
+  const Line<L> out = at.line(p.out);
   int sum = 0;
   values.for_each([&](Span<L> span, const Chunk& chunk) {
-    at.store_codes(p.out, span, coder.encode<T>(chunk, span.count, sum));
+    out.store_codes(span, coder.encode<T>(chunk, span.count, sum));
   });
   if (!quant.code_sums) return;
   sum = crew.total(sum);

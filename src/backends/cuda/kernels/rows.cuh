@@ -36,11 +36,10 @@ class Held {
   static constexpr bool kHeld = true;
 
   // All loads are issued before any is used.
-  MORTAR_DEVICE Held(const Place<Aligned>& at, const Aligned::View& view, const Walk<Aligned>& walk)
-      : walk_(walk) {
-    with_type<T>(view.dtype, [&](auto type) {
+  MORTAR_DEVICE Held(const Line<Aligned>& line, const Walk<Aligned>& walk) : walk_(walk) {
+    with_type<T>(line.dtype, [&](auto type) {
       using Type = decltype(type);
-      const auto* row = reinterpret_cast<const Type*>(at.row(view));
+      const auto* row = reinterpret_cast<const Type*>(line.row);
       Packed<Type> loaded[kChunks]{};
       walk.unrolled<kChunks>(
           [&](Span<Aligned> span) { loaded[span.slot] = load_packed<Type>(row + span.column); });
@@ -55,7 +54,13 @@ class Held {
     });
   }
 
-  MORTAR_DEVICE Chunk operator[](Span<Aligned> span) const { return unpack(chunks_[span.slot]); }
+  MORTAR_DEVICE Chunk operator[](Span<Aligned> span) const {
+    Packed<Storage<T>> chunk = chunks_[span.slot];
+    if constexpr (sizeof(Storage<T>) < sizeof(float)) {
+      for (uint32_t& word : chunk.words) word = afresh(word);
+    }
+    return unpack(chunk);
+  }
   MORTAR_DEVICE const Packed<Storage<T>>& packed(Span<Aligned> span) const {
     return chunks_[span.slot];
   }
@@ -74,14 +79,13 @@ class Held {
     return *this;
   }
 
-  // Becomes the row of change(span, chunk), as it is stored in `view`.
+  // Becomes the row of change(span, chunk), as it is stored in `line`.
   template <class Change>
-  MORTAR_DEVICE void rewrite(const Place<Aligned>& at, const Aligned::View& view,
-                             const Change& change) {
+  MORTAR_DEVICE void rewrite(const Line<Aligned>& line, const Change& change) {
     map([&](Span<Aligned> span, const Chunk& chunk) {
       const Chunk changed = change(span, chunk);
-      at.store<T>(view, span, changed);
-      return kIsMixed<T> ? rounded<T>(view.dtype, changed) : changed;
+      line.store<T>(span, changed);
+      return kIsMixed<T> ? rounded<T>(line.dtype, changed) : changed;
     });
   }
 
@@ -109,30 +113,26 @@ struct Mapped {
 };
 
 // It has Held's functions. A later pass finds a row in the second-level cache.
-template <class L>
+template <class L, int kInFlight = 1>
 class Streamed {
  public:
   using Layout = L;
   static constexpr bool kHeld = false;
 
-  MORTAR_DEVICE Streamed(const Place<L>& at, const typename L::View& view, const Walk<L>& walk)
-      : at_(at), view_(&view), walk_(walk) {}
+  MORTAR_DEVICE Streamed(const Line<L>& line, const Walk<L>& walk) : line_(line), walk_(walk) {}
 
-  MORTAR_DEVICE Streamed along(const Walk<L>& walk) const { return {at_, *view_, walk}; }
+  MORTAR_DEVICE Streamed along(const Walk<L>& walk) const { return {line_, walk}; }
 
-  MORTAR_DEVICE Chunk operator[](Span<L> span) const {
-    return at_.template load<Mixed>(*view_, span);
-  }
+  MORTAR_DEVICE Chunk operator[](Span<L> span) const { return line_.template load<Mixed>(span); }
 
   template <class Visit>
   MORTAR_DEVICE void for_each(const Visit& visit) const {
-    constexpr int kInFlight = std::is_same_v<L, Aligned> ? 2 : 1;
 #pragma unroll 1
     for (Walk<L> rest = walk_; rest.first < rest.end; rest.first += kInFlight * rest.step) {
       if constexpr (kInFlight > 1) {
-        Held<Mixed, kInFlight>(at_, *view_, rest).for_each(visit);
+        Held<Mixed, kInFlight>(line_, rest).for_each(visit);
       } else {
-        const int64_t left = rest.end - rest.first;
+        const auto left = std::is_same_v<L, Aligned> ? kChunk : rest.end - rest.first;
         const Span<L> span{rest.first, static_cast<int>(left < kChunk ? left : kChunk)};
         visit(span, (*this)[span]);
       }
@@ -145,18 +145,18 @@ class Streamed {
   }
 
   template <class Change>
-  MORTAR_DEVICE void rewrite(const Place<L>& at, const typename L::View& view,
-                             const Change& change) {
+  MORTAR_DEVICE void rewrite(const Line<L>& line, const Change& change) {
     for_each([&](Span<L> span, const Chunk& chunk) {
-      at.template store<Mixed>(view, span, change(span, chunk));
+      line.template store<Mixed>(span, change(span, chunk));
     });
-    view_ = &view;
+    line_ = line;
   }
 
  private:
-  Place<L> at_;
-  const typename L::View* view_;
+  Line<L> line_;
   Walk<L> walk_;
 };
+
+using Wide = Streamed<Aligned, 2>;
 
 }  // namespace mortar::cuda

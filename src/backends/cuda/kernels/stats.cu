@@ -22,6 +22,6 @@ MORTAR_DEVICE void combine(const CombineParams& p) {
   });
 }
 
-MORTAR_KERNEL(combine_strided, CombineParams, kBlockOfTeams, 1, combine)
+MORTAR_KERNEL(combine_strided, CombineParams, 128, combine)
 
 }  // namespace mortar::cuda
