@@ -1,8 +1,8 @@
 BIN := .venv/bin
 VENV := .venv/installed
-SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc')
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh')
 
-.PHONY: run test quick lint format sanitize bench bench-torch clean release dev arm
+.PHONY: run test quick lint format sanitize check-cuda bench bench-torch clean release dev arm sanitized
 
 run: release
 	build/release/bin/mortar info
@@ -29,10 +29,11 @@ format: $(VENV)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-sanitize:
-	scripts/setup test
-	cmake --preset sanitize && cmake --build --preset sanitize
+sanitize: sanitized
 	ctest --test-dir build/sanitize --output-on-failure -j 2
+
+check-cuda: sanitized dev
+	$(BIN)/python scripts/check-cuda
 
 bench: release
 	build/release/bin/mortar bench
@@ -49,6 +50,10 @@ release:
 
 dev arm: $(VENV)
 	cmake --preset $@ && cmake --build --preset $@
+
+sanitized:
+	scripts/setup test
+	cmake --preset sanitize && cmake --build --preset sanitize
 
 $(VENV): requirements-dev.txt scripts/setup
 	scripts/setup test

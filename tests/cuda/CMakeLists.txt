@@ -4,8 +4,13 @@ target_link_libraries(mortar_cuda_tests PRIVATE mortar_problems GTest::gtest_mai
 add_test(NAME cuda COMMAND mortar_cuda_tests)
 set_tests_properties(cuda PROPERTIES SKIP_REGULAR_EXPRESSION "there is no CUDA device")
 
-# scripts/check-cuda runs those tests on the emulator, and these as well.
 add_subdirectory(emulator)
+if(NOT MORTAR_SANITIZE) # scripts/check-cuda runs them there, and the planted faults
+  add_test(NAME cuda_emulated COMMAND mortar_cuda_tests)
+  set_tests_properties(cuda_emulated PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED
+    ENVIRONMENT MORTAR_CUDA_DRIVER=$<TARGET_FILE:mortar_emulator>)
+endif()
+
 add_executable(mortar_planted_tests planted_test.cc)
 target_link_libraries(mortar_planted_tests PRIVATE mortar_emulated_threads GTest::gtest_main)
 target_compile_definitions(mortar_planted_tests PRIVATE $<$<BOOL:${MORTAR_SANITIZE}>:MORTAR_SANITIZE>)

@@ -9,6 +9,7 @@ import tempfile
 import pytest
 
 import mortar
+from gpus import EMULATOR
 from project import ROOT, WITH_MORTAR, program, run
 
 pytestmark = pytest.mark.slow
@@ -18,17 +19,18 @@ C_OUTPUT = "0.2 0.2 1.4 1.4\n"
 CPP_OUTPUT = "-97 17 84 127 times 0.01104\n"  # from the formulas in float64
 
 
-def pip_builds(python, *words):
+def pip_builds(python, *words, options=""):
     """Builds in a new folder, with the dev build's compiler and relative paths, for ccache."""
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
         setting = f"--config-settings=build-dir={os.path.relpath(folder, ROOT)}"
-        run(python, "-m", "pip", *words, setting, cwd=folder, CXX=os.environ.get("CXX", "c++"))
+        environment = {"CXX": os.environ.get("CXX", "c++"), "CMAKE_ARGS": options}
+        run(python, "-m", "pip", *words, setting, cwd=folder, **environment)
 
 
-def assert_installs(source, folder):
+def assert_installs(source, folder, options=""):
     run(sys.executable, "-m", "venv", folder / "venv")
     scripts = folder / "venv" / "bin"
-    pip_builds(scripts / "python", "install", source)
+    pip_builds(scripts / "python", "install", source, options=options)
     assert "torch" not in run(scripts / "pip", "list")
     want = run(sys.executable, "-c", README_EXAMPLE, **WITH_MORTAR)
     assert run(scripts / "python", "-c", README_EXAMPLE, cwd=folder) == want
@@ -54,15 +56,22 @@ def assert_the_torch_plug_in_installs(folder):
 
 
 def test_a_wheel_and_the_torch_plug_in(tmp_path):
-    pip_builds(sys.executable, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
+    one_card = "-DMORTAR_CUDA_ARCHITECTURES=89"
+    pip_builds(sys.executable, "wheel", "--no-deps", "-w", tmp_path, ROOT, options=one_card)
     (wheel,) = tmp_path.glob("mortar_kernels-*.whl")
     assert_installs(wheel, tmp_path)
     assert_the_torch_plug_in_installs(tmp_path)
+    assert not list(tmp_path.glob("venv/**/libcuda*"))
+    if EMULATOR.exists():
+        for card, answer in (("90", "emulated\n"), ("80", "MORTAR_CUDA_ARCHITECTURES\n")):
+            poses = {"MORTAR_CUDA_DRIVER": str(EMULATOR), "MORTAR_EMULATOR_CARD": card}
+            assert answer in run(tmp_path / "venv" / "bin" / "mortar", "info", **poses)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
-def test_a_git_url(tmp_path):
-    assert_installs(f"git+file://{ROOT}", tmp_path)
+def test_a_git_url_without_a_cuda_toolkit(tmp_path):
+    assert_installs(f"git+file://{ROOT}", tmp_path, "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON")
+    assert "built without the CUDA toolkit" in run(tmp_path / "venv" / "bin" / "mortar", "info")
 
 
 @pytest.fixture(scope="module")
@@ -94,5 +103,5 @@ def test_pkg_config_serves_strict_c99(prefix, tmp_path):
 def test_only_the_c_abi_is_exported(prefix):
     (library,) = prefix.glob("lib*/**/libmortar.so")
     exported = set(run("nm", "-D", "--defined-only", "-j", library).split())
-    header = (prefix / "include" / "mortar" / "mortar.h").read_text()
+    header = "".join(path.read_text() for path in prefix.glob("include/mortar/*.h"))
     assert exported == set(re.findall(r"^MORTAR_API [^(]*?(\w+)\(", header, re.MULTILINE))
