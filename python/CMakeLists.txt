@@ -1,3 +1,15 @@
+# The Python package: part of Mortar's build, or alone on a library that was built elsewhere.
+if(NOT TARGET mortar::mortar)
+  cmake_minimum_required(VERSION 3.22)
+  project(mortar_python LANGUAGES CXX)
+  find_library(MORTAR_LIBRARY mortar REQUIRED)
+  add_library(mortar::mortar SHARED IMPORTED)
+  set_target_properties(mortar::mortar PROPERTIES
+    IMPORTED_LOCATION ${MORTAR_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/../include
+    INTERFACE_COMPILE_FEATURES cxx_std_20)
+endif()
+
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -1,7 +1,7 @@
 """Norms, RoPE and quantisation for transformers, at memory speed.
 
-Arrays are NumPy, PyTorch or anything with DLPack. None is copied, and results are of the input's
-kind. `out=` is written and returned, and `out=x` is in place.
+Arrays are NumPy, PyTorch or anything with DLPack, on the CPU or on CUDA. None is copied, and
+results are of the input's kind. `out=` is written and returned, and `out=x` is in place.
 """
 
 import importlib as _importlib
@@ -10,6 +10,7 @@ from types import ModuleType as _Module
 from mortar._core import version as _version
 from mortar._devices import device, devices, get_num_threads, isas, set_num_threads
 from mortar._errors import Error, InvalidArgument, Status, Unsupported
+from mortar._gpus import synchronize
 from mortar._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
 from mortar._qkv import qk_norm_rope
 from mortar._quantize import Quant, Quantized, choose_qparams, dequantize, quantize
@@ -44,6 +45,7 @@ __all__ = [
     "quantize",
     "rms_norm",
     "set_num_threads",
+    "synchronize",
 ]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from mortar import _core
 from mortar._errors import error
+from mortar._gpus import library_if
 
 Array: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, or anything with DLPack."""
@@ -54,35 +55,81 @@ def describe(operation: str, argument: str, array: Array) -> tuple[tuple[int, ..
     return _core.describe(operation, argument, array)
 
 
-def as_f32(value: Array | float | None) -> Array | None:
-    """A plain number as an array. f32 holds every zero point as well as every scale."""
-    if not isinstance(value, int | float | np.generic):
-        return value
-    with np.errstate(over="ignore"):
-        return np.array(value, np.float32)
+def _library_of(array: Array) -> Any:
+    if hasattr(array, "__array_namespace__"):
+        return array.__array_namespace__()
+    return sys.modules.get(type(array).__module__.partition(".")[0])
 
 
-def _torch_of(array: Array) -> Any:
-    torch = sys.modules.get("torch")
-    return torch if torch is not None and isinstance(array, torch.Tensor) else None
+def _made_on_gpu(like: Array, function: str, dtype: str, *arguments: Any) -> Array:
+    """From `like`'s own library, so that it knows of the memory and puts the work on its stream."""
+    if cupy := library_if("cupy", "ndarray", like):
+        with like.device:
+            return getattr(cupy, function)(*arguments, dtype=_NUMPY_DTYPES[dtype])
+    library = library_if("torch", "Tensor", like) or _library_of(like)
+    try:
+        make, own_dtype = getattr(library, function), getattr(library, _FULL_NAMES[dtype])
+        return make(*arguments, dtype=own_dtype, device=like.device)
+    except (AttributeError, TypeError) as cause:
+        wanted = (
+            "results must be passed as out=" if function == "empty" else "numbers must be arrays"
+        )
+        got = f"{type(like).__name__}, whose library has no {function}() for {dtype} on a GPU"
+        raise error("unsupported", f"mortar: {wanted}, got a {got}") from cause
 
 
 def empty(like: Array, shape: Sequence[int], dtype: str) -> Array:
-    """A new array for a call to write. Pass it through `as_kind_of` afterwards."""
-    if type(like) is not np.ndarray and (torch := _torch_of(like)):
-        return torch.empty(shape, dtype=getattr(torch, _FULL_NAMES[dtype]), device="cpu")
+    """A new array on `like`'s device, for a call to write. Then pass it through `as_kind_of`."""
+    if type(like) is not np.ndarray:
+        if torch := library_if("torch", "Tensor", like):
+            return torch.empty(shape, dtype=getattr(torch, _FULL_NAMES[dtype]), device=like.device)
+        if _core.gpu_of(like) is not None:
+            return _made_on_gpu(like, "empty", dtype, tuple(shape))
     return np.empty(shape, _NUMPY_DTYPES[dtype])
+
+
+def as_f32(value: Array | float | None, like: Array = None) -> Array | None:
+    """A plain number as an array on `like`'s device. f32 holds every zero point and scale."""
+    if not isinstance(value, int | float | np.generic):
+        return value
+    with np.errstate(over="ignore"):
+        on_host = np.array(value, np.float32)
+    if _core.gpu_of(like) is None:
+        return on_host
+    return _made_on_gpu(like, "full", "f32", (), float(on_host))
+
+
+def repeated(like: Array, shape: tuple[int, ...], value: int) -> Array:
+    """An array of one integer, on `like`'s device."""
+    if _core.gpu_of(like) is None:
+        return np.broadcast_to(np.int64(value), shape)
+    dtype = "int32" if abs(value) < 2**31 else "int64"  # by default JAX has no int64
+    return _made_on_gpu(like, "full", dtype, shape, value)
+
+
+def stacked(parts: Sequence[Array], shape: tuple[int, ...], dtype: str) -> Array:
+    """Arrays of that shape and dtype, on one device, as one."""
+    first = parts[0]
+    if _core.gpu_of(first) is None:
+        stack = empty(first, (len(parts), *shape), dtype)
+        for i, part in enumerate(parts):
+            stack[i] = part if isinstance(part, type(stack)) else np.from_dlpack(part)
+        return stack
+    if cupy := library_if("cupy", "ndarray", first):
+        with first.device:
+            return cupy.stack(parts)
+    library = library_if("torch", "Tensor", first) or _library_of(first)
+    if not hasattr(library, "stack"):
+        got = f"a list of {type(first).__name__}, whose library has no stack()"
+        raise error("unsupported", f"mortar: parts must be one array, got {got}")
+    return library.stack(parts)
 
 
 def as_kind_of(like: Array, made: Array) -> Array:
     """Hands a written array to the library that `like` is from, if that can take it."""
     if type(like) is type(made) or not isinstance(made, np.ndarray) or isinstance(like, np.ndarray):
         return made
-    if hasattr(like, "__array_namespace__"):
-        library = like.__array_namespace__()
-    else:
-        library = sys.modules.get(type(like).__module__.partition(".")[0])
-    from_dlpack = getattr(library, "from_dlpack", None)
+    from_dlpack = getattr(_library_of(like), "from_dlpack", None)
     return made if from_dlpack is None else from_dlpack(_core.to_dlpack(made))
 
 

@@ -18,7 +18,7 @@ class _Contexts(dict[_Choice, _core.Context]):
     threads = 0
 
     def __missing__(self, choice: _Choice) -> _core.Context:
-        return self.setdefault(choice, _core.open(*choice, self.threads))
+        return self.setdefault(choice, _core.open(*choice, self.threads, True))
 
 
 _contexts = _Contexts()
@@ -27,6 +27,7 @@ os.register_at_fork(after_in_child=_contexts.clear)  # a child has none of the p
 
 
 def context() -> _core.Context:
+    """The one for host arrays. An array on a GPU brings its own."""
     return _contexts[_chosen.get()]
 
 
@@ -42,7 +43,10 @@ def isas() -> list[str]:
 
 @contextmanager
 def device(name: str, *, isa: str | None = None) -> Iterator[None]:
-    """Runs this thread's calls on a device, and on the CPU with a chosen instruction set."""
+    """Runs this thread's calls on host arrays on a device, or with a chosen instruction set.
+
+    On a GPU each call copies the arrays there and back, which is for checking and not for speed.
+    """
     token = _chosen.set((name, isa))
     try:
         context()
@@ -56,7 +60,7 @@ def set_num_threads(n: int) -> None:
     if operator.index(n) < 1:
         raise error("out_of_range", f"set_num_threads: n must be at least 1, got {n}")
     choice = _chosen.get()
-    opened = _core.open(*choice, n)
+    opened = _core.open(*choice, n, True)
     _contexts.threads = n
     _contexts.clear()
     _contexts[choice] = opened

@@ -22,7 +22,7 @@ class Status(str, Enum):
 
 
 class Error(Exception):
-    """A call was refused, and has written nothing."""
+    """A call was refused, and has written nothing. Or `synchronize` reports an earlier one."""
 
     status: Status
 

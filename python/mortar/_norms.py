@@ -53,7 +53,7 @@ def _norm(
     else:
         quant = as_quant(quant)
         arrays = quantized_arrays(operation, x, quant, out)
-        _core.norm(*operands, arrays, rounding_dtype(operation, out_dtype), quant._fields)
+        _core.norm(*operands, arrays, rounding_dtype(operation, out_dtype), quant._fields_for(x))
         y = quantized_result(x, quant, out, arrays)
     if added is not None and residual_out is None:
         total = as_kind_of(residual, total)

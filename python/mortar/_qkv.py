@@ -51,7 +51,7 @@ def qk_norm_rope(
     k_out = float_output(_NAME, k, given_k, out_dtype, "k")
     operands = (q, k, _indices(positions), bool(norm), q_weight, k_weight, eps, weight_offset)
     words = (layout, norm_rounding, rope_rounding)
-    caches = (v, k_cache, v_cache, _indices(slots), as_f32(k_scale), as_f32(v_scale))
+    caches = (v, k_cache, v_cache, _indices(slots), as_f32(k_scale, q), as_f32(v_scale, q))
     _core.qk_norm_rope(context(), rope._native, *operands, *words, *caches, q_out, k_out)
     return (
         as_kind_of(q, q_out) if given_q is None else q_out,

@@ -77,6 +77,11 @@ class Quant:
         )
         object.__setattr__(self, "_fields", fields)
 
+    def _fields_for(self, x: Array) -> QuantFields:
+        if self.scale is None or _core.gpu_of(x) is None:
+            return self._fields
+        return (*self._fields[:6], as_f32(self.scale, x), as_f32(self.zero_point, x))
+
 
 @dataclass(eq=False)
 class Quantized:
@@ -155,7 +160,7 @@ def choose_qparams(
         expected = "out must be a pair (scale, zero_point)"
         raise error("invalid_argument", f"choose_qparams: {expected}, got {type(out).__name__}")
     rounded_to = rounding_dtype("choose_qparams", out_dtype)
-    _core.choose_qparams(context(), x, quant._fields, rounded_to, stats, scale, zero_point)
+    _core.choose_qparams(context(), x, quant._fields_for(x), rounded_to, stats, scale, zero_point)
     return (as_kind_of(x, scale), as_kind_of(x, zero_point)) if out is None else out
 
 
@@ -176,7 +181,7 @@ def quantize(
     quant = as_quant(quant)
     arrays = quantized_arrays("quantize", x, quant, out)
     rounded_to = rounding_dtype("quantize", out_dtype)
-    _core.quantize(context(), x, quant._fields, smooth, rounded_to, stats, arrays)
+    _core.quantize(context(), x, quant._fields_for(x), smooth, rounded_to, stats, arrays)
     return quantized_result(x, quant, out, arrays)
 
 
@@ -196,6 +201,6 @@ def dequantize(
     wanted = out_dtype if dtype is None else dtype
     values = quantized.values
     y = float_output("dequantize", values, out, "f32" if wanted is None and out is None else wanted)
-    scale, zero_point = as_f32(quantized.scale), as_f32(quantized.zero_point)
+    scale, zero_point = as_f32(quantized.scale, values), as_f32(quantized.zero_point, values)
     _core.dequantize(context(), values, scale, zero_point, quantized.group_size, y)
     return as_kind_of(values, y) if out is None else out

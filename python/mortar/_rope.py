@@ -19,6 +19,7 @@ from mortar._arrays import (
     dtype_name,
     empty,
     float_output,
+    repeated,
 )
 from mortar._devices import context
 from mortar._errors import error
@@ -38,7 +39,7 @@ class HasToDict(Protocol):
 
 
 def _indices(given: Array | Sequence[int] | None) -> Array:
-    """An array as it is, and a Python sequence as an array."""
+    """An array as it is, and a Python sequence as a host array, which a call on a GPU refuses."""
     if not isinstance(given, (list, tuple, range)):
         return given
     return np.asarray(given) if len(given) else np.empty(0, np.int64)
@@ -252,7 +253,7 @@ class Rope:
             sizes = dict(zip(layout, describe("shift", "x", x)[0], strict=False))
             tokens = sizes.get("s", sizes.get("t", 1))
             shape = (self.num_axes, tokens) if self.num_axes > 1 else (tokens,)
-            delta = np.broadcast_to(np.int64(delta), shape)
+            delta = repeated(x, shape, int(delta))
         _core.shift(context(), self._native, x, _indices(delta), layout, y)
         return as_kind_of(x, y) if out is None else out
 

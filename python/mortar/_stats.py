@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from mortar import _core
-from mortar._arrays import Array, DTypeLike, as_kind_of, describe, empty
+from mortar._arrays import Array, DTypeLike, as_kind_of, describe, empty, stacked
 from mortar._devices import context
 from mortar._errors import error
 from mortar._quantize import rounding_dtype
@@ -44,11 +42,10 @@ def _stacked(parts: Sequence[Array]) -> Array:
         got = " and ".join(f"{dtype} {shape}" for shape, dtype in kinds) or "none"
         expected = "parts must be one or more statistics of one shape and dtype"
         raise error("invalid_shape", f"combine_stats: {expected}, got {got}")
-    shape, dtype = kinds[0]
-    stacked = empty(parts[0], (len(parts), *shape), dtype)
-    for i, part in enumerate(parts):
-        stacked[i] = part if isinstance(part, type(stacked)) else np.from_dlpack(part)
-    return stacked
+    if len(gpus := dict.fromkeys(map(_core.gpu_of, parts))) > 1:
+        got = " and ".join("cpu" if gpu is None else f"cuda:{gpu}" for gpu in gpus)
+        raise error("invalid_argument", f"combine_stats: parts must be on one device, got {got}")
+    return stacked(parts, *kinds[0])
 
 
 def combine_stats(parts: Array | Sequence[Array], *, out: Array | None = None) -> Array:

@@ -81,11 +81,7 @@ nb::handle torch_of(nb::handle array) {
   return is_tensor ? torch : nb::handle();
 }
 
-// A tensor's own __dlpack__ is several times slower, and refuses parameters even under no_grad.
-nb::object torch_capsule(const Argument& argument, nb::handle torch, nb::handle tensor) {
-  if (!nb::cast<bool>(tensor.attr("is_cpu"))) {
-    argument.refuse(Status::unsupported, "be on the CPU", attribute_text(tensor, "device"));
-  }
+void check_torch_tensor(const Argument& argument, nb::handle torch, nb::handle tensor) {
   if (nb::cast<bool>(tensor.attr("requires_grad")) &&
       nb::cast<bool>(torch.attr("is_grad_enabled")())) {
     argument.refuse(Status::invalid_argument,
@@ -95,8 +91,17 @@ nb::object torch_capsule(const Argument& argument, nb::handle torch, nb::handle 
   if (nb::cast<bool>(tensor.attr("is_neg")())) {
     argument.refuse(Status::unsupported, "hold its own values", "a lazily negated tensor");
   }
-  return torch.attr("_C").attr("_to_dlpack")(tensor);
 }
+
+[[noreturn]] void refuse_device(const Argument& argument, const std::string& device) {
+  argument.refuse(Status::unsupported, "be on the CPU or on CUDA", device);
+}
+
+bool is_cuda(int32_t device_type) {
+  return device_type == nb::device::cuda::value || device_type == nb::device::cuda_managed::value;
+}
+
+std::string name_of(Gpu gpu) { return gpu ? "cuda:" + std::to_string(*gpu) : "cpu"; }
 
 }  // namespace
 
@@ -117,10 +122,41 @@ nb::object to_dlpack(nb::handle array) {
       .cast();
 }
 
+Gpu gpu_of(nb::handle array) {
+  if (PyArray_Check(array.ptr())) return {};
+  if (torch_of(array)) {
+    if (!nb::cast<bool>(array.attr("is_cuda"))) return {};
+    return nb::cast<int32_t>(array.attr("get_device")());
+  }
+  if (!nb::hasattr(array, "__dlpack_device__")) return {};
+  const nb::object device = array.attr("__dlpack_device__")();
+  const auto field = [&](int i) { return nb::cast<int32_t>(nb::int_(nb::object(device[i]))); };
+  return is_cuda(field(0)) ? Gpu(field(1)) : Gpu();
+}
+
+void Call::settle_device(const Argument& argument, Gpu gpu) {
+  if (first_ == nullptr) {
+    first_ = argument.name;
+    gpu_ = gpu;
+  } else if (gpu != gpu_) {
+    argument.refuse(Status::invalid_argument,
+                    "be an array on " + name_of(gpu_) + " as " + first_ + " is",
+                    "values on " + name_of(gpu));
+  }
+}
+
+Call::Place Call::place_on_gpu() const {
+  return {nb::cast<const Context*>(loan_.attr("context")),
+          {.stream = std::bit_cast<void*>(nb::cast<uintptr_t>(loan_.attr("stream")))},
+          nb::cast<bool>(loan_.attr("waits"))};
+}
+
 Tensor Call::view(const Argument& argument, nb::handle array, bool written) {
   if (array.is_none()) return {};
-  const Tensor tensor = PyArray_Check(array.ptr()) ? view_numpy(argument, array, written)
-                                                   : view_dlpack(argument, array, written);
+  const bool is_numpy = PyArray_Check(array.ptr());
+  if (is_numpy) settle_device(argument, {});
+  const Tensor tensor =
+      is_numpy ? view_numpy(argument, array, written) : view_dlpack(argument, array, written);
   double elements = 1;
   for (int axis = 0; axis < tensor.rank; ++axis)
     elements *= static_cast<double>(tensor.shape[axis]);
@@ -128,20 +164,39 @@ Tensor Call::view(const Argument& argument, nb::handle array, bool written) {
   return tensor;
 }
 
+// A capsule or an object from which nanobind can take one. Null for what has no DLPack.
+nb::object Call::exported(const Argument& argument, nb::handle array) {
+  const nb::handle torch = torch_of(array);
+  if (!torch && !nb::hasattr(array, "__dlpack__")) return {};
+  const bool is_host_tensor = torch && nb::cast<bool>(array.attr("is_cpu"));
+  const Gpu gpu = is_host_tensor ? Gpu() : gpu_of(array);
+  if (torch && !is_host_tensor && !gpu) refuse_device(argument, attribute_text(array, "device"));
+  if (torch) check_torch_tensor(argument, torch, array);
+  settle_device(argument, gpu);
+  if (gpu) {
+    if (!loan_.is_valid()) loan_ = nb::module_::import_("mortar._gpus").attr("Loan")(array, *gpu);
+    return loan_.attr("capsule")(array);
+  }
+  // A tensor's own __dlpack__ is several times slower, and refuses parameters even under no_grad.
+  return torch ? torch.attr("_C").attr("_to_dlpack")(array) : nb::borrow(array);
+}
+
 Tensor Call::view_dlpack(const Argument& argument, nb::handle object, bool written) {
-  const nb::handle torch = torch_of(object);
-  const nb::object source = torch ? torch_capsule(argument, torch, object) : nb::borrow(object);
+  const nb::object source = exported(argument, object);
+  const auto take = [&](auto& taken) {
+    return source.is_valid() && nb::try_cast(source, taken, false);
+  };
   nb::ndarray<nb::ro> array;
-  if (!(torch || nb::hasattr(object, "__dlpack__")) || !nb::try_cast(source, array, false)) {
+  if (nb::ndarray<> writable; written && take(writable)) {
+    array = nb::ndarray<nb::ro>(writable);
+  } else if (!take(array)) {
     argument.refuse(Status::invalid_argument, "be an array with DLPack",
                     nb::inst_name(object).c_str());
-  }
-  if (array.device_type() != nb::device::cpu::value) {
-    argument.refuse(Status::unsupported, "be on the CPU",
-                    "DLPack device type " + std::to_string(array.device_type()));
-  }
-  if (nb::ndarray<> writable; written && !torch && !nb::try_cast(source, writable, false)) {
+  } else if (written) {
     argument.refuse(Status::invalid_argument, "be writable", "a read-only array");
+  }
+  if (gpu_ ? !is_cuda(array.device_type()) : array.device_type() != nb::device::cpu::value) {
+    refuse_device(argument, "DLPack device type " + std::to_string(array.device_type()));
   }
   const auto* format = std::ranges::find(formats, array.dtype(), &Format::dlpack);
   if (format == formats.end()) refuse_dtype(argument, object);

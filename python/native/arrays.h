@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <optional>
 #include <vector>
 
 #include "errors.h"
@@ -13,7 +14,12 @@ void import_numpy();
 // A NumPy array as an object with DLPack, which NumPy itself refuses for bf16 and fp8.
 nb::object to_dlpack(nb::handle array);
 
-// The arrays of one call, seen as tensors without a copy. None gives an absent tensor.
+// The number of the CUDA device that holds an array, if one does.
+using Gpu = std::optional<int32_t>;
+Gpu gpu_of(nb::handle array);
+
+// The arrays of one call, seen as tensors without a copy. None gives an absent tensor. The first
+// array decides the device and the stream.
 class Call {
  public:
   explicit Call(const char* name) : operation(name) {}
@@ -22,20 +28,34 @@ class Call {
   Tensor output(const char* name, nb::handle array) { return view({operation, name}, array, true); }
 
   // Lets other Python threads run during a call that is long enough to be worth the switch.
-  template <class Work>
-  void run(const Work& work) const {
+  template <class Function, class Args>
+  void run(const Context& for_host_arrays, const Function& function, const Args& args) const {
     constexpr double kLongCall = 1 << 15;
-    if (most_elements_ < kLongCall) return work();
-    const nb::gil_scoped_release released;
-    work();
+    const Place place = gpu_ ? place_on_gpu() : Place{&for_host_arrays};
+    std::optional<nb::gil_scoped_release> released;
+    if (place.waits || most_elements_ >= kLongCall) released.emplace();
+    function(*place.context, args, place.launch);
+    if (place.waits) synchronize(*place.context, place.launch);
   }
 
   const char* const operation;
 
  private:
+  struct Place {
+    const Context* context;
+    Launch launch;
+    bool waits = false;
+  };
+
   Tensor view(const Argument& argument, nb::handle array, bool written);
   Tensor view_dlpack(const Argument& argument, nb::handle array, bool written);
+  nb::object exported(const Argument& argument, nb::handle array);
+  void settle_device(const Argument& argument, Gpu gpu);
+  Place place_on_gpu() const;
 
+  const char* first_ = nullptr;
+  Gpu gpu_;
+  nb::object loan_;  // a mortar._gpus.Loan
   double most_elements_ = 0;
   std::vector<nb::ndarray<nb::ro>> borrowed_;
 };

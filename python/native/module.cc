@@ -1,6 +1,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
+
 #include "bindings.h"
 
 namespace mortar::python {
@@ -18,8 +20,14 @@ void raise_in_python(const std::exception_ptr& thrown, void*) {
   }
 }
 
-Context open(const std::string& device, const std::optional<std::string>& isa, int64_t threads) {
-  return Context({device.c_str(), isa ? isa->c_str() : nullptr, threads});
+Context open(const std::string& device, const std::optional<std::string>& isa, int64_t threads,
+             bool host_tensors) {
+  return Context({device.c_str(), isa ? isa->c_str() : nullptr, threads, host_tensors});
+}
+
+void wait_for(const Context& context, uintptr_t stream) {
+  const nb::gil_scoped_release while_waiting;
+  synchronize(context, {.stream = std::bit_cast<void*>(stream)});
 }
 
 nb::tuple describe(const char* operation, const char* name, nb::handle array) {
@@ -42,6 +50,8 @@ void bind(nb::module_& module) {
       .def_prop_ro("threads", &Context::threads);
   define(module, "open", open);
   define(module, "describe", describe);
+  define(module, "gpu_of", gpu_of);
+  define(module, "synchronize", wait_for);
   module.def("version", mortar_version);
   module.def("devices", devices);
   module.def("isas", isas);

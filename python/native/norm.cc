@@ -38,7 +38,7 @@ void norm(const Context& context, bool centre, nb::handle x, nb::handle residual
     args.quant = read_quant(call, quant);
     args.quantized = read_quantized(call, out);
   }
-  call.run([&] { chosen.run(context, args, {}); });
+  call.run(context, chosen.run, args);
 }
 
 void l2(const Context& context, nb::handle x, double eps, nb::handle eps_mode, nb::handle stats,
@@ -47,13 +47,13 @@ void l2(const Context& context, nb::handle x, double eps, nb::handle eps_mode, n
   const L2NormArgs args{call.input("x", x), static_cast<float>(eps),
                         kEpsModes.parse(call.operation, eps_mode), call.output("out", out),
                         call.input("stats", stats)};
-  call.run([&] { l2_norm(context, args); });
+  call.run(context, l2_norm, args);
 }
 
 void add_rows(const Context& context, nb::handle x, nb::handle residual, nb::handle out) {
   Call call("add");
   const AddArgs args{call.input("x", x), call.input("residual", residual), call.output("out", out)};
-  call.run([&] { add(context, args); });
+  call.run(context, add, args);
 }
 
 }  // namespace

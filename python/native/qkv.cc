@@ -28,7 +28,10 @@ void run(const Context& context, const Rope& rope, nb::handle q, nb::handle k, n
                             call.input("v_scale", v_scale),
                             call.output("q_out", q_out),
                             call.output("k_out", k_out)};
-  call.run([&] { qk_norm_rope(context, rope, args); });
+  const auto with_rope = [&](const Context& on, const QkNormRopeArgs& given, const Launch& launch) {
+    qk_norm_rope(on, rope, given, launch);
+  };
+  call.run(context, with_rope, args);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ void quantize_rows(const Context& context, nb::handle x, nb::handle quant, nb::h
   const QuantizeArgs args{call.input("x", x),           read_quant(call, quant),
                           call.input("smooth", smooth), read_dtype(call, out_dtype),
                           read_quantized(call, out),    call.input("stats", stats)};
-  call.run([&] { quantize(context, args); });
+  call.run(context, quantize, args);
 }
 
 void choose(const Context& context, nb::handle x, nb::handle quant, nb::handle out_dtype,
@@ -21,7 +21,7 @@ void choose(const Context& context, nb::handle x, nb::handle quant, nb::handle o
                                call.output("scale", scale),
                                call.output("zero_point", zero_point),
                                call.input("stats", stats)};
-  call.run([&] { choose_qparams(context, args); });
+  call.run(context, choose_qparams, args);
 }
 
 void dequantize_rows(const Context& context, nb::handle values, nb::handle scale,
@@ -31,7 +31,7 @@ void dequantize_rows(const Context& context, nb::handle values, nb::handle scale
                              call.input("zero_point", zero_point)},
                             size_or_default({call.operation, "group_size"}, group_size),
                             call.output("out", out)};
-  call.run([&] { dequantize(context, args); });
+  call.run(context, dequantize, args);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <functional>
+
 #include "bindings.h"
 
 namespace mortar::python {
@@ -20,7 +22,7 @@ void from_tables(const Context& context, nb::handle x, nb::handle cos, nb::handl
                            call.input("position_ids", position_ids),
                            kRoundings.parse(call.operation, rounding),
                            call.output("out", out)};
-  call.run([&] { apply_rope(context, args); });
+  call.run(context, apply_rope, args);
 }
 
 Rope from_base(int64_t head_dim, double base, nb::handle pairing, std::optional<int64_t> rotary_dim,
@@ -68,7 +70,7 @@ void rotate(const Context& context, const Rope& rope, nb::handle x, nb::handle p
   const RotateArgs args{call.input("x", x), call.input("positions", positions),
                         kLayouts.parse(call.operation, layout),
                         kRoundings.parse(call.operation, rounding), call.output("out", out)};
-  call.run([&] { rope(context, args); });
+  call.run(context, rope, args);
 }
 
 void shift(const Context& context, const Rope& rope, nb::handle x, nb::handle delta,
@@ -76,7 +78,7 @@ void shift(const Context& context, const Rope& rope, nb::handle x, nb::handle de
   Call call("shift");
   const ShiftArgs args{call.input("x", x), call.input("delta", delta),
                        kLayouts.parse(call.operation, layout), call.output("out", out)};
-  call.run([&] { rope.shift(context, args); });
+  call.run(context, std::bind_front(&Rope::shift, &rope), args);
 }
 
 void tables(const Context& context, const Rope& rope, nb::handle positions, nb::handle table,
@@ -84,7 +86,7 @@ void tables(const Context& context, const Rope& rope, nb::handle positions, nb::
   Call call("tables");
   const TablesArgs args{call.input("positions", positions), kTables.parse(call.operation, table),
                         call.output("cos", cos), call.output("sin", sin)};
-  call.run([&] { rope.tables(context, args); });
+  call.run(context, std::bind_front(&Rope::tables, &rope), args);
 }
 
 template <class T>

@@ -12,13 +12,13 @@ void partial(const Context& context, nb::handle x, nb::handle kind, int64_t axis
                               call.input("smooth", smooth),
                               read_dtype(call, out_dtype),
                               call.output("out", out)};
-  call.run([&] { partial_stats(context, args); });
+  call.run(context, partial_stats, args);
 }
 
 void combine(const Context& context, nb::handle parts, nb::handle out) {
   Call call("combine_stats");
   const CombineStatsArgs args{call.input("parts", parts), call.output("out", out)};
-  call.run([&] { combine_stats(context, args); });
+  call.run(context, combine_stats, args);
 }
 
 }  // namespace

@@ -4,13 +4,19 @@ import numpy as np
 import pytest
 
 import mortar
+from gpus import needs_emulator, needs_gpu
 
-BACK_ENDS = [("cpu", isa) for isa in mortar.isas()] + [("reference", None)]
+BACK_ENDS = [
+    *(pytest.param(("cpu", isa), id=isa) for isa in mortar.isas()),
+    pytest.param(("reference", None), id="reference"),
+    pytest.param(("cuda", None), id="cuda", marks=needs_gpu),
+    pytest.param(("cuda", None), id="emulated", marks=[needs_emulator, pytest.mark.slow]),
+]
 
 
-@pytest.fixture(params=BACK_ENDS, ids=lambda choice: choice[1] or choice[0])
+@pytest.fixture(params=BACK_ENDS)
 def back_end(request):
-    """Runs a test on each instruction set, and on the reference."""
+    """Runs a test on each instruction set, on the reference, and on CUDA."""
     name, isa = request.param
     with mortar.device(name, isa=isa):
         yield name

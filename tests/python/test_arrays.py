@@ -116,7 +116,7 @@ class TestTorch:
             assert (mortar.rms_norm(x, weight, eps=0) == 2).all()
 
     def test_what_is_refused(self, torch):
-        with pytest.raises(mortar.Unsupported, match="x must be on the CPU, got meta"):
+        with pytest.raises(mortar.Unsupported, match="on the CPU or on CUDA, got meta"):
             mortar.rms_norm(torch.ones(2, 8, device="meta"))
         with pytest.raises(mortar.InvalidArgument, match="float64"):
             mortar.rms_norm(torch.ones(2, 8, dtype=torch.float64))

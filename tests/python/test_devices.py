@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import gpus
 import mortar
 from measures import assert_same_bits, normal
 from mortar._devices import context
@@ -20,7 +21,7 @@ def three_threads():
 
 
 def test_a_device_is_chosen_for_one_block_and_one_thread():
-    assert mortar.devices() == ["cpu", "reference"]
+    assert mortar.devices()[:3] == ["cpu", "reference", *["cuda"] * bool(gpus.KIND)]
     with mortar.device("reference"), ThreadPoolExecutor(1) as pool:
         with mortar.device("cpu", isa="portable"):
             assert context().isa == "portable"

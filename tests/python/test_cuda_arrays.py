@@ -1,0 +1,170 @@
+"""The base package on arrays that lie on a CUDA device."""
+
+import contextlib
+import ctypes
+import sys
+
+import numpy as np
+import pytest
+
+import device_arrays
+import gpus
+import mortar
+import oracle
+from device_arrays import ndarray as on_device
+from measures import FORMATS, assert_accurate, assert_same_bits, assert_turned, normal, refused
+from mortar import Quant
+
+SETTINGS = oracle.GgmlRope(64, oracle.GgmlMode.NEOX)
+ROPE = mortar.Rope(64)
+
+
+@pytest.fixture
+def as_cupy(monkeypatch):
+    """Mortar then knows the library's current stream."""
+    monkeypatch.setitem(sys.modules, "cupy", device_arrays)
+
+
+@pytest.fixture(params=["unknown", "as_cupy"])
+def any_library(request):
+    if request.param == "as_cupy":
+        request.getfixturevalue("as_cupy")
+
+
+def fetched(array):
+    assert type(array) is on_device
+    mortar.synchronize(array)
+    return array.host
+
+
+def driver(function, *arguments):
+    assert getattr(ctypes.CDLL(gpus.DRIVER), function)(*arguments) == 0
+
+
+def made_by_driver(function, *arguments):
+    handle = ctypes.c_void_p()
+    driver(function, ctypes.byref(handle), *arguments)
+    return handle
+
+
+@contextlib.contextmanager
+def capturing(stream):
+    """Gives a handle, which afterwards is the graph's."""
+    graph = ctypes.c_void_p()
+    driver("cuStreamBeginCapture_v2", stream, 0)
+    try:
+        yield graph
+    finally:
+        driver("cuStreamEndCapture", stream, ctypes.byref(graph))
+
+
+@gpus.needs_emulator
+class TestEmulated:
+    @pytest.mark.usefixtures("any_library")
+    def test_results_are_made_by_the_arrays_library(self, rng):
+        x, weight = normal(rng, (6, 200), "f16")[::2], normal(rng, 200)
+        y, _, inv_std = mortar.layer_norm(on_device(x), on_device(weight), return_stats=True)
+        want = oracle.layer_norm(x, weight)
+        assert_accurate(fetched(y), want.y)
+        assert_accurate(fetched(inv_std), want.inv_std)
+
+    @pytest.mark.parametrize("fmt", FORMATS)
+    def test_in_place_on_a_view(self, rng, fmt):
+        parent, positions = normal(rng, (2, 5, 6, 64), fmt), rng.integers(0, 10**6, 5)
+        before, x = parent.copy(), on_device(parent[:, :, :2])
+        assert ROPE(x, on_device(positions), out=x) is x
+        assert_turned(fetched(x), oracle.rope_ggml(before[:, :, :2], positions, SETTINGS))
+        assert_same_bits(parent[:, :, 2:], before[:, :, 2:])
+
+    @pytest.mark.usefixtures("any_library")
+    def test_numbers_and_lists_of_parts_become_arrays_there(self, rng):
+        x, static = normal(rng, (1, 3, 2, 64)), Quant(scheme="asymmetric", scale=0.02, zero_point=3)
+        with mortar.device("reference"):
+            want = mortar.quantize(x, static).values
+        codes = mortar.quantize(on_device(x), static).values
+        assert_same_bits(fetched(codes), want)
+        values = mortar.dequantize(mortar.Quantized(codes, 0.25, 3))
+        assert_accurate(fetched(values), (want - 3.0) * 0.25)
+        assert_turned(fetched(ROPE.shift(on_device(x), 7)), oracle.rope_ggml(x, [7] * 3, SETTINGS))
+
+        halves = [on_device(half) for half in np.split(x, 2, -1)]
+        stats = mortar.combine_stats([mortar.partial_stats(half, "rms") for half in halves])
+        y = mortar.rms_norm(halves[0], eps=0, stats=stats)
+        assert_accurate(fetched(y), oracle.rms_norm(x, eps=0).y[..., :32])
+
+    @pytest.mark.usefixtures("as_cupy")
+    def test_a_graph_captures_the_current_stream_and_replays_new_positions(self, rng, monkeypatch):
+        x, positions = normal(rng, (1, 3, 2, 64)), np.arange(3)
+        given = on_device(x), on_device(positions)
+        stream = made_by_driver("cuStreamCreate", 0)
+        monkeypatch.setattr(device_arrays.stream, "ptr", stream.value)
+        y = on_device(np.zeros_like(x))
+        with capturing(stream) as graph:
+            ROPE(*given, out=y)
+        assert not fetched(y).any()
+        assert set(given[1].streams_asked_for) == {-1}
+
+        replay = made_by_driver("cuGraphInstantiateWithFlags", graph, ctypes.c_uint64(0))
+        for _ in range(2):
+            positions += 1000
+            driver("cuGraphLaunch", replay, stream)
+            assert_turned(fetched(y), oracle.rope_ggml(x, positions, SETTINGS))
+
+    def test_an_unknown_library_is_asked_for_the_default_stream_and_waited_for(self):
+        x, ids = on_device(np.ones((2, 8), np.float32)), on_device([0, 2])
+        refused("out_of_range", ["position_ids"], mortar.apply_rope, x, x, x, position_ids=ids)
+        assert ids.streams_asked_for == [1]
+
+    @pytest.mark.usefixtures("as_cupy")
+    def test_a_bad_id_gives_a_nan_row_and_is_reported_once(self, rng):
+        x, table = normal(rng, (2, 8)), normal(rng, (2, 8))
+        y = mortar.apply_rope(*map(on_device, (x, table, table)), position_ids=on_device([1, 2]))
+        refused("out_of_range", ["position_ids", "earlier call"], mortar.synchronize, y)
+        assert np.isnan(fetched(y)[1]).all()
+        assert_accurate(
+            y.host[0], oracle.rope_table(x[0], table[1], table[1], oracle.TableMode.HALF)
+        )
+
+    def test_nothing_is_copied_between_devices(self):
+        host = np.ones((1, 2, 1, 64), np.float32)
+        x, elsewhere = on_device(host), on_device(host, gpu=9)
+        for words, call, *arguments in (
+            (["weight must be an array on cuda:0 as x is", "cpu"], mortar.rms_norm, x, host),
+            (["weight must be an array on cpu as x is", "cuda:0"], mortar.rms_norm, host, x),
+            (["residual must", "cuda:9"], mortar.add, x, elsewhere),
+            (["positions must be an array on cuda:0"], ROPE, x, [0, 1]),
+            (["one device, got cuda:0 and cpu"], mortar.combine_stats, [x, host]),
+        ):
+            refused("invalid_argument", words, call, *arguments)
+        refused("unsupported", ["cuda:9"], mortar.l2_norm, elsewhere, out=elsewhere)
+
+    def test_a_library_that_makes_no_arrays_needs_out(self, rng):
+        class Bare(on_device):
+            pass
+
+        x = normal(rng, (3, 40))
+        refused("unsupported", ["out=", "Bare"], mortar.l2_norm, Bare(x))
+        y = mortar.l2_norm(Bare(x), out=on_device(np.empty_like(x)))
+        assert_accurate(fetched(y), oracle.l2_norm(x, 1e-6, oracle.L2Eps.INSIDE))
+
+
+@gpus.needs_gpu
+def test_cupy_on_a_side_stream(rng):
+    cupy = pytest.importorskip("cupy")
+    x, positions = normal(rng, (2, 500, 8, 64), "f16"), rng.integers(0, 10**6, 500)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        given = cupy.asarray(x), cupy.asarray(positions)
+        y = ROPE(*given)
+        assert_turned(y.get(), oracle.rope_ggml(x, positions, SETTINGS))
+        stream.begin_capture()
+        ROPE(*given, out=y)
+        graph = stream.end_capture()
+        given[1].set(positions + 9)
+        graph.launch()
+        mortar.synchronize(y)
+        assert_turned(y.get(), oracle.rope_ggml(x, positions + 9, SETTINGS))
+
+
+def test_synchronize_takes_an_array():
+    refused("invalid_argument", ["synchronize: array must", "str"], mortar.synchronize, "cuda")
+    assert mortar.synchronize(np.ones(2)) is None
