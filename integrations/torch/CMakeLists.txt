@@ -11,9 +11,11 @@ if(NOT EXISTS "${torch_dir}/include/torch/csrc/stable/c/shim.h")
   message(FATAL_ERROR "The plug-in needs PyTorch 2.10 or later in ${Python_EXECUTABLE}")
 endif()
 find_library(torch_cpu torch_cpu PATHS ${torch_dir}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)
+find_library(torch_all torch PATHS ${torch_dir}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)
 
 # Mortar's own symbols come from the base package, which is loaded first.
 add_library(mortar_torch MODULE
+  native/devices.cc
   native/gradients.cc
   native/norm.cc
   native/quantize.cc
@@ -24,7 +26,8 @@ target_compile_features(mortar_torch PRIVATE cxx_std_20)
 target_compile_definitions(mortar_torch PRIVATE TORCH_TARGET_VERSION=0x020A000000000000) # 2.10
 target_include_directories(mortar_torch PRIVATE ../../include)
 target_include_directories(mortar_torch SYSTEM PRIVATE ${torch_dir}/include)
-target_link_libraries(mortar_torch PRIVATE ${torch_cpu})
+# Every PyTorch has libtorch. Where it has CUDA, that brings the one weak symbol of devices.cc.
+target_link_libraries(mortar_torch PRIVATE ${torch_cpu} -Wl,--no-as-needed ${torch_all})
 
 file(GLOB sources CONFIGURE_DEPENDS package/*.py)
 if(PROJECT_IS_TOP_LEVEL)

@@ -1,14 +1,15 @@
 // The backward operators write the gradients that they are handed, so none is made unasked.
-#include "tensors.h"
+#include "operators.h"
 
 namespace mortar::plugin {
 namespace {
 
 template <class Call>
-void run_with_workspace(const Call& call) {
-  run([&](const Context& context, Launch launch) {
+void run_with_workspace(const Given& dy, const Call& call) {
+  run(dy, [&](const Context& context, Launch launch) {
     const size_t bytes = workspace_bytes([&](const Launch& query) { call(context, query); });
-    const Given workspace = empty_bytes(bytes);
+    // torch's allocator hands it on only to later work on the same stream.
+    const Given workspace = empty_bytes(dy, bytes);
     launch.workspace = {static_cast<std::byte*>(workspace.data_ptr()), bytes};
     call(context, launch);
   });
@@ -34,8 +35,9 @@ void norm_backward_into(const Given& dy, const Given& x, const Optional& weight,
                               view(stats),
                               view(row_sums),
                               view(row_sums_out)};
-  run_with_workspace(
-      [&](const Context& context, const Launch& launch) { norm_backward(context, args, launch); });
+  run_with_workspace(dy, [&](const Context& context, const Launch& launch) {
+    norm_backward(context, args, launch);
+  });
 }
 
 void apply_rope_backward_into(const Given& dy, const Optional& x, const Given& cos,
@@ -46,7 +48,7 @@ void apply_rope_backward_into(const Given& dy, const Optional& x, const Given& c
       view(dy),         view(x),    view(cos),          view(sin), as<Pairing>(pairing),
       as<Table>(table), rotary_dim, view(position_ids), view(dx),  view(dcos),
       view(dsin)};
-  run_with_workspace([&](const Context& context, const Launch& launch) {
+  run_with_workspace(dy, [&](const Context& context, const Launch& launch) {
     apply_rope_backward(context, args, launch);
   });
 }
@@ -54,7 +56,7 @@ void apply_rope_backward_into(const Given& dy, const Optional& x, const Given& c
 void rope_backward_into(const Given& dy, const Given& positions, const std::string& rope,
                         int64_t layout, bool shift, const Given& dx) {
   const RopeBackwardArgs args{view(dy), view(positions), as<Layout>(layout), shift, view(dx)};
-  run([&](const Context& context, const Launch& launch) {
+  run(dy, [&](const Context& context, const Launch& launch) {
     rope_backward(context, rope_of(rope), args, launch);
   });
 }
@@ -80,9 +82,17 @@ void qk_norm_rope_backward_into(const Given& dq_out, const Given& dk_out, const 
                                     view(dk),
                                     view(dq_weight),
                                     view(dk_weight)};
-  run_with_workspace([&](const Context& context, const Launch& launch) {
+  run_with_workspace(dq_out, [&](const Context& context, const Launch& launch) {
     qk_norm_rope_backward(context, rope_of(rope), args, launch);
   });
+}
+
+template <class Library>
+void implement_gradients(Library& library) {
+  implement<norm_backward_into>(library, "norm_backward_into");
+  implement<apply_rope_backward_into>(library, "apply_rope_backward_into");
+  implement<rope_backward_into>(library, "rope_backward_into");
+  implement<qk_norm_rope_backward_into>(library, "qk_norm_rope_backward_into");
 }
 
 }  // namespace
@@ -106,11 +116,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(mortar, library) {
       "dk_weight) -> ()");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) {
-  library.impl("norm_backward_into", TORCH_BOX(&norm_backward_into));
-  library.impl("apply_rope_backward_into", TORCH_BOX(&apply_rope_backward_into));
-  library.impl("rope_backward_into", TORCH_BOX(&rope_backward_into));
-  library.impl("qk_norm_rope_backward_into", TORCH_BOX(&qk_norm_rope_backward_into));
-}
+STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) { implement_gradients(library); }
+STABLE_TORCH_LIBRARY_IMPL(mortar, CUDA, library) { implement_gradients(library); }
 
 }  // namespace mortar::plugin

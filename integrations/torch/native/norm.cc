@@ -3,8 +3,8 @@
 namespace mortar::plugin {
 namespace {
 
-void run_norm(int64_t kind, const NormArgs& args) {
-  run([&](const Context& context, const Launch& launch) {
+void run_norm(const Given& x, int64_t kind, const NormArgs& args) {
+  run(x, [&](const Context& context, const Launch& launch) {
     if (as<NormKind>(kind) == NormKind::rms) return rms_norm(context, args, launch);
     if (as<NormKind>(kind) == NormKind::layer) return layer_norm(context, args, launch);
     const EpsMode mode = as<NormKind>(kind) == NormKind::l2 ? EpsMode::inside : EpsMode::floor;
@@ -23,7 +23,7 @@ Given norm(const Given& x, const Optional& weight, const Optional& bias, double 
                 as<int32_t>(axis)};
   Given y = empty_like(x, args.x, out_dtype);
   args.out = view(y);
-  run_norm(kind, args);
+  run_norm(x, kind, args);
   return y;
 }
 
@@ -34,7 +34,7 @@ Given plain_rms_norm(const Given& x, const Given& weight, double eps, int64_t ro
       .x = view(x), .weight = view(weight), .eps = eps, .rounding = as<Rounding>(rounding)};
   Given y = empty_like(x, args.x, 0);
   args.out = view(y);
-  run_norm(MORTAR_NORM_RMS, args);
+  run_norm(x, MORTAR_NORM_RMS, args);
   return y;
 }
 
@@ -54,7 +54,7 @@ std::tuple<Given, Given> add_norm(const Given& x, const Given& residual, const O
   Given sum = empty_like(residual, args.residual, 0);
   args.out = view(y);
   args.residual_out = view(sum);
-  run_norm(kind, args);
+  run_norm(x, kind, args);
   return {std::move(y), std::move(sum)};
 }
 
@@ -66,14 +66,15 @@ void norm_into(const Given& x, const Optional& residual, const Optional& weight,
                const Quantizing&... quantizing) {
   const Quantizer quantizer(quantizing...);
   const bool quantizes = quantizer.quant.dtype != DType::none;
-  run_norm(kind, {view(x), view(weight), view(bias), eps, static_cast<float>(weight_offset),
-                  as<Rounding>(rounding), as<int32_t>(axis), view(out), view(mean), view(inv_std),
-                  quantizer.out_dtype, quantizes ? std::optional(quantizer.quant) : std::nullopt,
-                  quantizer.out, view(stats), view(residual), view(residual_out)});
+  run_norm(x, kind,
+           {view(x), view(weight), view(bias), eps, static_cast<float>(weight_offset),
+            as<Rounding>(rounding), as<int32_t>(axis), view(out), view(mean), view(inv_std),
+            quantizer.out_dtype, quantizes ? std::optional(quantizer.quant) : std::nullopt,
+            quantizer.out, view(stats), view(residual), view(residual_out)});
 }
 
 void add_into(const Given& x, const Given& residual, const Given& out) {
-  run([&](const Context& context, const Launch& launch) {
+  run(x, [&](const Context& context, const Launch& launch) {
     add(context, {view(x), view(residual), view(out)}, launch);
   });
 }
@@ -88,13 +89,26 @@ void partial_stats_into(const Given& x, int64_t kind, int64_t axis, const Option
                         int64_t rounded_to, const Given& out) {
   const PartialStatsArgs args{view(x),      as<StatsKind>(kind),   as<int32_t>(axis),
                               view(smooth), as<DType>(rounded_to), view(out)};
-  run([&](const Context& context, const Launch& launch) { partial_stats(context, args, launch); });
+  run(x,
+      [&](const Context& context, const Launch& launch) { partial_stats(context, args, launch); });
 }
 
 void combine_stats_into(const Given& parts, const Given& out) {
-  run([&](const Context& context, const Launch& launch) {
+  run(parts, [&](const Context& context, const Launch& launch) {
     combine_stats(context, {view(parts), view(out)}, launch);
   });
+}
+
+template <class Library>
+void implement_norms(Library& library) {
+  implement_twins<norm>(library, "norm");
+  implement_twins<add_norm>(library, "add_norm");
+  implement_twins<added>(library, "add");
+  implement<MORTAR_WITH_QUANT(norm_into)>(library, "norm_into");
+  implement<plain_rms_norm>(library, "rms_norm_no_grad");
+  implement<add_into>(library, "add_into");
+  implement<partial_stats_into>(library, "partial_stats_into");
+  implement<combine_stats_into>(library, "combine_stats_into");
 }
 
 }  // namespace
@@ -119,16 +133,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(mortar, library) {
   library.def("combine_stats_into(Tensor parts, Tensor(o!) out) -> ()");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) {
-  implement_twins(library, "norm", TORCH_BOX(&norm));
-  implement_twins(library, "add_norm", TORCH_BOX(&add_norm));
-  implement_twins(library, "add", TORCH_BOX(&added));
-  constexpr auto kNormInto = &MORTAR_WITH_QUANT(norm_into);
-  library.impl("norm_into", TORCH_BOX(kNormInto));
-  library.impl("rms_norm_no_grad", TORCH_BOX(&plain_rms_norm));
-  library.impl("add_into", TORCH_BOX(&add_into));
-  library.impl("partial_stats_into", TORCH_BOX(&partial_stats_into));
-  library.impl("combine_stats_into", TORCH_BOX(&combine_stats_into));
-}
+STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) { implement_norms(library); }
+STABLE_TORCH_LIBRARY_IMPL(mortar, CUDA, library) { implement_norms(library); }
 
 }  // namespace mortar::plugin

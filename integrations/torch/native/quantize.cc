@@ -9,13 +9,20 @@ void quantize_into(const Given& x, const Optional& smooth, const Optional& stats
   const Quantizer quantizer(quantizing...);
   const QuantizeArgs args{view(x),       quantizer.quant, view(smooth), quantizer.out_dtype,
                           quantizer.out, view(stats)};
-  run([&](const Context& context, const Launch& launch) { quantize(context, args, launch); });
+  run(x, [&](const Context& context, const Launch& launch) { quantize(context, args, launch); });
 }
 
 void dequantize_into(const Given& values, const Given& scale, const Optional& zero_point,
                      int64_t group_size, const Given& out) {
   const DequantizeArgs args{{view(values), view(scale), view(zero_point)}, group_size, view(out)};
-  run([&](const Context& context, const Launch& launch) { dequantize(context, args, launch); });
+  run(values,
+      [&](const Context& context, const Launch& launch) { dequantize(context, args, launch); });
+}
+
+template <class Library>
+void implement_quantizers(Library& library) {
+  implement<MORTAR_WITH_QUANT(quantize_into)>(library, "quantize_into");
+  implement<dequantize_into>(library, "dequantize_into");
 }
 
 }  // namespace
@@ -28,10 +35,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(mortar, library) {
       "out) -> ()");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) {
-  constexpr auto kQuantizeInto = &MORTAR_WITH_QUANT(quantize_into);
-  library.impl("quantize_into", TORCH_BOX(kQuantizeInto));
-  library.impl("dequantize_into", TORCH_BOX(&dequantize_into));
-}
+STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) { implement_quantizers(library); }
+STABLE_TORCH_LIBRARY_IMPL(mortar, CUDA, library) { implement_quantizers(library); }
 
 }  // namespace mortar::plugin

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensors.h"
+#include "operators.h"
 
 namespace mortar::plugin {
 

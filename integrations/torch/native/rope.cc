@@ -1,4 +1,4 @@
-#include "tensors.h"
+#include "operators.h"
 
 namespace mortar::plugin {
 namespace {
@@ -21,7 +21,7 @@ void apply_rope_into(const Given& x, const Given& cos, const Given& sin,
   const ApplyRopeArgs args{view(x),          view(cos),  view(sin),          as<Pairing>(pairing),
                            as<Table>(table), rotary_dim, view(position_ids), as<Rounding>(rounding),
                            view(out)};
-  run([&](const Context& context, const Launch& launch) { apply_rope(context, args, launch); });
+  run(x, [&](const Context& context, const Launch& launch) { apply_rope(context, args, launch); });
 }
 
 Given from_tables(const Given& x, const Given& cos, const Given& sin, const Optional& position_ids,
@@ -47,7 +47,8 @@ std::tuple<Given, Given> q_and_k_from_tables(const Given& q, const Given& k, con
     args.x = view(x);
     Given y = empty_like(x, args.x, 0);
     args.out = view(y);
-    run([&](const Context& context, const Launch& launch) { apply_rope(context, args, launch); });
+    run(x,
+        [&](const Context& context, const Launch& launch) { apply_rope(context, args, launch); });
     return y;
   };
   return {turned(q), turned(k)};
@@ -57,7 +58,7 @@ void rope_into(const Given& x, const Given& positions, const std::string& rope, 
                bool shift, int64_t rounding, const Given& out) {
   const RotateArgs args{view(x), view(positions), as<Layout>(layout), as<Rounding>(rounding),
                         view(out)};
-  run([&](const Context& context, const Launch& launch) {
+  run(x, [&](const Context& context, const Launch& launch) {
     if (!shift) return rope_of(rope)(context, args, launch);
     rope_of(rope).shift(context, {args.x, args.positions, args.layout, args.out}, launch);
   });
@@ -73,7 +74,7 @@ Given from_positions(const Given& x, const Given& positions, const std::string& 
 void tables_into(const Given& positions, const std::string& rope, int64_t table, const Given& cos,
                  const Given& sin) {
   const TablesArgs args{view(positions), as<Table>(table), view(cos), view(sin)};
-  run([&](const Context& context, const Launch& launch) {
+  run(positions, [&](const Context& context, const Launch& launch) {
     rope_of(rope).tables(context, args, launch);
   });
 }
@@ -104,7 +105,7 @@ void qk_norm_rope_into(const Given& q, const Given& k, const Optional& q_weight,
                             view(v_scale),
                             view(q_out),
                             view(k_out)};
-  run([&](const Context& context, const Launch& launch) {
+  run(q, [&](const Context& context, const Launch& launch) {
     qk_norm_rope(context, rope_of(rope), args, launch);
   });
 }
@@ -119,6 +120,18 @@ std::tuple<Given, Given> normed_and_turned(const Given& q, const Given& k, const
   qk_norm_rope_into(q, k, q_weight, k_weight, positions, rope, layout, norm, eps, weight_offset,
                     norm_rounding, rope_rounding, {}, {}, {}, {}, {}, {}, q_out, k_out);
   return {std::move(q_out), std::move(k_out)};
+}
+
+template <class Library>
+void implement_ropes(Library& library) {
+  implement_twins<from_tables>(library, "apply_rope");
+  implement_twins<from_positions>(library, "rope");
+  implement_twins<normed_and_turned>(library, "qk_norm_rope");
+  implement<q_and_k_from_tables>(library, "apply_rope_qk_no_grad");
+  implement<apply_rope_into>(library, "apply_rope_into");
+  implement<rope_into>(library, "rope_into");
+  implement<qk_norm_rope_into>(library, "qk_norm_rope_into");
+  implement<tables_into>(library, "tables_into");
 }
 
 }  // namespace
@@ -148,15 +161,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(mortar, library) {
       "tables_into(Tensor positions, str rope, int table, Tensor(c!) cos, Tensor(s!) sin) -> ()");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) {
-  implement_twins(library, "apply_rope", TORCH_BOX(&from_tables));
-  implement_twins(library, "rope", TORCH_BOX(&from_positions));
-  implement_twins(library, "qk_norm_rope", TORCH_BOX(&normed_and_turned));
-  library.impl("apply_rope_qk_no_grad", TORCH_BOX(&q_and_k_from_tables));
-  library.impl("apply_rope_into", TORCH_BOX(&apply_rope_into));
-  library.impl("rope_into", TORCH_BOX(&rope_into));
-  library.impl("qk_norm_rope_into", TORCH_BOX(&qk_norm_rope_into));
-  library.impl("tables_into", TORCH_BOX(&tables_into));
-}
+STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) { implement_ropes(library); }
+STABLE_TORCH_LIBRARY_IMPL(mortar, CUDA, library) { implement_ropes(library); }
 
 }  // namespace mortar::plugin

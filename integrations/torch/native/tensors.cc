@@ -27,11 +27,11 @@ const std::array<int32_t, kScalarTypes.size()>& dtype_codes() {
   return codes;
 }
 
-Given empty_strided(const Tensor& layout) {
+Given empty_strided(Device device, const Tensor& layout) {
   AtenTensorHandle made = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(layout.rank, layout.shape, layout.strides,
-                                                  dtype_codes()[layout.dtype - 1],
-                                                  aoti_torch_device_type_cpu(), 0, &made));
+                                                  dtype_codes()[layout.dtype - 1], device.type,
+                                                  device.index, &made));
   return Given(made);
 }
 
@@ -62,6 +62,13 @@ Rope parse_rope(std::string_view text) {
 
 }  // namespace
 
+Device device_of(const Given& tensor) {
+  Device device;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(tensor.get(), &device.type));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_index(tensor.get(), &device.index));
+  return device;
+}
+
 Tensor view(const Given& tensor) {
   const auto sizes = tensor.sizes();
   const auto strides = tensor.strides();
@@ -86,7 +93,7 @@ Given empty_like(const Given& tensor, const Tensor& like, int64_t dtype) {
   if (like.rank <= MORTAR_MAX_RANK && tensor.is_contiguous()) {
     Tensor layout = like;
     layout.dtype = static_cast<mortar_dtype>(dtype);
-    return empty_strided(layout);
+    return empty_strided(device_of(tensor), layout);
   }
   using torch::stable::detail::from;
   const StableIValue none = from(std::nullopt);
@@ -97,8 +104,8 @@ Given empty_like(const Given& tensor, const Tensor& like, int64_t dtype) {
   return torch::stable::detail::to<Given>(stack[0]);
 }
 
-Given empty_bytes(size_t bytes) {
-  return empty_strided({nullptr, DType::uint8, {static_cast<int64_t>(bytes)}});
+Given empty_bytes(const Given& beside, size_t bytes) {
+  return empty_strided(device_of(beside), {nullptr, DType::uint8, {static_cast<int64_t>(bytes)}});
 }
 
 const Rope& rope_of(const std::string& text) {
@@ -110,17 +117,6 @@ const Rope& rope_of(const std::string& text) {
   }
   if (kept.size() == kMostKept) kept.pop_back();
   return kept.emplace_front(text, parse_rope(text)).second;
-}
-
-const Context& context() {
-  static const Context without_threads({.threads = 1});
-  return without_threads;
-}
-
-void on_torch_threads(void*, int64_t count, void (*task)(void*, int64_t), void* data) {
-  torch::stable::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) task(data, i);
-  });
 }
 
 }  // namespace mortar::plugin

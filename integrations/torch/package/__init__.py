@@ -1,6 +1,6 @@
 """Mortar's functions as PyTorch operators, with autograd, torch.compile and DTensor."""
 
-from mortar import Quant, Quantized
+from mortar import Quant, Quantized, synchronize
 
 from ._modules import LayerNorm, RMSNorm
 from ._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
@@ -33,4 +33,5 @@ __all__ = [
     "quantize",
     "rms_norm",
     "rotary_position_embedding",
+    "synchronize",
 ]

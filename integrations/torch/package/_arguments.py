@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -71,10 +72,16 @@ def size_or_default(operation: str, argument: str, size: int | None) -> int:
     return size or 0
 
 
-def as_tensor(given: Any, dtype: torch.dtype) -> Any:
-    """A number or a list gets the dtype. None stays None."""
+def as_tensor(given: Any, dtype: torch.dtype, beside: Any = None) -> Any:
+    """A number or a list gets the dtype. None stays None.
+
+    Beside a CUDA tensor a number is filled in there, which a graph can capture. A list would have
+    to be copied, so it stays on the CPU, for the operator to refuse.
+    """
     if given is None or isinstance(given, Tensor):
         return given
+    if isinstance(beside, Tensor) and beside.is_cuda and isinstance(given, (int, float, np.number)):
+        return torch.full((), given, dtype=dtype, device=beside.device)  # type: ignore[arg-type]
     if isinstance(given, (int, float, list, tuple, range)):
         return torch.tensor(
             list(given) if isinstance(given, range) else given, dtype=dtype, device="cpu"

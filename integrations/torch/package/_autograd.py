@@ -131,6 +131,20 @@ def _setup_apply_rope(ctx: Any, inputs: Any, output: Tensor) -> None:
     )
 
 
+def _scattered(gradients: Tensor, ids: Tensor, table: Tensor) -> Tensor:
+    """A table's gradient, from those of the rows that the ids gathered.
+
+    Of torch's two ways to add them up, each has a fixed order on one device only (N9).
+    """
+    (count, width), ids = table.shape, ids.flatten()
+    rows = gradients.reshape(-1, width)
+    if not rows.is_cuda:
+        return rows.new_zeros(table.shape).index_add(0, ids, rows)
+    # A bad id, which torch would end the process's CUDA work for, goes to a spare last row.
+    spare = rows.new_zeros((count + 1, width))
+    return spare.index_put((ids.clamp(-1, count),), rows, accumulate=True)[:count]
+
+
 def _apply_rope(ctx: Any, dy: Tensor) -> Gradients:
     x, cos, sin, ids = ctx.saved_tensors
     dy = _dense(dy)
@@ -144,13 +158,7 @@ def _apply_rope(ctx: Any, dy: Tensor) -> Gradients:
     )
     if ids is None:
         return dx, *sums.results()
-    # These are the gradients of the rows that the ids gathered.
-    return dx, *(
-        None
-        if rows is None
-        else rows.new_zeros(cos.shape).index_add(0, ids.flatten(), rows.reshape(-1, cos.shape[-1]))
-        for rows in sums.results()
-    )
+    return dx, *(None if rows is None else _scattered(rows, ids, cos) for rows in sums.results())
 
 
 def _setup_rope(ctx: Any, inputs: Any, output: Tensor) -> None:

@@ -84,7 +84,7 @@ def norm(
     else:
         quant = as_quant(quant)
         y = quantized_output(operation, x, quant, out)
-        last = quantizer(operation, quant, out_dtype, y)
+        last = quantizer(operation, x, quant, out_dtype, y)
     outputs = (y if quant is None else None, total, *[None, None, *statistics][-2:])
     call(ops.norm_into.default, x, residual, weight, bias, *options, stats, *outputs, *last)
     if quant is not None:

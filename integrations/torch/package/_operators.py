@@ -57,7 +57,7 @@ def _on_one_device(fake: Any) -> Any:
     """One tensor on the meta device is enough to bring a call here, where nothing is computed."""
 
     def checked(*arguments: Any) -> Any:
-        devices = sorted({each.device.type for each in arguments if isinstance(each, Tensor)})
+        devices = sorted({str(each.device) for each in arguments if isinstance(each, Tensor)})
         if len(devices) > 1:
             got = " and ".join(devices)
             raise error(
@@ -81,7 +81,9 @@ def translated(cause: RuntimeError) -> Exception:
     if found := _STATUS.match(str(cause)):
         return error(found[2], found[1])
     if isinstance(cause, NotImplementedError):
-        return error("unsupported", "mortar.torch: tensors must be dense and on the CPU")
+        return error(
+            "unsupported", "mortar.torch: tensors must be dense, and on the CPU or on CUDA"
+        )
     return cause
 
 

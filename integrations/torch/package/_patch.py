@@ -13,7 +13,7 @@ from mortar._errors import error
 from ._modules import LayerNorm, RMSNorm
 from ._patch_norms import NormForward, looks_like_norm, match_norm
 from ._patch_rope import AttentionForward, Rotation, match_rotation, rope_functions
-from ._probing import Unmatched
+from ._probing import DEVICES, Unmatched
 
 
 @dataclass
@@ -54,10 +54,10 @@ def _patch_attention(
         try:
             _check_free(module)
             if any(
-                each.device.type not in ("cpu", "meta") or each.dtype == torch.float64
+                each.device.type not in DEVICES or each.dtype == torch.float64
                 for each in module.parameters()
             ):
-                raise Unmatched("its module is not on the CPU, or is float64")
+                raise Unmatched("its module is neither on the CPU nor on CUDA, or is float64")
             rotation = match(function)
             AttentionForward(module, {})  # whether it can be copied
         except Unmatched as reason:

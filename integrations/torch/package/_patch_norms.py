@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ._arguments import CODES
 from ._norms import layer_norm, plain_rms_norm, rms_norm
 from ._operators import call
-from ._probing import Trial, Unmatched, attempt, draw
+from ._probing import DEVICES, Trial, Unmatched, attempt, draw
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _F32, _, _BF16 = _FLOATS
@@ -72,7 +72,7 @@ def _check_form(module: nn.Module) -> None:
     for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
         if name not in ("weight", "bias"):
             raise Unmatched(f"it has a tensor {name}")
-        if tensor.device.type not in ("cpu", "meta") or tensor.dtype not in _FLOATS:
+        if tensor.device.type not in DEVICES or tensor.dtype not in _FLOATS:
             raise Unmatched(f"its {name} is {tensor.dtype} on {tensor.device}")
 
 

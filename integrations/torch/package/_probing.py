@@ -12,6 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+DEVICES = ("cpu", "cuda", "meta")
+"""Where a module may be. Its trials run on the CPU in any case."""
+
 
 class Unmatched(Exception):
     """Its message is the reason that something is left as it is."""

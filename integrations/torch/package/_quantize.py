@@ -61,7 +61,7 @@ def quantized_output(operation: str, x: Tensor, quant: Quant, out: Any) -> Quant
 
 
 def quantizer(
-    operation: str, quant: Quant, out_dtype: DTypeLike | None, out: Quantized
+    operation: str, x: Tensor, quant: Quant, out_dtype: DTypeLike | None, out: Quantized
 ) -> tuple[Any, ...]:
     """The last arguments of a quantising operator."""
     return (
@@ -72,8 +72,8 @@ def quantizer(
         size_or_default(operation, "group_size", quant.group_size),
         quant.eps,
         float_code(operation, out_dtype),
-        as_tensor(quant.scale, torch.float32),
-        as_tensor(quant.zero_point, torch.float32),
+        as_tensor(quant.scale, torch.float32, x),
+        as_tensor(quant.zero_point, torch.float32, x),
         *(out.values, out.scale, out.zero_point, out.code_sums),
     )
 
@@ -97,7 +97,7 @@ def choose_qparams(
     overwrite(operation, False, scale, zero_point)
     if out is None:
         scale, zero_point = _new_parameters(x, quant)
-    last = quantizer(operation, quant, out_dtype, Quantized(None, scale, zero_point))
+    last = quantizer(operation, x, quant, out_dtype, Quantized(None, scale, zero_point))
     call(ops.quantize_into.default, x, None, stats, *last)
     return (scale, zero_point) if out is None else out
 
@@ -118,7 +118,9 @@ def quantize(
 
         return _sharded.quantize(operation, x, quant, smooth, stats, out, out_dtype)
     out = quantized_output(operation, x, quant, out)
-    call(ops.quantize_into.default, x, smooth, stats, *quantizer(operation, quant, out_dtype, out))
+    call(
+        ops.quantize_into.default, x, smooth, stats, *quantizer(operation, x, quant, out_dtype, out)
+    )
     out.group_size = quant.group_size
     return out
 
@@ -139,8 +141,8 @@ def dequantize(
         raise error("invalid_argument", f"{operation}: one of dtype and out_dtype must be None")
     wanted = out_dtype if dtype is None else dtype
     values, size = quantized.values, quantized.group_size
-    scale = as_tensor(quantized.scale, torch.float32)
-    zero_point = as_tensor(quantized.zero_point, torch.float32)
+    scale = as_tensor(quantized.scale, torch.float32, values)
+    zero_point = as_tensor(quantized.zero_point, torch.float32, values)
     if needs_gradient(scale, zero_point):
         expected = "scale and zero_point must be detached, as they get no gradient"
         raise error("invalid_argument", f"{operation}: {expected}, got a tensor that requires one")

@@ -146,7 +146,7 @@ class Rope(mortar.Rope):
             # A layout or a shape that makes no sense is left for the call to refuse.
             sizes = dict(zip(layout, x.shape, strict=False))
             tokens, num_axes = sizes.get("s", sizes.get("t", 1)), self._traits[2]
-            delta = as_tensor(delta, torch.int64).expand(
+            delta = as_tensor(delta, torch.int64, x).expand(
                 (num_axes, tokens) if num_axes > 1 else (tokens,)
             )
         return from_positions("shift", self, x, as_indices(delta), layout, "once", out, out_dtype)
@@ -210,7 +210,7 @@ def qk_norm_rope(
         code_of(operation, "norm_rounding", norm_rounding),
         code_of(operation, "rope_rounding", rope_rounding),
     )
-    scales = (as_tensor(k_scale, torch.float32), as_tensor(v_scale, torch.float32))
+    scales = (as_tensor(k_scale, torch.float32, q), as_tensor(v_scale, torch.float32, q))
     caching = (v, as_indices(slots), *scales, k_cache, v_cache)
     caches = any(each is not None for each in caching)
     if is_sharded(operation, q, k, q_weight, k_weight, given, q_out, k_out, *caching):

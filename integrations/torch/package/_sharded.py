@@ -330,7 +330,7 @@ def _parameters(
 ) -> list[Any]:
     """This rank's part of given scales and zero points, which are cut as x's groups are."""
     groups = (*x.shape[:-1], x.shape[-1] // group_size if group_size else x.shape[-1])
-    given = [as_tensor(each, torch.float32) for each in (scale, zero_point)]
+    given = [as_tensor(each, torch.float32, x) for each in (scale, zero_point)]
     return Shards(
         operation,
         0,
