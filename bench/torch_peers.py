@@ -10,7 +10,7 @@ import ctypes
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-WIDTH, TOKENS, HEAD = 4096, 4096, 128
+from operations import assert_agree, differentiable, step
+
+WIDTH, TOKENS = 4096, 4096
 
 
 def keep_freed_memory() -> None:
@@ -60,71 +62,12 @@ def one_row() -> None:
         race(f"one row, {dtype}", own, peer, 2000, 41)
 
 
-def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = x.chunk(2, -1)
-    return x * cos + torch.cat((-second, first), -1) * sin
-
-
-def normed(x: Tensor, weight: Tensor) -> Tensor:
-    return functional.rms_norm(x, x.shape[-1:], weight, 1e-6)
-
-
-def operations() -> Iterator[tuple[str, Any, Any, tuple[Tensor, ...]]]:
-    """A name, Mortar's call, the formula, and the tensors that get gradients."""
-
-    def leaf(*shape: int) -> Tensor:
-        return torch.randn(shape).bfloat16().requires_grad_()
-
-    x, residual, weight, bias = leaf(TOKENS, WIDTH), leaf(TOKENS, WIDTH), leaf(WIDTH), leaf(WIDTH)
-    yield "rms_norm", mt.rms_norm, normed, (x, weight)
-    yield (
-        "layer_norm",
-        mt.layer_norm,
-        lambda x, w, b: functional.layer_norm(x, (WIDTH,), w, b),
-        (x, weight, bias),
-    )
-    yield (
-        "l2_norm",
-        partial(mt.l2_norm, eps=1e-12, eps_mode="floor"),
-        lambda x: functional.normalize(x, dim=-1),
-        (x,),
-    )
-    yield (
-        "add_rms_norm",
-        mt.add_rms_norm,
-        lambda x, r, w: (normed(total := x + r, w), total),
-        (x, residual, weight),
-    )
-
-    # The formulas are given their tables, even where Mortar works from the positions.
-    q, k = leaf(1, TOKENS, WIDTH // HEAD, HEAD), leaf(1, TOKENS, WIDTH // HEAD // 4, HEAD)
-    rope, positions = mt.Rope(HEAD), torch.arange(TOKENS)
-    cos, sin = rope.tables(positions[:, None], dtype="bf16")
-    yield "apply_rope", lambda q: mt.apply_rope(q, cos, sin), lambda q: rotated(q, cos, sin), (q,)
-    yield "rope", lambda q: rope(q, positions), lambda q: rotated(q, cos, sin), (q,)
-    yield (
-        "qk_norm_rope",
-        lambda q, k, a, b: mt.qk_norm_rope(q, k, rope, positions, q_weight=a, k_weight=b),
-        lambda q, k, a, b: (rotated(normed(q, a), cos, sin), rotated(normed(k, b), cos, sin)),
-        (q, k, leaf(HEAD), leaf(HEAD)),
-    )
-
-
-def step(function: Any, tensors: tuple[Tensor, ...], dys: list[Tensor]) -> list[Tensor]:
-    result = function(*tensors)
-    ys = list(result) if isinstance(result, tuple) else [result]
-    if not dys:
-        dys += map(torch.randn_like, ys)
-    return ys + list(torch.autograd.grad(ys, tensors, dys))
-
-
 def training() -> None:
-    for name, call, formula, tensors in operations():
+    for name, call, formula, tensors in differentiable(TOKENS, WIDTH, "cpu"):
         dys: list[Tensor] = []
         own = partial(step, call, tensors, dys)
         peer = partial(step, torch.compile(formula, dynamic=False, fullgraph=True), tensors, dys)
-        for got, want in zip(own(), peer(), strict=True):
-            torch.testing.assert_close(got, want, rtol=0, atol=0.03 * want.abs().max().item())
+        assert_agree(own(), peer())
         race(f"{name}, and backward", own, peer, 2, 21)
 
 

@@ -1,0 +1,114 @@
+"""The work that the benchmarks time: Mortar's calls on bf16, each beside its formula in PyTorch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import mortar.torch as mt
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+HEAD = 128
+
+
+class Operation(NamedTuple):
+    name: str
+    call: Callable[..., Any]
+    formula: Callable[..., Any]
+    tensors: tuple[Tensor, ...]
+
+
+def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat((-second, first), -1) * sin
+
+
+def normed(x: Tensor, weight: Tensor) -> Tensor:
+    return functional.rms_norm(x, x.shape[-1:], weight, 1e-6)
+
+
+def as_int8(x: Tensor) -> tuple[Tensor, Tensor]:
+    scale = x.abs().amax(-1, keepdim=True).float() / 127
+    return (x / scale).round().to(torch.int8), scale
+
+
+def _leaf(device: str, *shape: int) -> Tensor:
+    return torch.randn(shape, device=device).bfloat16().requires_grad_()
+
+
+def differentiable(tokens: int, width: int, device: str) -> Iterator[Operation]:
+    leaf = partial(_leaf, device)
+    x, residual, weight, bias = leaf(tokens, width), leaf(tokens, width), leaf(width), leaf(width)
+    yield Operation("rms_norm", mt.rms_norm, normed, (x, weight))
+    yield Operation(
+        "layer_norm",
+        mt.layer_norm,
+        lambda x, w, b: functional.layer_norm(x, (width,), w, b),
+        (x, weight, bias),
+    )
+    yield Operation(
+        "l2_norm",
+        partial(mt.l2_norm, eps=1e-12, eps_mode="floor"),
+        lambda x: functional.normalize(x, dim=-1),
+        (x,),
+    )
+    yield Operation(
+        "add_rms_norm",
+        mt.add_rms_norm,
+        lambda x, r, w: (normed(total := x + r, w), total),
+        (x, residual, weight),
+    )
+
+    # The formulas are given their tables, even where Mortar works from the positions.
+    q, k = leaf(1, tokens, width // HEAD, HEAD), leaf(1, tokens, width // HEAD // 4, HEAD)
+    rope, positions = mt.Rope(HEAD), torch.arange(tokens, device=device)
+    cos, sin = rope.tables(positions[:, None], dtype="bf16")
+    turned = partial(rotated, cos=cos, sin=sin)
+    yield Operation("apply_rope", partial(mt.apply_rope, cos=cos, sin=sin), turned, (q,))
+    yield Operation("rope", partial(rope, positions=positions), turned, (q,))
+    yield Operation(
+        "qk_norm_rope",
+        lambda q, k, a, b: mt.qk_norm_rope(q, k, rope, positions, q_weight=a, k_weight=b),
+        lambda q, k, a, b: (turned(normed(q, a)), turned(normed(k, b))),
+        (q, k, leaf(HEAD), leaf(HEAD)),
+    )
+
+
+def quantising(tokens: int, width: int, device: str) -> Iterator[Operation]:
+    def quantize(x: Tensor) -> tuple[Tensor, Tensor]:
+        quantized = mt.quantize(x)
+        return quantized.values, quantized.scale
+
+    def fused(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+        quantized, total = mt.add_rms_norm(x, residual, weight, quant="int8")
+        return quantized.values, quantized.scale, total
+
+    leaf = partial(_leaf, device)
+    x, residual, weight = leaf(tokens, width), leaf(tokens, width), leaf(width)
+    yield Operation("quantize", quantize, as_int8, (x,))
+    yield Operation(
+        "add_rms_norm:int8",
+        fused,
+        lambda x, r, w: (*as_int8(normed(total := x + r, w)), total),
+        (x, residual, weight),
+    )
+
+
+def step(
+    function: Callable[..., Any], tensors: Sequence[Tensor], dys: list[Tensor]
+) -> list[Tensor]:
+    """The results, and in grad mode the tensors' gradients. The first step draws `dys`."""
+    result = function(*tensors)
+    ys = list(result) if isinstance(result, tuple) else [result]
+    if not torch.is_grad_enabled():
+        return ys
+    if not dys:
+        dys += map(torch.randn_like, ys)
+    return ys + list(torch.autograd.grad(ys, tensors, dys))
+
+
+def assert_agree(own: list[Tensor], peer: list[Tensor]) -> None:
+    """Loosely, as the formulas round at each step. It shows that both do the same work."""
+    for got, want in zip(own, peer, strict=True):
+        torch.testing.assert_close(got, want, rtol=0, atol=0.03 * want.abs().max().item())
