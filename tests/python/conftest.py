@@ -10,7 +10,7 @@ BACK_ENDS = [
     *(pytest.param(("cpu", isa), id=isa) for isa in mortar.isas()),
     pytest.param(("reference", None), id="reference"),
     pytest.param(("cuda", None), id="cuda", marks=needs_gpu),
-    pytest.param(("cuda", None), id="emulated", marks=[needs_emulator, pytest.mark.slow]),
+    pytest.param(("cuda", None), id="emulated", marks=needs_emulator),
 ]
 
 

@@ -47,6 +47,16 @@ def made_by_driver(function, *arguments):
     return handle
 
 
+@pytest.fixture
+def stream(as_cupy, monkeypatch):
+    """A side stream, as the library's current one."""
+    driver("cuCtxPushCurrent_v2", made_by_driver("cuDevicePrimaryCtxRetain", 0))
+    made = made_by_driver("cuStreamCreate", 0)
+    monkeypatch.setattr(device_arrays.stream, "ptr", made.value)
+    yield made
+    driver("cuCtxPopCurrent_v2", None)
+
+
 @contextlib.contextmanager
 def capturing(stream):
     """Gives a handle, which afterwards is the graph's."""
@@ -92,12 +102,9 @@ class TestEmulated:
         y = mortar.rms_norm(halves[0], eps=0, stats=stats)
         assert_accurate(fetched(y), oracle.rms_norm(x, eps=0).y[..., :32])
 
-    @pytest.mark.usefixtures("as_cupy")
-    def test_a_graph_captures_the_current_stream_and_replays_new_positions(self, rng, monkeypatch):
+    def test_a_graph_captures_the_current_stream_and_replays_new_positions(self, rng, stream):
         x, positions = normal(rng, (1, 3, 2, 64)), np.arange(3)
         given = on_device(x), on_device(positions)
-        stream = made_by_driver("cuStreamCreate", 0)
-        monkeypatch.setattr(device_arrays.stream, "ptr", stream.value)
         y = on_device(np.zeros_like(x))
         with capturing(stream) as graph:
             ROPE(*given, out=y)

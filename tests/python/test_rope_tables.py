@@ -83,7 +83,7 @@ def test_each_step_is_the_formula_in_the_dtype_of_x(rng, fmt):
 
 
 @pytest.mark.parametrize("fmt", ["f16", "bf16"])
-def test_conversions_agree_with_numpy(rng, fmt):
+def test_conversions_agree_with_numpy(back_end, fmt):
     """Columns past the rotated ones are only converted."""
 
     def converted(values, out_dtype):
@@ -92,8 +92,11 @@ def test_conversions_agree_with_numpy(rng, fmt):
         return mortar.apply_rope(x, one, one, rotary_dim=2, out_dtype=out_dtype)[2:]
 
     every = np.arange(1 << 16, dtype=np.uint16).view(DTYPES[fmt])
-    assert_same_bits(converted(every, fmt), every)
     with np.errstate(over="ignore", invalid="ignore"):
+        copied, numbers = converted(every, fmt), ~np.isnan(every)
+        kept = numbers if back_end == "cuda" else slice(None)  # a GPU drops a NaN's payload
+        assert_same_bits(copied[kept], every[kept])
+        assert np.isnan(copied[~numbers]).all()
         np.testing.assert_array_equal(converted(every, "f32"), every.astype(np.float32))
         ties = (np.arange(1 << 20, dtype=np.uint32) << 12)[:, None] + np.uint32([0, 1, 4095])
         wide = ties.ravel().view(np.float32)
