@@ -1,0 +1,47 @@
+"""scripts/gpu-check, as far as it goes without a GPU."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from gpus import EMULATOR
+from project import ROOT, run
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not EMULATOR.exists(), reason="the CUDA emulator is not built"),
+]
+
+SCRIPT = (sys.executable, ROOT / "scripts" / "gpu-check")
+DEV = ROOT / "build" / "dev"
+
+
+def statuses(output):
+    return dict(re.findall(r"^(\w+) +(passed|failed|skipped) +\d+ s ", output, re.MULTILINE))
+
+
+def test_a_pack_runs_emulated(tmp_path):
+    run(*SCRIPT, DEV, "--pack", "--out", tmp_path)
+    output = run(*SCRIPT, tmp_path / "gpu-pack.tar.gz", "--emulated", "--out", tmp_path)
+    assert statuses(output) == {
+        **dict.fromkeys(
+            ("conformance", "capture", "package", "python", "bench", "peers"), "passed"
+        ),
+        **dict.fromkeys(("memcheck", "racecheck", "synccheck", "torch"), "skipped"),
+    }
+    assert "cuda/emulated" in (tmp_path / "gpu-check" / "conformance.log").read_text()
+    assert "qk_norm_rope, and backward" in output
+    assert output.endswith("6 passed, 0 failed, 4 skipped\n")
+
+
+@pytest.mark.parametrize(
+    ("variable", "status"), [("MORTAR_CUDA_DRIVER", "skipped"), ("PYTEST_PLUGINS", "failed")]
+)
+def test_a_run_without_a_device_or_with_a_broken_step_is_no_success(tmp_path, variable, status):
+    command = [*SCRIPT, DEV, "--emulated", "--only=python", "--out", tmp_path]
+    broken = os.environ | {variable: "absent"}
+    result = subprocess.run(command, env=broken, capture_output=True, text=True)
+    assert (result.returncode, statuses(result.stdout)["python"]) == (1, status)
