@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+import gpus
 import mortar
 import oracle
 from configs import PUBLISHED
@@ -57,7 +58,8 @@ def test_bench_json_covers_each_operation_and_dtype():
 
 
 def test_the_layer_runs_on_every_device():
-    result = run("bench", "--layer", "--tokens", "2", "--op", "rope")
+    words = ("bench", "--layer", "--tokens", "2", "--op", "rope")
+    result = run(*words, MORTAR_CUDA_DRIVER=gpus.DRIVER or "")
     assert result.returncode == 0
     assert all(f"{device}/" in result.stdout for device in mortar.devices())
 
