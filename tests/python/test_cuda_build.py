@@ -52,7 +52,7 @@ def test_newer_cards_have_ptx():
 
 
 def test_a_launch_reaches_no_call_that_allocates_or_waits():
-    """The launch code needs no symbol from outside, so it has only the pointers that it is handed."""
+    """The launch code needs no outside symbol, so it has only the pointers that it is handed."""
     objects = list(OBJECTS.glob("CMakeFiles/mortar_cuda_launches.dir/*.o"))
     needed = set(run("nm", "-j", "--undefined-only", *objects).split())
     defined = set(run("nm", "-j", "--defined-only", *objects).split())

@@ -15,4 +15,5 @@ set_source_files_properties(${kernels} PROPERTIES
 
 add_library(mortar_emulator SHARED driver.cc ${kernels})
 target_link_libraries(mortar_emulator PRIVATE mortar_emulated_threads ${CMAKE_DL_LIBS})
-set_target_properties(mortar_emulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+# With a soname, other libraries in the process would take it for the driver.
+set_target_properties(mortar_emulator PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 NO_SONAME ON)
