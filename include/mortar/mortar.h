@@ -128,7 +128,8 @@ typedef struct mortar_launch {
   void* user;
   int64_t part; /* with parts > 0: does share `part` of `parts`, on the calling thread */
   int64_t parts;
-  void* stream; /* on CUDA, a cudaStream_t; NULL: the default one */
+  void* stream;    /* a cudaStream_t or a mortar_vulkan_stream*; NULL: the default one */
+  int32_t prepare; /* 1: like a query, but it makes the pipelines that the call needs on Vulkan */
 } mortar_launch;
 
 /* ---- Quantisation ---- */

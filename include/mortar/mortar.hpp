@@ -14,3 +14,4 @@
 #include "mortar/sharding.hpp"
 #include "mortar/stats.hpp"
 #include "mortar/types.hpp"
+#include "mortar/vulkan.hpp"

@@ -77,6 +77,7 @@ struct Launch {
   int64_t part = 0;
   int64_t parts = 0;
   void* stream = nullptr;
+  bool prepare = false;
 };
 
 // The devices and the instruction sets that work here, best first.
@@ -94,14 +95,10 @@ struct ContextOptions {
 // A device and its threads. Any number of threads may use one at once.
 class Context {
  public:
-  explicit Context(const ContextOptions& options = {}) {
-    const mortar_context_options wanted{sizeof(wanted), options.device, options.isa,
-                                        options.threads, options.host_tensors ? 1 : 0};
-    mortar_context* made = nullptr;
-    detail::call(mortar_context_create, &wanted, &made);
-    handle_.reset(made);
-    detail::call(mortar_context_describe, made, &settled_);
-  }
+  explicit Context(const ContextOptions& options = {}) : Context(create(options), Owned{}) {}
+
+  // Takes over one that the C ABI made.
+  static Context adopt(mortar_context* made) { return {made, Owned{}}; }
 
   const char* device() const { return settled_.device; }
   const char* isa() const { return settled_.isa; }
@@ -109,6 +106,21 @@ class Context {
   const mortar_context* get() const { return handle_.get(); }
 
  private:
+  struct Owned {};
+
+  Context(mortar_context* made, Owned) {
+    handle_.reset(made);
+    detail::call(mortar_context_describe, made, &settled_);
+  }
+
+  static mortar_context* create(const ContextOptions& options) {
+    const mortar_context_options wanted{sizeof(wanted), options.device, options.isa,
+                                        options.threads, options.host_tensors ? 1 : 0};
+    mortar_context* made = nullptr;
+    detail::call(mortar_context_create, &wanted, &made);
+    return made;
+  }
+
   std::unique_ptr<mortar_context, void (*)(mortar_context*)> handle_{nullptr,
                                                                      mortar_context_destroy};
   mortar_context_options settled_{sizeof(settled_), nullptr, nullptr, 0, 0};
@@ -125,7 +137,8 @@ inline mortar_launch to_c(const Launch& how) {
           how.user,
           how.part,
           how.parts,
-          how.stream};
+          how.stream,
+          how.prepare ? 1 : 0};
 }
 
 template <class Function, class Args>
