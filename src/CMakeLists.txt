@@ -12,6 +12,7 @@ add_library(mortar
   api/operations.cc
   api/rope.cc
   api/staging.cc
+  api/vulkan.cc
   backends/cpu/add.cc
   backends/cpu/angles.cc
   backends/cpu/backend.cc
@@ -39,6 +40,7 @@ add_library(mortar
   ops/stats.cc)
 add_library(mortar::mortar ALIAS mortar)
 add_subdirectory(backends/cuda)
+add_subdirectory(backends/vulkan)
 add_subdirectory(ops/config)
 target_include_directories(mortar
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>

@@ -63,6 +63,7 @@ int info(const Options&) {
   std::printf("instruction set  %s (this CPU runs %s)\n", context.isa(), joined(isas()).c_str());
   std::printf("threads          %" PRId64 "\n", context.threads());
   std::printf("cuda             %s\n", first_card("cuda").c_str());
+  std::printf("vulkan           %s\n", first_card("vulkan").c_str());
   return 0;
 }
 

@@ -73,15 +73,22 @@ void run_on_gpu(ops::Checker& check, const mortar_context& context, const mortar
   if (launch_kernels()) staging.download();
 }
 
-template <class Task>
-void answer(ops::Checker& check, const mortar_context& context, const char* family,
-            const Task& task, size_t workspace_bytes, mortar_plan* result) {
-  core::Stream query{.is_query = true};
-  if (context.gpu != nullptr) run(*context.backend, task, {.stream = &query});
+inline mortar_plan plan_of(const mortar_context& context, const char* kernel,
+                           size_t workspace_bytes) {
   mortar_plan plan{.workspace_bytes = workspace_bytes};
   std::snprintf(plan.kernel, sizeof(plan.kernel), "%.11s/%.27s/%s", context.device.c_str(),
-                context.backend->isa(), query.kernel != nullptr ? query.kernel : family);
-  if (check.went_well(query.outcome)) check.write("launch.plan", result, plan);
+                context.backend->isa(), kernel);
+  return plan;
+}
+
+template <class Task>
+void answer(ops::Checker& check, const mortar_context& context, const char* family,
+            const Task& task, size_t workspace_bytes, const mortar_launch& launch) {
+  core::Stream query{.is_query = true, .prepares = launch.prepare != 0};
+  if (context.gpu != nullptr) run(*context.backend, task, {.stream = &query});
+  if (!check.went_well(query.outcome) || launch.plan == nullptr) return;
+  check.write("launch.plan", launch.plan,
+              plan_of(context, query.kernel != nullptr ? query.kernel : family, workspace_bytes));
 }
 
 template <class Task, class Args>
@@ -90,8 +97,10 @@ mortar_status call(const char* operation, const char* family, const mortar_conte
   ops::Checker check(operation, error);
   mortar_launch launch{};
   if (given_launch != nullptr && !check.read("launch", given_launch, launch)) return check.status();
-  if (!check.given("context", context)) return check.status();
-  if (launch.plan != nullptr) check.ignore_data();
+  if (!check.given("context", context) || !check.option("launch.prepare", launch.prepare, 1))
+    return check.status();
+  const bool is_query = launch.plan != nullptr || launch.prepare != 0;
+  if (is_query) check.ignore_data();
   if (context->gpu != nullptr && !context->host_tensors) check.ignore_values();
 
   Args args;
@@ -103,8 +112,8 @@ mortar_status call(const char* operation, const char* family, const mortar_conte
       !place_workspace(check, *context->backend, launch, task, workspace_bytes)) {
     return check.status();
   }
-  if (launch.plan != nullptr) {
-    answer(check, *context, family, task, workspace_bytes, launch.plan);
+  if (is_query) {
+    answer(check, *context, family, task, workspace_bytes, launch);
   } else if (context->gpu != nullptr) {
     run_on_gpu(check, *context, launch, task);
   } else {

@@ -1,4 +1,4 @@
-// Devices and contexts. This is the only file that names a back end.
+// Devices and contexts. Only this file and vulkan.cc name a back end.
 #include "api/context.h"
 
 #include <charconv>
@@ -13,6 +13,7 @@
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
 #include "backends/reference/backend.h"
+#include "backends/vulkan/backend.h"
 
 namespace mortar::api {
 namespace {
@@ -47,7 +48,9 @@ struct GpuKind {
   core::Outcome (*open)(int ordinal, std::unique_ptr<core::Backend>& backend);
 };
 
-constexpr GpuKind kGpuKinds[] = {{"cuda", cuda::device_count, cuda::can_run, cuda::make_backend}};
+constexpr GpuKind kGpuKinds[] = {
+    {"cuda", cuda::device_count, cuda::can_run, cuda::make_backend},
+    {"vulkan", vulkan::device_count, [](int) { return true; }, vulkan::make_backend}};
 constexpr const char* kHostDevices[] = {"cpu", "reference"};
 
 const std::vector<std::string>& gpu_names() {

@@ -29,6 +29,8 @@ size_t aligned(size_t offset) { return (offset + kAlignment - 1) / kAlignment * 
 
 bool place_workspace(ops::Checker& check, const core::Backend& backend, const mortar_launch& launch,
                      ops::Backward& backward, size_t& needed) {
+  if (!backend.has_gradients())
+    return check.fail(Status::unsupported, "this device has no gradients yet");
   for_each_piece(backend, backward, [&](int64_t bytes) -> std::byte* {
     needed += aligned(bytes);
     return nullptr;

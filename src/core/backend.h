@@ -22,6 +22,7 @@ class Backend {
   virtual void run(const QkvTask& task, const Schedule& schedule) const = 0;
   virtual void run(const TablesTask& task, const Schedule& schedule) const = 0;
 
+  virtual bool has_gradients() const { return true; }
   // These two may have no rows, and then write zeros to their column sums.
   virtual void run(const NormGradientTask& task, const Schedule& schedule) const = 0;
   virtual void run(const TableGradientTask& task, const Schedule& schedule) const = 0;

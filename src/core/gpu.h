@@ -21,6 +21,7 @@ struct [[nodiscard]] Outcome {
 struct Stream {
   void* handle = nullptr;
   bool is_query = false;         // nothing is launched
+  bool prepares = false;         // a query that makes what the launches will need
   const char* kernel = nullptr;  // the first
   Outcome outcome;
 };

@@ -30,6 +30,7 @@ bool lower_quant(Checker& check, const mortar_quant* quant, const mortar_tensor&
                  mortar_dtype out_dtype, Lowering& lowering, core::RowTask& task);
 
 // How fp8 is coded with a given scale, and whether each of those is usable.
+bool choose_codebook(Checker& check, const mortar_quant& quant, core::Codebook& book);
 core::Codebook static_fp8_codebook(DType dtype);
 bool check_scales(Checker& check, const char* name, const mortar_tensor* scales);
 

@@ -80,23 +80,6 @@ bool choose_integer_range(Checker& check, const mortar_quant& quant, Codebook& b
              scheme.name, min, max);
 }
 
-bool choose_codebook(Checker& check, const mortar_quant& quant, Codebook& book) {
-  if (!check.dtype("quant.dtype", quant.dtype, kCodes) ||
-      !check.option("scheme", quant.scheme, Scheme::onnx)) {
-    return false;
-  }
-  book.dtype = DType{quant.dtype};
-  book.scheme = Scheme{quant.scheme};
-  book.rule = kSchemes[quant.scheme].rule;
-  book.eps = quant.eps != nullptr ? *quant.eps : kSchemes[quant.scheme].eps;
-  const bool valid = check.not_negative("quant.eps", book.eps) &&
-                     (core::is_fp8(book.dtype) ? choose_fp8_range(check, quant, book)
-                                               : choose_integer_range(check, quant, book));
-  book.fits =
-      quant.static_scale == nullptr && kSchemes[quant.scheme].centred && book.min <= -book.max;
-  return valid;
-}
-
 // Replaces a group size of 0 by the width.
 bool choose_group(Checker& check, int64_t width, int64_t& group_size) {
   if (group_size == 0) group_size = width;
@@ -176,6 +159,23 @@ bool lower_split_range(Checker& check, const mortar_quantize_args& args, Lowerin
 }
 
 }  // namespace
+
+bool choose_codebook(Checker& check, const mortar_quant& quant, Codebook& book) {
+  if (!check.dtype("quant.dtype", quant.dtype, kCodes) ||
+      !check.option("scheme", quant.scheme, Scheme::onnx)) {
+    return false;
+  }
+  book.dtype = DType{quant.dtype};
+  book.scheme = Scheme{quant.scheme};
+  book.rule = kSchemes[quant.scheme].rule;
+  book.eps = quant.eps != nullptr ? *quant.eps : kSchemes[quant.scheme].eps;
+  const bool valid = check.not_negative("quant.eps", book.eps) &&
+                     (core::is_fp8(book.dtype) ? choose_fp8_range(check, quant, book)
+                                               : choose_integer_range(check, quant, book));
+  book.fits =
+      quant.static_scale == nullptr && kSchemes[quant.scheme].centred && book.min <= -book.max;
+  return valid;
+}
 
 Codebook static_fp8_codebook(DType dtype) {
   const auto largest = static_cast<float>(core::round_to(dtype, HUGE_VAL));

@@ -3,6 +3,7 @@
 
 #include "check/suite.h"
 #include "commands.h"
+#include "problems/mirror.h"
 #include "progress.h"
 
 namespace mortar::tools {
@@ -54,6 +55,7 @@ int check(const Options& options) {
 
   size_t passed = 0;
   size_t failed = 0;
+  size_t skipped = 0;
   for (const Context& context : subjects(options)) {
     const std::string subject = std::string(context.device()) + "/" + context.isa();
     std::vector<const Check*> chosen;
@@ -63,6 +65,7 @@ int check(const Options& options) {
     }
     if (chosen.empty()) continue;
     size_t passed_here = 0;
+    size_t skipped_here = 0;
     for (size_t i = 0; i < chosen.size(); ++i) {
       const Check& check = *chosen[i];
       try {
@@ -71,17 +74,24 @@ int check(const Options& options) {
         check.run(trial);
         ++passed_here;
       } catch (const std::exception& failure) {
+        if (lacks_gradients(failure)) {
+          ++skipped_here;
+          continue;
+        }
         std::printf("FAILED %s: %s\n  %s\n", subject.c_str(), check.name.c_str(), failure.what());
       }
     }
-    std::printf("%-16s %zu of %zu checks hold\n", subject.c_str(), passed_here, chosen.size());
+    const size_t run = chosen.size() - skipped_here;
+    std::printf("%-16s %zu of %zu checks hold", subject.c_str(), passed_here, run);
+    if (skipped_here > 0) std::printf(", and %zu of gradients are skipped", skipped_here);
+    std::putchar('\n');
     passed += passed_here;
-    failed += chosen.size() - passed_here;
+    failed += run - passed_here;
+    skipped += skipped_here;
   }
-  if (passed + failed == 0)
+  if (passed + failed + skipped == 0)
     throw UsageError("no check here has \"" + options.only + "\" in its name");
-  // No back end declines an operation yet, so nothing is skipped.
-  std::printf("%zu passed, %zu failed, 0 skipped\n", passed, failed);
+  std::printf("%zu passed, %zu failed, %zu skipped\n", passed, failed, skipped);
   return failed == 0 ? 0 : 1;
 }
 

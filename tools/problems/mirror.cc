@@ -9,6 +9,14 @@ bool is_gpu(const Context& context) {
   return device != "cpu" && device != "reference";
 }
 
+bool is_vulkan(const Context& context) {
+  return std::string_view(context.device()).starts_with("vulkan");
+}
+
+bool lacks_gradients(const std::exception& failure) {
+  return std::string_view(failure.what()).ends_with("this device has no gradients yet");
+}
+
 Array Mirror::of(const Array& array) {
   const std::span memory = array.memory();
   if (memory.empty()) return array;

@@ -1,0 +1,67 @@
+// A shader's work on any number of rows, before it is cut to fit the device.
+#pragma once
+
+#include <bit>
+
+#include "backends/vulkan/programs.h"
+#include "core/tasks.h"
+
+namespace mortar::vulkan {
+
+// After the rows' axes come the two that an id or a slot steps along.
+constexpr int kBlockAxis = MORTAR_MAX_RANK;
+constexpr int kEntryAxis = kBlockAxis + 1;
+using PerAxis = std::array<int64_t, kEntryAxis + 1>;
+
+constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
+// The invocations for these columns, at two chunks each (N6).
+constexpr uint32_t team_size(int64_t width) {
+  return std::bit_ceil(
+      static_cast<uint32_t>(std::min<int64_t>(divide_up(width, 2 * kChunk), kWorkgroup)));
+}
+
+struct Operand {
+  uintptr_t address;
+  int64_t element_bytes;  // 0 for an absent one
+  int64_t columns;
+  int64_t step;
+  PerAxis strides;
+};
+
+class Dispatch {
+ public:
+  Dispatch(Shader chosen, const core::Grid& grid);
+
+  template <class Value>
+  void set(int option, Value value) {
+    const int shift = option % 8 * 4;
+    options[option / 8] = (options[option / 8] & ~(15U << shift)) | static_cast<uint32_t>(value)
+                                                                        << shift;
+  }
+
+  // These two pass over an absent view. One that is moved in chunks has the grid's columns by
+  // default.
+  Operand& bind_chunks(int binding, const core::View& view, int64_t columns = 0);
+  Operand& bind_entries(int binding, const core::View& view, int64_t count = 1);
+
+  // Chunks are vectors only if they start at multiples of these columns, and all of them are whole.
+  void align_to(int64_t columns) {
+    if (columns % kChunk != 0) set(kAligned, false);
+  }
+
+  Shader shader;
+  Options options{};
+  Call call{};
+  PerAxis sizes;
+  int last_axis;  // of the rows
+  Operand operands[kOperands]{};
+  const core::PositionAngles* angles = nullptr;
+  VkImageView images[kBindings - kInputImage]{};
+  int64_t steps;  // at most, of all of one invocation's loops
+
+ private:
+  const core::Grid& grid_;
+};
+
+}  // namespace mortar::vulkan

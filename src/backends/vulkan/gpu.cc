@@ -1,0 +1,191 @@
+#include "backends/vulkan/gpu.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+
+#include "backends/vulkan/shaders/interface.h"
+
+namespace mortar::vulkan {
+namespace {
+
+constexpr const char* kNoDevice = "no Vulkan device";
+
+// volk keeps an instance's functions in globals. They are loaded and used under this lock.
+std::mutex globals;
+
+void load_loader() {
+  if (volkInitialize() != VK_SUCCESS)
+    fail(Status::unsupported, kNoDevice, "the loader, libvulkan, did not load");
+}
+
+bool is_allowed(const char* feature) {
+  const char* barred = std::getenv("MORTAR_VULKAN_WITHOUT");  // NOLINT(concurrency-mt-unsafe)
+  return barred == nullptr || std::strstr(barred, feature) == nullptr;
+}
+
+template <class Item, class List>
+std::vector<Item> listed(const List& list) {
+  uint32_t count = 0;
+  list(&count, nullptr);
+  std::vector<Item> items(count);
+  list(&count, items.data());
+  items.resize(count);
+  return items;
+}
+
+Gpu describe(VkPhysicalDevice card) {
+  VkPhysicalDeviceMaintenance3Properties sizes{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  VkPhysicalDeviceSubgroupProperties subgroups{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, &sizes};
+  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &subgroups};
+  vkGetPhysicalDeviceProperties2(card, &all);
+  Gpu gpu{.properties = all.properties, .most_allocated = sizes.maxMemoryAllocationSize};
+  vkGetPhysicalDeviceMemoryProperties(card, &gpu.memory);
+  gpu.subgroups = (subgroups.supportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT) != 0 &&
+                  (subgroups.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+                  is_allowed("subgroups");
+  gpu.maps =
+      gpu.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU && is_allowed("mapping");
+  return gpu;
+}
+
+bool suffices(const VkPhysicalDeviceProperties& properties) {
+  return properties.apiVersion >= VK_API_VERSION_1_1 &&
+         properties.limits.maxPerStageDescriptorStorageBuffers > kFaults;
+}
+
+constexpr const char* kNeeds = "Mortar needs Vulkan 1.1, with 15 storage buffers in a shader";
+
+int rank_of(VkPhysicalDevice card) {
+  const VkPhysicalDeviceType type = describe(card).properties.deviceType;
+  return type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+             ? 0
+             : (type == VK_PHYSICAL_DEVICE_TYPE_CPU ? 2 : 1);
+}
+
+struct Instance {
+  VkInstance handle = VK_NULL_HANDLE;
+  std::vector<VkPhysicalDevice> cards;
+  core::Outcome state;
+
+  void open() {
+    load_loader();
+    const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                        .pEngineName = "Mortar",
+                                        .apiVersion = VK_API_VERSION_1_1};
+    const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                    .pApplicationInfo = &application};
+    must(vkCreateInstance(&info, nullptr, &handle), kNoDevice);
+    volkLoadInstanceOnly(handle);
+    cards = listed<VkPhysicalDevice>([&](uint32_t* count, VkPhysicalDevice* all) {
+      if (vkEnumeratePhysicalDevices(handle, count, all) < 0) *count = 0;
+    });
+    if (cards.empty()) fail(Status::unsupported, kNoDevice, "the drivers list none");
+    std::erase_if(cards,
+                  [](VkPhysicalDevice card) { return !suffices(describe(card).properties); });
+    if (cards.empty()) fail(Status::unsupported, kNoDevice, kNeeds);
+    std::ranges::stable_sort(cards, {}, rank_of);
+  }
+};
+
+// It is never destroyed, since drivers may be gone before static objects are.
+const Instance& own_instance() {
+  static const Instance* const instance = [] {
+    auto* made = new Instance;
+    made->state = outcome_of([&] { made->open(); });
+    return made;
+  }();
+  return *instance;
+}
+
+void choose_queue(VkPhysicalDevice card, Gpu& gpu) {
+  const auto families =
+      listed<VkQueueFamilyProperties>([&](uint32_t* count, VkQueueFamilyProperties* all) {
+        vkGetPhysicalDeviceQueueFamilyProperties(card, count, all);
+      });
+  const auto found = std::ranges::find_if(
+      families, [](const auto& family) { return (family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0; });
+  if (found == families.end())
+    fail(Status::unsupported, kNoDevice, "it has no queue that computes");
+  gpu.queue_family = static_cast<uint32_t>(found - families.begin());
+  gpu.timestamp_bits = found->timestampValidBits;
+}
+
+bool has_extension(VkPhysicalDevice card, std::string_view name) {
+  const auto extensions =
+      listed<VkExtensionProperties>([&](uint32_t* count, VkExtensionProperties* all) {
+        must(vkEnumerateDeviceExtensionProperties(card, nullptr, count, all), kNoDevice);
+      });
+  return std::ranges::any_of(extensions,
+                             [&](const auto& each) { return each.extensionName == name; });
+}
+
+void create_device(VkPhysicalDevice card, Gpu& gpu) {
+  const char* extension = VK_KHR_8BIT_STORAGE_EXTENSION_NAME;
+  VkPhysicalDevice8BitStorageFeatures bytes{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES};
+  VkPhysicalDevice16BitStorageFeatures halves{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES, &bytes};
+  VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &halves};
+  if (has_extension(card, extension) && is_allowed("small_storage"))
+    vkGetPhysicalDeviceFeatures2(card, &features);
+  gpu.small_storage = bytes.storageBuffer8BitAccess != 0 && halves.storageBuffer16BitAccess != 0;
+
+  const float priority = 1;
+  const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                      .queueFamilyIndex = gpu.queue_family,
+                                      .queueCount = 1,
+                                      .pQueuePriorities = &priority};
+  const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                                .pNext = gpu.small_storage ? &halves : nullptr,
+                                .queueCreateInfoCount = 1,
+                                .pQueueCreateInfos = &queue,
+                                .enabledExtensionCount = gpu.small_storage ? 1U : 0U,
+                                .ppEnabledExtensionNames = &extension};
+  must(vkCreateDevice(card, &info, nullptr, &gpu.device), "the Vulkan device did not open");
+}
+
+}  // namespace
+
+int count_gpus() {
+  const std::lock_guard lock(globals);
+  return static_cast<int>(own_instance().cards.size());
+}
+
+std::shared_ptr<const Gpu> make_gpu(int ordinal) {
+  const std::lock_guard lock(globals);
+  const Instance& instance = own_instance();
+  if (!instance.state) fail(Status::unsupported, instance.state.what, instance.state.why);
+  load_loader();
+  volkLoadInstanceOnly(instance.handle);
+  const auto destroy = [](Gpu* gpu) {
+    if (gpu->queue != VK_NULL_HANDLE) gpu->vk.vkDestroyDevice(gpu->device, nullptr);
+    delete gpu;
+  };
+  const std::shared_ptr<Gpu> gpu(new Gpu(describe(instance.cards[ordinal])), destroy);
+  choose_queue(instance.cards[ordinal], *gpu);
+  create_device(instance.cards[ordinal], *gpu);
+  volkLoadDeviceTable(&gpu->vk, gpu->device);
+  gpu->vk.vkGetDeviceQueue(gpu->device, gpu->queue_family, 0, &gpu->queue);
+  return gpu;
+}
+
+std::shared_ptr<const Gpu> borrow_gpu(const mortar_vulkan_options& options) {
+  const std::lock_guard lock(globals);
+  options.get_instance_proc_addr != nullptr ? volkInitializeCustom(options.get_instance_proc_addr)
+                                            : load_loader();
+  volkLoadInstanceOnly(options.instance);
+  if (vkGetPhysicalDeviceProperties2 == nullptr) fail(Status::unsupported, "instance", kNeeds);
+  const auto gpu = std::make_shared<Gpu>(describe(options.physical_device));
+  if (!suffices(gpu->properties)) fail(Status::unsupported, "physical_device", kNeeds);
+  gpu->device = options.device;
+  gpu->pipeline_cache = options.pipeline_cache;
+  gpu->small_storage = options.small_storage != 0 && is_allowed("small_storage");
+  volkLoadDeviceTable(&gpu->vk, gpu->device);
+  return gpu;
+}
+
+}  // namespace mortar::vulkan

@@ -1,0 +1,170 @@
+#include "backends/vulkan/launcher.h"
+
+#include <cstring>
+
+namespace mortar::vulkan {
+namespace {
+
+constexpr int64_t kMostIndex = int64_t{1} << 30;  // of a row or a byte, within one piece
+constexpr int kRowAxes = 3;
+
+// In lavapipe, an invocation's loops silently stop after this many steps in all.
+constexpr int64_t kLavapipeSteps = 65535;
+
+// The bytes that an operand reaches, from its first element's.
+struct Reach {
+  int64_t low = 0;
+  int64_t high = 0;
+
+  Reach(const Operand& operand, const PerAxis& sizes) : high(operand.element_bytes) {
+    const auto add = [&](int64_t extent) { (extent < 0 ? low : high) += extent; };
+    add((operand.columns - 1) * operand.step);
+    for (size_t axis = 0; axis < sizes.size(); ++axis)
+      add((sizes[axis] - 1) * operand.strides[axis]);
+  }
+};
+
+bool has_images(const Dispatch& dispatch) { return dispatch.shader >= Shader::from_image; }
+
+}  // namespace
+
+void Launcher::launch(const Dispatch& dispatch) {
+  if (call_.kernel == nullptr) call_.kernel = name_of(dispatch.shader);
+  if (device_.gpu->properties.vendorID == VK_VENDOR_ID_MESA && dispatch.steps > kLavapipeSteps) {
+    fail(Status::unsupported, "a row is too wide", "lavapipe would stop its loops early");
+  }
+  if (call_.prepares) {
+    device_.programs.prepare(dispatch.shader, std::nullopt);
+    device_.programs.prepare(dispatch.shader, dispatch.options);
+  }
+  if (call_.is_query) return;
+
+  Piece piece{.pipeline = pipeline_for(dispatch), .call = dispatch.call};
+  std::ranges::copy(dispatch.options, piece.call.options);
+  std::ranges::copy(dispatch.images, piece.images);
+  // An absent operand needs a buffer all the same.
+  std::ranges::fill(piece.buffers, VkDescriptorBufferInfo{device_.faults.get(), 0, VK_WHOLE_SIZE});
+  if (dispatch.angles != nullptr) piece.buffers[kSpectrum] = put_spectrum(dispatch);
+  launch(dispatch, {{}, dispatch.sizes}, piece);
+}
+
+VkPipeline Launcher::pipeline_for(const Dispatch& dispatch) {
+  if (call_.handle == nullptr) device_.programs.prepare(dispatch.shader, std::nullopt);
+  VkPipeline pipeline = device_.programs.find(dispatch.shader, dispatch.options);
+  if (pipeline != VK_NULL_HANDLE) return pipeline;
+  fail(Status::invalid_argument,
+       "a call must be made with launch.prepare before it is recorded, and this shader's was not",
+       name_of(dispatch.shader));
+}
+
+VkDescriptorBufferInfo Launcher::put_spectrum(const Dispatch& dispatch) {
+  struct Rate {
+    uint64_t turns;
+    int32_t axis;
+    float frequency;
+  };
+  const VkDeviceSize bytes = dispatch.call.pairs * sizeof(Rate);
+  room_.add(bytes);
+  if (stream_ == nullptr) return {};
+  const Location room = stream_->take(bytes);
+  const core::PositionAngles& angles = *dispatch.angles;
+  for (size_t k = 0; k < dispatch.call.pairs; ++k) {
+    const Rate rate{angles.turns[k], angles.axes[k], static_cast<float>(angles.frequencies[k])};
+    std::memcpy(room.mapped + k * sizeof(Rate), &rate, sizeof(Rate));
+  }
+  return {room.buffer, room.offset, bytes};
+}
+
+int64_t Launcher::alignment() const {
+  return std::max<int64_t>(
+      static_cast<int64_t>(device_.gpu->properties.limits.minStorageBufferOffsetAlignment), 16);
+}
+
+// -1 if the box fits one dispatch.
+int Launcher::axis_to_cut(const Dispatch& dispatch, const Box& box) const {
+  const std::span rows(box.sizes.data(), kBlockAxis);
+  const auto is_long = [](int64_t size) { return size > 1; };
+  int64_t count = 1;
+  for (const int64_t size : rows) count *= size;
+  if (std::ranges::count_if(rows, is_long) > kRowAxes || count > kMostIndex) {
+    return static_cast<int>(std::ranges::find_if(rows, is_long) - rows.begin());
+  }
+  const int64_t range =
+      std::min<int64_t>(device_.gpu->properties.limits.maxStorageBufferRange, kMostIndex);
+  for (const Operand& operand : dispatch.operands) {
+    const Reach reach(operand, box.sizes);
+    if (reach.high - reach.low + alignment() + 4 <= range) continue;
+    PerAxis extents;
+    std::ranges::transform(
+        box.sizes, operand.strides, extents.begin(),
+        [](int64_t size, int64_t stride) { return (size - 1) * std::abs(stride); });
+    const auto axis = static_cast<int>(std::ranges::max_element(extents) - extents.begin());
+    const bool stays_whole = (dispatch.shader == Shader::combine && axis == kBlockAxis) ||
+                             (has_images(dispatch) && box.sizes[axis] <= 4);
+    if (extents[axis] > 0 && !stays_whole) return axis;
+    fail(Status::unsupported, "a row is spread too far", "it must fit the device's storage range");
+  }
+  return -1;
+}
+
+void Launcher::launch(const Dispatch& dispatch, const Box& box, Piece& piece) {
+  if (const int axis = axis_to_cut(dispatch, box); axis >= 0) {
+    // An image has the results of four rows in a texel.
+    const int64_t grain = has_images(dispatch) ? 4 : 1;
+    Box half = box;
+    half.sizes[axis] = divide_up(box.sizes[axis], 2 * grain) * grain;
+    launch(dispatch, half, piece);
+    half.first[axis] += half.sizes[axis];
+    half.sizes[axis] = box.sizes[axis] - half.sizes[axis];
+    return launch(dispatch, half, piece);
+  }
+  bind(dispatch, box, piece);
+  ++room_.dispatches;
+  room_.add(sizeof(piece.places));
+  if (stream_ != nullptr) stream_->record(piece);
+}
+
+void Launcher::bind(const Dispatch& dispatch, const Box& box, Piece& piece) const {
+  // Of the rows' axes, at most three are longer than 1. The others' place is taken by one that is
+  // not.
+  int axes[kRowAxes] = {kBlockAxis - 1, kBlockAxis - 1, kBlockAxis - 1};
+  uint32_t sizes[kRowAxes] = {1, 1, 1};
+  for (int axis = dispatch.last_axis, free = kRowAxes; axis >= 0; --axis) {
+    if (box.sizes[axis] == 1) continue;
+    axes[--free] = axis;
+    sizes[free] = static_cast<uint32_t>(box.sizes[axis]);
+  }
+  Call& call = piece.call;
+  call.outer = sizes[0];
+  call.middle = sizes[1];
+  call.inner = sizes[2];
+  call.run = std::min<uint32_t>(dispatch.call.run, box.sizes[dispatch.last_axis]);
+  call.first_block = box.first[kBlockAxis];
+  call.blocks = box.sizes[kBlockAxis];
+  call.first_entry = box.first[kEntryAxis];
+  call.block_entries = box.sizes[kEntryAxis];
+  call.first_row = box.first[0];
+  const int64_t teams = int64_t{call.outer} * call.middle * divide_up(call.inner, call.run);
+  piece.workgroups = divide_up(teams, kWorkgroup / call.team);
+
+  for (int i = 0; i < kOperands; ++i) {
+    const Operand& operand = dispatch.operands[i];
+    if (operand.element_bytes == 0) continue;
+    uintptr_t first = operand.address;
+    for (size_t axis = 0; axis < box.first.size(); ++axis)
+      first += box.first[axis] * operand.strides[axis];
+    const Reach reach(operand, box.sizes);
+    const Location low = device_.addresses.locate(first + reach.low, reach.high - reach.low);
+    const auto lead = static_cast<int64_t>(low.offset % alignment());
+    piece.buffers[i] = {low.buffer, low.offset - lead,
+                        static_cast<VkDeviceSize>(divide_up(lead + reach.high - reach.low, 4) * 4)};
+    const auto stride = [&](int axis) {
+      return static_cast<int>(box.sizes[axis] > 1 ? operand.strides[axis] : 0);
+    };
+    piece.places[i] = {
+        static_cast<int>(lead - reach.low), stride(axes[0]),    stride(axes[1]),   stride(axes[2]),
+        static_cast<int>(operand.step),     stride(kBlockAxis), stride(kEntryAxis)};
+  }
+}
+
+}  // namespace mortar::vulkan

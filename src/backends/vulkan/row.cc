@@ -1,0 +1,119 @@
+#include "backends/vulkan/pipelines.h"
+#include "core/spread.h"
+
+namespace mortar::vulkan {
+namespace {
+
+void split(double value, float& high, float& low) {
+  high = static_cast<float>(value);
+  low = static_cast<float>(value - high);
+}
+
+void add_stats(Dispatch& dispatch, const core::SplitStats& stats) {
+  dispatch.bind_entries(kStats, stats.partial ? stats.partial : stats.combined, MORTAR_STATS_WIDTH);
+  if (stats.partial) dispatch.set(kWritesStats, true);
+}
+
+void add_codebook(Dispatch& dispatch, const core::Codebook& book) {
+  dispatch.set(kCodeType, book.dtype);
+  dispatch.set(kScheme, book.scheme);
+  dispatch.set(kCodeRule, book.rule);
+  dispatch.call.quant_min = book.min;
+  dispatch.call.quant_max = book.max;
+  dispatch.call.quant_eps = book.eps;
+}
+
+void add_quantizer(Dispatch& dispatch, const core::QuantStage& quant) {
+  Call& call = dispatch.call;
+  const int64_t groups = call.width / quant.group_size;
+  call.group_size = quant.group_size;
+  call.crew = team_size(quant.group_size);
+  dispatch.steps += 20 * divide_up(groups, call.team / call.crew);
+  dispatch.align_to(quant.group_size);
+  dispatch.set(kValueType, quant.input_dtype);
+  add_codebook(dispatch, quant.book);
+  add_stats(dispatch, quant.split);
+  dispatch.bind_chunks(kWeight, quant.smooth);
+  dispatch.bind_entries(kStaticScale, quant.static_scale, groups);
+  dispatch.bind_entries(kStaticZero, quant.static_zero_point, groups);
+  dispatch.bind_entries(kScale, quant.scale, groups);
+  dispatch.bind_entries(kZero, quant.zero_point, groups);
+  dispatch.bind_entries(kCodeSums, quant.code_sums, groups);
+}
+
+}  // namespace
+
+void add_norm(Dispatch& dispatch, const core::NormStage& norm, DType result) {
+  Call& call = dispatch.call;
+  dispatch.set(kNormKind, static_cast<int>(norm.kind) + 1);
+  dispatch.set(kStepwiseNorm, norm.round_before_weight);
+  dispatch.set(kValueType, result);
+  // Other ranks may need a shard's statistics for such a row.
+  dispatch.set(kCareful,
+               (norm.bias && call.width < core::kLeastWidthWithBias) || norm.split.partial);
+  split(1.0 / call.width, call.share_high, call.share_low);
+  const double eps = norm.kind == NormKind::l2_floor ? double{norm.eps} * norm.eps : norm.eps;
+  call.eps_exponent = eps > 0 ? std::ilogb(eps) >> 1 : -200;
+  split(std::ldexp(eps, -2 * call.eps_exponent), call.eps_high, call.eps_low);
+  call.weight_offset = norm.weight ? norm.weight_offset : 0;
+  dispatch.bind_chunks(kWeight, norm.weight);
+  dispatch.bind_chunks(kBias, norm.bias);
+  dispatch.bind_entries(kMean, norm.mean);
+  dispatch.bind_entries(kInvStd, norm.inv_std);
+  add_stats(dispatch, norm.split);
+}
+
+void launch(Launcher& launcher, const core::RowTask& task) {
+  Dispatch dispatch(task.quant ? Shader::quantize : Shader::norm, task.grid);
+  dispatch.bind_chunks(kInput, task.input());
+  dispatch.bind_chunks(kOut, task.out);
+  if (task.add) {
+    dispatch.bind_chunks(kAddend, task.x);
+    dispatch.bind_chunks(kResidual, task.add->residual);
+  }
+  if (task.norm) add_norm(dispatch, *task.norm, task.out.dtype);
+  if (task.quant) add_quantizer(dispatch, *task.quant);
+  launcher.launch(dispatch);
+}
+
+void launch(Launcher& launcher, const core::DequantizeTask& task) {
+  Dispatch dispatch(Shader::dequantize, task.grid);
+  const int64_t groups = task.grid.columns.count / task.group_size;
+  dispatch.call.group_size = task.group_size;
+  dispatch.align_to(task.group_size);
+  dispatch.bind_chunks(kInput, task.values);
+  dispatch.bind_chunks(kOut, task.out);
+  dispatch.bind_entries(kScale, task.scale, groups);
+  dispatch.bind_entries(kZero, task.zero_point, groups);
+  dispatch.steps += 6 * divide_up(groups, dispatch.call.team);
+  launcher.launch(dispatch);
+}
+
+void launch(Launcher& launcher, const core::CombineTask& task) {
+  Dispatch dispatch(Shader::combine, task.grid);
+  dispatch.call.team = 1;
+  dispatch.sizes[kBlockAxis] = task.count;
+  dispatch.bind_entries(kInput, task.parts, MORTAR_STATS_WIDTH).strides[kBlockAxis] =
+      task.part_stride;
+  dispatch.bind_entries(kOut, task.out, MORTAR_STATS_WIDTH);
+  dispatch.steps = 24 * task.count;
+  launcher.launch(dispatch);
+}
+
+void launch(Launcher& launcher, const ImageTask& task) {
+  const bool to_images = !task.scale;
+  Dispatch dispatch(
+      task.x ? Shader::to_images : (to_images ? Shader::between_images : Shader::from_image),
+      task.grid);
+  // A workgroup has four rows.
+  dispatch.call.team = kWorkgroup / 4;
+  dispatch.call.crew = kWorkgroup;
+  add_codebook(dispatch, task.book);
+  dispatch.bind_chunks(kInput, task.x);
+  dispatch.bind_entries(kScale, task.scale);
+  dispatch.bind_entries(kZero, task.zero_point);
+  std::ranges::copy(task.images, dispatch.images);
+  launcher.launch(dispatch);
+}
+
+}  // namespace mortar::vulkan

@@ -1,0 +1,44 @@
+# Compiles each shader, with and without the optional features that it uses, and generates the source
+# that embeds them.
+file(GLOB included CONFIGURE_DEPENDS shaders/*.glsl shaders/*.h)
+
+macro(mortar_add_shader name source features)
+  string(APPEND names "\"${name}\", ")
+  foreach(small_storage 0 1)
+    foreach(subgroups 0 1)
+      set(module ${name})
+      set(defines ${ARGN})
+      foreach(feature ${features})
+        string(TOUPPER ${feature} macro_name)
+        list(APPEND defines -D${macro_name}=${${feature}})
+        string(APPEND module _${${feature}})
+      endforeach()
+      string(APPEND modules "${module}, ")
+      set(words ${CMAKE_CURRENT_BINARY_DIR}/${module}.inc)
+      if(NOT words IN_LIST all_words)
+        add_custom_command(OUTPUT ${words}
+          COMMAND ${MORTAR_GLSLANG} --quiet --target-env vulkan1.1 -g0 ${defines} -x -o ${words}
+                  ${CMAKE_CURRENT_SOURCE_DIR}/shaders/${source}
+          DEPENDS shaders/${source} ${included} COMMENT "Compiling shader ${module}" VERBATIM)
+        list(APPEND all_words ${words})
+        string(APPEND arrays "const uint32_t ${module}[] = {\n#include \"${module}.inc\"\n};\n")
+      endif()
+    endforeach()
+  endforeach()
+endmacro()
+
+mortar_add_shader(norm norm.comp small_storage)
+mortar_add_shader(quantize quantize.comp "small_storage;subgroups")
+mortar_add_shader(dequantize dequantize.comp small_storage)
+mortar_add_shader(combine combine.comp "")
+mortar_add_shader(head head.comp small_storage)
+mortar_add_shader(unzip unzip.comp small_storage)
+mortar_add_shader(scatter scatter.comp small_storage)
+mortar_add_shader(tables tables.comp small_storage)
+mortar_add_shader(from_image images.comp subgroups -DFROM_IMAGE=1)
+mortar_add_shader(to_images images.comp subgroups -DTO_IMAGES=1)
+mortar_add_shader(between_images images.comp subgroups -DFROM_IMAGE=1 -DTO_IMAGES=1)
+
+add_custom_target(mortar_vulkan_shaders DEPENDS ${all_words})
+configure_file(shaders.cc.in shaders.cc @ONLY)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/shaders.cc PROPERTIES OBJECT_DEPENDS "${all_words}")

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace mortar::vulkan {
+
+// In the order of shaders.cmake.
+enum class Shader : uint8_t {
+  norm,
+  quantize,
+  dequantize,
+  combine,
+  head,
+  unzip,
+  scatter,
+  tables,
+  from_image,
+  to_images,
+  between_images
+};
+
+// The build generates these two.
+const char* name_of(Shader shader);
+std::span<const uint32_t> spirv_of(Shader shader, bool small_storage, bool subgroups);
+
+}  // namespace mortar::vulkan

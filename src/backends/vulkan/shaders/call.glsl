@@ -1,0 +1,68 @@
+// A dispatch's options and rows. The host forbids every contraction and reordering of float
+// arithmetic when it loads a shader, so none of it is marked `precise` here.
+#if SMALL_STORAGE
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_shader_8bit_storage : require
+#endif
+#if SUBGROUPS
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#endif
+
+#include "interface.h"
+
+layout(local_size_x = kWorkgroup) in;
+
+layout(constant_id = 0) const uint kOptions0 = 0;
+layout(constant_id = 1) const uint kOptions1 = 0;
+layout(constant_id = 2) const uint kOptions2 = 0;
+layout(constant_id = 3) const uint kOptions3 = 0;
+layout(constant_id = 4) const bool kSpecialised = false;
+
+layout(push_constant) uniform Pushed { Call call; };
+layout(binding = kPlaces) uniform Places { Place places[kOperands]; };
+layout(binding = kFaults) writeonly buffer Faults { uint faults[]; };
+
+// As the C ABI and core/gpu.h number them.
+const uint kNone = 0, kF32 = 1, kF16 = 2, kBF16 = 3, kInt8 = 4, kUint8 = 5, kE4M3 = 6, kE5M2 = 7;
+const uint kInt32 = 8, kInt64 = 9;
+const uint kBadId = 0, kBadSlot = 1, kBadScale = 2, kBadZeroPoint = 3, kBadStats = 4;
+
+uint option(int i) {
+  uvec4 words = uvec4(call.options[0], call.options[1], call.options[2], call.options[3]);
+  if (kSpecialised) words = uvec4(kOptions0, kOptions1, kOptions2, kOptions3);
+  return words[i / 8] >> i % 8 * 4 & 15;
+}
+
+bool has(int i) { return option(i) != 0; }
+
+uint workgroup() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
+
+// Of a team or a crew, whose size is a power of two.
+uint lane_in(uint size) { return gl_LocalInvocationIndex & size - 1; }
+
+// A team with no row has one of no columns, since it must still reach the barriers.
+struct Row {
+  ivec3 at;
+  uint width;
+};
+
+// Number `step` of this team's run.
+Row own_row(uint step) {
+  uint team = (workgroup() << findLSB(kWorkgroup) - findLSB(call.team)) +
+              (gl_LocalInvocationIndex >> findLSB(call.team));
+  uint runs = (call.inner + call.run - 1) / call.run;
+  uint rest = team / runs;
+  uint outer = rest / call.middle;
+  uvec3 at = uvec3(outer, rest - outer * call.middle, (team - rest * runs) * call.run + step);
+  return at.x < call.outer && at.z < call.inner ? Row(ivec3(at), call.width) : Row(ivec3(0), 0);
+}
+
+// Up to kChunk columns.
+struct Span {
+  int column;
+  int count;
+};
+
+Span span_of(uint column, uint end) { return Span(int(column), min(int(end - column), kChunk)); }
+
+bvec4 columns_in(Span span) { return lessThan(ivec4(0, 1, 2, 3), ivec4(span.count)); }

@@ -1,0 +1,58 @@
+// Storage types. Rounding is spelt out in integers, since a driver's packHalf2x16 may truncate, and
+// so are the tests for NaN and infinity, which a driver may assume away.
+const uint kInfinityBits = 0x7F800000u;
+#define NAN uintBitsToFloat(0x7FC00000u)
+
+uvec4 magnitude_bits(vec4 x) { return floatBitsToUint(x) & 0x7FFFFFFFu; }
+bvec4 is_nan(vec4 x) { return greaterThan(magnitude_bits(x), uvec4(kInfinityBits)); }
+bvec4 is_finite(vec4 x) { return lessThan(magnitude_bits(x), uvec4(kInfinityBits)); }
+bool is_nan(float x) { return is_nan(vec4(x)).x; }
+bool is_finite(float x) { return is_finite(vec4(x)).x; }
+
+bool is_fp8(uint dtype) { return dtype == kE4M3 || dtype == kE5M2; }
+
+int size_of(uint dtype) { return dtype == kF16 || dtype == kBF16 ? 2 : (dtype >= kInt8 && dtype <= kE5M2 ? 1 : 4); }
+
+vec4 from_halves(uvec4 bits) {
+  return vec4(unpackHalf2x16(bits.x | bits.y << 16), unpackHalf2x16(bits.z | bits.w << 16));
+}
+
+vec4 to_floats(uint dtype, uvec4 bits) {
+  return dtype == kF16 ? from_halves(bits) : uintBitsToFloat(bits << (dtype == kBF16 ? 16 : 0));
+}
+
+vec4 from_codes(uint dtype, uvec4 bits) {
+  if (dtype == kUint8) return vec4(bits);
+  if (dtype == kInt8) return vec4(ivec4(bits << 24) >> 24);
+  if (dtype == kE5M2) return from_halves(bits << 8);
+  uvec4 rest = bits & 0x7Fu;
+  return mix(from_halves((bits & 0x80u) << 8 | rest << 7) * 256, vec4(NAN), equal(rest, uvec4(0x7F)));
+}
+
+// To nearest, ties to even. A magnitude that is too large becomes the code `most`.
+uvec4 narrowed(vec4 x, uint width, uint mantissa, uint bias, uint most) {
+  uint dropped = 23 - mantissa;
+  uvec4 magnitude = magnitude_bits(x);
+  uvec4 nudge = (1u << dropped - 1) - 1 + (magnitude >> dropped & 1u);
+  uvec4 code = min((magnitude + nudge >> dropped) - (127 - bias << mantissa), most);
+  if (bias < 127) {
+    // Beside this number, the sum's last bit is worth one subnormal step.
+    uint anchor = 128 + dropped - bias << 23;
+    uvec4 small = floatBitsToUint(abs(x) + uintBitsToFloat(anchor)) - anchor;
+    code = mix(code, small, lessThan(magnitude, uvec4(128 - bias << 23)));
+  }
+  return mix(code | floatBitsToUint(x) >> 31 << width - 1, uvec4((1u << width - 1) - 1), is_nan(x));
+}
+
+uvec4 from_floats(uint dtype, vec4 x) {
+  bool is_half = dtype == kF16;
+  uvec4 bits = narrowed(x, 16, is_half ? 10 : 7, is_half ? 15 : 127, is_half ? 0x7C00 : 0x7F80);
+  return dtype == kF32 ? floatBitsToUint(x) : bits;
+}
+
+uvec4 to_fp8(uint dtype, vec4 x) {
+  bool is_e4m3 = dtype == kE4M3;
+  return narrowed(x, 8, is_e4m3 ? 3 : 2, is_e4m3 ? 7 : 15, is_e4m3 ? 0x7E : 0x7B);
+}
+
+vec4 rounded(uint dtype, vec4 x) { return to_floats(dtype, from_floats(dtype, x)); }

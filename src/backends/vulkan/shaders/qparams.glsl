@@ -1,0 +1,132 @@
+// A group's range, and its scale and codes in the f32 steps of core/qparams.h.
+const float kLeastScale = 1.17549435e-38;
+const float kMostScale = 3.40282347e38;
+
+const uint kSymmetric = 0, kAsymmetric = 1, kTorchaoSymmetric = 2, kTorchaoNoClipping = 3;
+const uint kExecutorch = 4, kDecomposedSymmetric = 5, kDecomposedAsymmetric = 6;
+const uint kReciprocal = 0, kDivide = 1, kShifted = 2, kShiftedWide = 3;
+
+// ---- Totals over a crew. They are integers, so their order does not show.
+
+shared uint totals[2 * kWorkgroup];
+
+// The largest of each of a pair, or else the sum of the first.
+uvec2 crew_total(uvec2 own, bool sums) {
+  uint first = 2 * (gl_LocalInvocationIndex - lane_in(call.crew));
+  if (lane_in(call.crew) == 0) totals[first] = totals[first + 1] = 0;
+  barrier();
+  bool brings = true;
+#if SUBGROUPS
+  // Nothing says which invocations share a subgroup, unless all are of one crew.
+  if (call.crew == kWorkgroup) {
+    own = sums ? subgroupAdd(own) : subgroupMax(own);
+    brings = subgroupElect();
+  }
+#endif
+  if (brings && sums) atomicAdd(totals[first], own.x);
+  if (brings && !sums) atomicMax(totals[first], own.x);
+  if (brings && !sums) atomicMax(totals[first + 1], own.y);
+  barrier();
+  uvec2 total = uvec2(totals[first], totals[first + 1]);
+  barrier();
+  return total;
+}
+
+// The bits of the largest negative and positive magnitudes. Infinity and then NaN come last.
+uvec2 widened(uvec2 extent, vec4 x) {
+  uvec4 negative = max(floatBitsToUint(x), 0x80000000u) - 0x80000000u;
+  uvec4 positive = uvec4(max(floatBitsToInt(x), 0));
+  uvec4 both = max(uvec4(negative.xy, positive.xy), uvec4(negative.zw, positive.zw));
+  return max(extent, max(both.xz, both.yw));
+}
+
+vec2 crew_range(uvec2 extent) {
+  uvec2 total = crew_total(extent, false);
+  return uintBitsToFloat(uvec2(total.x != 0 ? total.x | 0x80000000u : 0, total.y));
+}
+
+// ---- Scales
+
+struct QParams {
+  float scale;
+  float zero;
+};
+
+float bounded(float scale, float least) { return clamp(max(scale, least), kLeastScale, kMostScale); }
+
+// The scheme's range over its steps, even where hi - lo overflows.
+float raw_scale(float lo, float hi) {
+  uint scheme = option(kScheme);
+  float steps = call.quant_max - call.quant_min;
+  vec2 top = is_finite(hi - lo) ? vec2(hi - lo, 0) : vec2(hi, lo);
+  vec2 bottom = vec2(steps);
+  if (scheme == kSymmetric || scheme == kTorchaoSymmetric || scheme == kDecomposedSymmetric) {
+    top = vec2(max(max(-lo, hi), scheme == kDecomposedSymmetric ? call.quant_eps : 0), 0);
+    bottom = vec2(scheme == kTorchaoSymmetric ? steps * 0.5 : call.quant_max);
+  } else if (scheme == kTorchaoNoClipping) {
+    top = vec2(hi, lo);
+    bottom = vec2(call.quant_max, call.quant_min);
+  }
+  vec2 parts = quotient(top.xyxy, bottom.xyxy).high.xy;
+  return min(scheme == kTorchaoNoClipping ? max(parts.x, parts.y) : parts.x - parts.y, kMostScale);
+}
+
+QParams choose_qparams(vec2 range) {
+  uint scheme = option(kScheme);
+  float least = call.quant_min;
+  float most = call.quant_max;
+  float lo = range.x;
+  float hi = range.y;
+  float raw = raw_scale(lo, hi);
+  if (scheme == kExecutorch && raw < kLeastScale) raw = 0.1;
+  if (scheme > kDecomposedAsymmetric && hi == lo) raw = 1;
+  float scale = bounded(raw, scheme == kDecomposedSymmetric ? 0 : call.quant_eps);
+  if (scheme == kExecutorch && raw < scale) {
+    float span = scale * (most - least);
+    vec2 grown = range * divided(scale, raw);
+    lo = range.y == 0 ? -span : (range.x == 0 ? 0 : grown.x);
+    hi = range.x == 0 ? span : (range.y == 0 ? 0 : grown.y);
+  }
+
+  vec2 ends = quotient(vec4(lo, hi, 0, 0), vec4(scale)).high.xy;
+  bool from_low = true;
+  if (scheme == kExecutorch) from_low = abs(least) - abs(ends.x) < abs(most) - abs(ends.y);
+  if (scheme == kDecomposedAsymmetric) from_low = (least + ends.x) + (most + ends.y) > 0;
+  float zero = from_low ? least - (scheme == kAsymmetric ? roundEven(ends.x) : ends.x) : most - ends.y;
+  if (scheme == kTorchaoSymmetric || scheme == kTorchaoNoClipping) zero = trunc((least + most + 1) * 0.5);
+  bool finite = is_finite(range.x) && is_finite(range.y);
+  if (scheme == kSymmetric || scheme == kDecomposedSymmetric || !finite) zero = 0;
+  // Through an integer, so that no zero point is -0.
+  return QParams(finite ? scale : NAN, float(int(roundEven(clamp(zero, least, most)))));
+}
+
+// NaN for one that the host would have refused.
+float usable_scale(uint bits) {
+  if (bits >= floatBitsToUint(kLeastScale) && bits < kInfinityBits) return uintBitsToFloat(bits);
+  faults[kBadScale] = 1;
+  return NAN;
+}
+
+// ---- Codes
+
+// x * this.x * this.y is x * (1 / scale), whose second factor alone may be subnormal.
+vec2 inverse_of(float scale) {
+  float shrink = scale > 1e30 ? 1.0 / 16 : 1;
+  return vec2(shrink, divided(1, scale * shrink));
+}
+
+ivec4 encode(QParams params, vec2 inverse, vec4 x) {
+  vec4 level = x * inverse.x * inverse.y;
+  bool has_scale = !is_nan(params.scale);
+  if (is_fp8(option(kCodeType))) return has_scale ? ivec4(to_fp8(option(kCodeType), level)) : ivec4(0);
+
+  uint rule = option(kCodeRule);
+  vec4 code = rule == kShifted ? roundEven(level + params.zero) : roundEven(level) + params.zero;
+  if (rule == kDivide || rule == kShiftedWide) {
+    Wide exact = quotient(x, vec4(params.scale));
+    code = rule == kDivide ? roundEven(exact.high) + params.zero
+                           : roundEven(ready_to_round(kF16, plus(exact, wide(params.zero, 0))));
+  }
+  code = clamp(code, call.quant_min, call.quant_max);
+  return ivec4(mix(code, vec4(params.zero), has_scale ? is_nan(x) : bvec4(true)));
+}

@@ -1,0 +1,81 @@
+// The row pipeline, ending in codes. A team's crews take its groups in turn.
+#version 450
+#extension GL_GOOGLE_include_directive : require
+#include "call.glsl"
+#include "operands.glsl"
+#include "row.glsl"
+#include "qparams.glsl"
+
+WORDS(readonly, static_scale, kStaticScale)
+WORDS(readonly, static_zero, kStaticZero)
+WORDS(writeonly, scale, kScale)
+WORDS(writeonly, zero, kZero)
+WORDS(writeonly, code_sums, kCodeSums)
+
+QParams static_qparams(Row row, uint group) {
+  float scale = usable_scale(static_scale_words[word_of(kStaticScale, row, group)]);
+  uint bits = has(kStaticZero) ? static_zero_words[word_of(kStaticZero, row, group)] : 0;
+  float zero = option(kStaticZero) == kInt32 ? float(int(bits)) : uintBitsToFloat(bits);
+  vec2 bounds = is_fp8(option(kCodeType)) ? vec2(0) : vec2(call.quant_min, call.quant_max);
+  if (is_finite(zero) && zero == roundEven(clamp(zero, bounds.x, bounds.y))) return QParams(scale, zero);
+  faults[kBadZeroPoint] = 1;
+  return QParams(NAN, 0);
+}
+
+vec2 given_range(Row row) {
+  float record[kStatsWidth] = stats_record(line_of(kStats, row));
+  if (record[0] == kRangeTag) return vec2(record[1], record[2]);
+  faults[kBadStats] = 1;
+  return vec2(NAN);
+}
+
+void quantize_group(Row row, Measure measure, uint group, bool exists) {
+  uint first = group * call.group_size + lane_in(call.crew) * kChunk;
+  uint end = exists ? (group + 1) * call.group_size : 0;
+  bool leads = exists && lane_in(call.crew) == 0;
+  bool has_stats = has(kStats) && !has(kNormKind);
+
+  vec2 range = vec2(0);
+  if (!has(kStaticScale) || has(kScale)) {
+    uvec2 extent = uvec2(0);
+    for (uint column = first; column < end; column += call.crew * kChunk) {
+      extent = widened(extent, value_of(row, measure, span_of(column, end), true));
+    }
+    range = crew_range(extent);
+  }
+  if (leads && has(kWritesStats)) stats_keep(line_of(kStats, row), record_of(range));
+  if (has_stats && !has(kWritesStats)) range = combined(range, given_range(row));
+
+  QParams params = has(kStaticScale) ? static_qparams(row, exists ? group : 0) : choose_qparams(range);
+  if (leads && has(kScale)) {
+    bool finite = is_finite(range.x) && is_finite(range.y);
+    scale_words[word_of(kScale, row, group)] = floatBitsToUint(finite ? params.scale : NAN);
+  }
+  if (leads && has(kZero)) {
+    zero_words[word_of(kZero, row, group)] = option(kZero) == kInt32 ? uint(int(params.zero)) : floatBitsToUint(params.zero);
+  }
+  if (!has(kOut)) return;
+
+  vec2 inverse = inverse_of(params.scale);
+  ivec4 sums = ivec4(0);
+  for (uint column = first; column < end; column += call.crew * kChunk) {
+    Span span = span_of(column, end);
+    ivec4 codes = encode(params, inverse, value_of(row, measure, span, true));
+    y_put(line_of(kOut, row), span, uvec4(codes & 0xFF));
+    sums += mix(ivec4(0), codes, columns_in(span));
+  }
+  if (!has(kCodeSums)) return;
+  uint sum = crew_total(uvec2(sums.x + sums.y + sums.z + sums.w, 0), true).x;
+  if (leads) code_sums_words[word_of(kCodeSums, row, group)] = sum;
+}
+
+void main() {
+  Row row = own_row(0);
+  Measure measure = begin_row(row);
+  uint groups = call.width / call.group_size;
+  uint crews = call.team >> findLSB(call.crew);
+  for (uint first = 0; first < groups; first += crews) {
+    uint group = first + (lane_in(call.team) >> findLSB(call.crew));
+    quantize_group(row, measure, group, group < groups && row.width > 0);
+  }
+}

@@ -1,0 +1,69 @@
+// load -> [add, store the sum] -> [normalise]
+// Each pass reads the row again, from the cache, so one pipeline serves every width.
+#include "wide.glsl"
+
+SHARED(x, kInput)
+INPUT(addend, kAddend)
+INPUT(residual, kResidual)
+INPUT(weight, kWeight)
+INPUT(bias, kBias)
+OUTPUT(y, kOut)
+WORDS(writeonly, mean, kMean)
+WORDS(writeonly, inv_std, kInvStd)
+
+#include "norm.glsl"
+
+RECORDS(stats, kStats)
+
+void add(Row row) {
+  Line sum = line_of(kInput, row);
+  Line addend = line_of(kAddend, row);
+  Line residual = line_of(kResidual, row);
+  for (uint column = lane_in(call.team) * kChunk; column < row.width; column += call.team * kChunk) {
+    Span span = span_of(column, row.width);
+    x_store(sum, span, addend_load(addend, span) + residual_load(residual, span));
+  }
+  memoryBarrierBuffer();
+  barrier();
+}
+
+float norm_tag() { return kFirstTag + min(option(kNormKind), kL2) - 1; }
+
+Spread given_spread(Row row) {
+  float record[kStatsWidth] = stats_record(line_of(kStats, row));
+  int exponent = clamp(exponent_in(record), -126, 126);
+  Moments given = moments_in(record, exponent);
+  if (record[0] != norm_tag()) {
+    faults[kBadStats] = 1;
+    given = Moments(wide(1, 0), wide(NAN, 0), wide(NAN, 0));
+  }
+  return Spread(exponent, given.mean.high.x, wide(given.mean.low), times(given.squares, reciprocal(given.count)), given.count);
+}
+
+// Up to the norm's statistics.
+Measure begin_row(Row row) {
+  if (has(kAddend)) add(row);
+  Measure measure;
+  if (!has(kNormKind)) return measure;
+  Spread spread = has(kStats) && !has(kWritesStats) ? given_spread(row) : spread_of(line_of(kInput, row), row.width);
+  measure = measure_of(spread);
+  if (row.width == 0 || lane_in(call.team) != 0) return measure;
+  Wide mean = plus(wide(spread.pivot, 0), spread.offset);
+  if (has(kMean)) mean_words[word_of(kMean, row, 0)] = floatBitsToUint(scaled(mean, spread.exponent).high.x);
+  if (has(kInvStd)) inv_std_words[word_of(kInvStd, row, 0)] = floatBitsToUint(measure.inv_std);
+  if (has(kWritesStats)) {
+    Moments moments = Moments(spread.count, mean, times(spread.variance, spread.count));
+    stats_keep(line_of(kStats, row), record_of(norm_tag(), moments, spread.exponent));
+  }
+  return measure;
+}
+
+// Without a norm, the weight is a smoothing vector.
+vec4 value_of(Row row, Measure measure, Span span, bool rounds) {
+  vec4 y = x_load(line_of(kInput, row), span);
+  vec4 weight = has(kWeight) ? weight_load(line_of(kWeight, row), span) : vec4(1);
+  vec4 bias = has(kBias) ? bias_load(line_of(kBias, row), span) : vec4(0);
+  if (has(kNormKind)) y = normalized(measure, y, weight, bias, has(kBias));
+  if (rounds) y = rounded(option(kValueType), y);
+  return has(kWeight) && !has(kNormKind) ? y * weight : y;
+}

@@ -1,0 +1,31 @@
+// A rope's cosines and sines, a row for each token.
+#version 450
+#extension GL_GOOGLE_include_directive : require
+#include "call.glsl"
+#include "operands.glsl"
+#include "angles.glsl"
+
+OUTPUT(cos, kCos)
+OUTPUT(sin, kSin)
+
+void main() {
+  Row row = own_row(0);
+  uint chunks = row.width > 0 ? pair_chunks() : 0;
+  for (uint chunk = lane_in(call.team); chunk < chunks; chunk += call.team) {
+    Span pairs = pairs_of(chunk);
+    Angles angles = angles_of(row, pairs);
+    Members cos = Members(angles.cos, angles.cos);
+    Members sin = Members(angles.sin, angles.sin);
+    bool by_column = option(kTableLayout) == kByColumn;
+    if (by_column && writes_zipped()) {
+      cos = zip(cos);
+      sin = zip(sin);
+    }
+    Span first = by_column ? first_span(pairs, writes_zipped()) : pairs;
+    cos_store(line_of(kCos, row), first, cos.a);
+    sin_store(line_of(kSin, row), first, sin.a);
+    if (!by_column) continue;
+    cos_store(line_of(kCos, row), second_span(pairs, writes_zipped()), cos.b);
+    sin_store(line_of(kSin, row), second_span(pairs, writes_zipped()), sin.b);
+  }
+}

@@ -1,0 +1,109 @@
+#include "backends/vulkan/stream.h"
+
+#include <cstring>
+
+namespace mortar::vulkan {
+namespace {
+
+constexpr const char* kNoStream = "a Vulkan stream was not made";
+
+// The places, and the frequencies of a 192-wide head. The rest is for a very wide one.
+constexpr VkDeviceSize kBytesPerDispatch = 2048;
+constexpr VkDeviceSize kSpareBytes = 1 << 20;
+
+Owned<VkDescriptorPool> make_pool(const Gpu& gpu, uint32_t sets) {
+  const VkDescriptorPoolSize sizes[] = {{type_of(kInput), kPlaces * sets},
+                                        {type_of(kPlaces), sets},
+                                        {type_of(kInputImage), sets},
+                                        {type_of(kScaleImage), 2 * sets}};
+  const VkDescriptorPoolCreateInfo info{
+      VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, sets, std::size(sizes), sizes};
+  return {gpu, gpu.vk.vkCreateDescriptorPool, info, gpu.vk.vkDestroyDescriptorPool, kNoStream};
+}
+
+}  // namespace
+
+Stream::Stream(const Gpu& gpu, const Programs& programs, int64_t dispatches)
+    : gpu_(gpu),
+      programs_(programs),
+      most_{dispatches, dispatches * kBytesPerDispatch + kSpareBytes},
+      data_(gpu, most_.bytes, Buffer::Home::host),
+      pool_(make_pool(gpu, static_cast<uint32_t>(dispatches))),
+      sets_(dispatches) {
+  const std::vector layouts(dispatches, *programs.set_layout());
+  const VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
+                                         pool_, static_cast<uint32_t>(dispatches), layouts.data()};
+  must(gpu.vk.vkAllocateDescriptorSets(gpu.device, &info, sets_.data()), kNoStream);
+}
+
+void Stream::begin(VkCommandBuffer commands) {
+  commands_ = commands;
+  used_ = {};
+}
+
+bool Stream::has(const Room& room) const {
+  return used_.dispatches + room.dispatches <= most_.dispatches &&
+         used_.bytes + room.bytes <= most_.bytes;
+}
+
+Location Stream::take(VkDeviceSize bytes) {
+  const Location taken{data_.get(), used_.bytes, data_.mapped() + used_.bytes};
+  used_.add(bytes);
+  return taken;
+}
+
+void Stream::record(Piece& piece) {
+  const Location places = take(sizeof(piece.places));
+  std::memcpy(places.mapped, piece.places, sizeof(piece.places));
+  piece.buffers[kPlaces] = {places.buffer, places.offset, sizeof(piece.places)};
+
+  VkDescriptorSet set = sets_[used_.dispatches++];
+  VkWriteDescriptorSet writes[kBindings];
+  VkDescriptorImageInfo images[kBindings];
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < kBindings; ++i) {
+    const bool is_image = i >= kInputImage;
+    if (is_image)
+      images[i] = {VK_NULL_HANDLE, piece.images[i - kInputImage], VK_IMAGE_LAYOUT_GENERAL};
+    if (is_image && images[i].imageView == VK_NULL_HANDLE) continue;
+    writes[count++] = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                       nullptr,
+                       set,
+                       i,
+                       0,
+                       1,
+                       type_of(static_cast<int>(i)),
+                       is_image ? &images[i] : nullptr,
+                       is_image ? nullptr : &piece.buffers[i]};
+  }
+  const VolkDeviceTable& vk = gpu_.vk;
+  vk.vkUpdateDescriptorSets(gpu_.device, count, writes, 0, nullptr);
+  record_barrier(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                 VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
+  vk.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, piece.pipeline);
+  vk.vkCmdBindDescriptorSets(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, programs_.layout(), 0, 1,
+                             &set, 0, nullptr);
+  vk.vkCmdPushConstants(commands_, programs_.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(Call),
+                        &piece.call);
+
+  constexpr uint32_t kMostAlongAxis = 65535;
+  const uint32_t lines = (piece.workgroups + kMostAlongAxis - 1) / kMostAlongAxis;
+  vk.vkCmdDispatch(commands_, (piece.workgroups + lines - 1) / lines, lines, 1);
+}
+
+void Stream::record_copy(const Location& from, const Location& to, VkDeviceSize bytes) {
+  record_barrier(VK_PIPELINE_STAGE_TRANSFER_BIT,
+                 VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT);
+  const VkBufferCopy region{from.offset, to.offset, bytes};
+  gpu_.vk.vkCmdCopyBuffer(commands_, from.buffer, to.buffer, 1, &region);
+}
+
+void Stream::record_barrier(VkPipelineStageFlags stages, VkAccessFlags access) {
+  const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr,
+                                VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT, access};
+  gpu_.vk.vkCmdPipelineBarrier(
+      commands_, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT, stages, 0,
+      1, &barrier, 0, nullptr, 0, nullptr);
+}
+
+}  // namespace mortar::vulkan
