@@ -24,6 +24,7 @@ add_executable(mortar_command
   check/invariance.cc
   check/quantizer.cc
   check/run.cc
+  check/sizes.cc
   check/splits.cc
   check/suite.cc)
 target_link_libraries(mortar_command PRIVATE mortar_problems mortar_core)

@@ -3,10 +3,17 @@
 #include <algorithm>
 #include <chrono>
 
+#include "problems/mirror.h"
+
 namespace mortar::tools {
 namespace {
 
 double seconds_per_call(const Context& context, int64_t calls, const std::function<void()>& work) {
+  if (is_vulkan(context)) {
+    const double before = vulkan::busy_seconds(context);
+    for (int64_t i = 0; i < calls; ++i) work();
+    return (vulkan::busy_seconds(context) - before) / static_cast<double>(calls);
+  }
   const auto start = std::chrono::steady_clock::now();
   for (int64_t i = 0; i < calls; ++i) work();
   synchronize(context);

@@ -16,7 +16,7 @@ struct Timing {
 };
 
 // They take turns, so that noise falls on all. Each figure is a median over the rounds, and a round
-// ends when the device has finished.
+// ends when the device has finished. Vulkan is timed by its timestamp queries.
 std::vector<Timing> race(const Context& context,
                          const std::vector<std::function<void()>>& contestants);
 

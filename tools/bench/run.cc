@@ -55,10 +55,14 @@ std::vector<Timing> race_on_gpu(const Problem& problem, std::vector<Problem> sep
                                 const Context& gpu, const Context& reference) {
   Mirror mirror(gpu);
   const Problem own = mirror.of(problem);
+  own.run(gpu, {.prepare = true});
   own.run(gpu);
   mirror.download(problem.outputs);
   verify(problem, Context({.device = gpu.device(), .host_tensors = true}), reference);
-  for (Problem& call : separate) call = mirror.of(call);
+  for (Problem& call : separate) {
+    call = mirror.of(call);
+    call.run(gpu, {.prepare = true});
+  }
   const auto half = static_cast<size_t>(problem.bytes() / 2);
   const auto from = allocate(gpu, half);
   const auto to = allocate(gpu, half);
@@ -103,6 +107,7 @@ class Report {
   void add(const Cell& cell) { json_ ? add_json(cell) : add_line(cell); }
 
   void finish() const {
+    std::fputs(cards_.c_str(), stdout);
     std::puts(json_ ? "\n]"
                     : "A fusion's speed-up is over its separate calls.\n"
                       "Every result agrees with the reference on its first and last 16 tokens.");
@@ -127,12 +132,15 @@ class Report {
     std::putchar('}');
   }
 
-  static void add_line(const Cell& cell) {
+  void add_line(const Cell& cell) {
     const auto& [workload, x, context, bytes, separate_bytes, timings] = cell;
     const std::string heads = workload.heads > 1 ? std::to_string(workload.heads) + " x " : "";
     const std::string shape =
         std::to_string(x.shape[kTokenAxis]) + " x " + heads + std::to_string(workload.width);
-    const std::string device = std::string(context.device()) + "/" + context.isa();
+    const std::string device =
+        is_gpu(context) ? context.device() : std::string(context.device()) + "/" + context.isa();
+    const std::string card = device + " is " + context.isa() + ".\n";
+    if (is_gpu(context) && cards_.find(card) == std::string::npos) cards_ += card;
     std::printf("%-23s %-5s %-15s %-14s %7" PRId64 " %10.2f %6.1f %7.2f", workload.name.c_str(),
                 name_of(x.type()), shape.c_str(), device.c_str(), context.threads(),
                 timings[kOwn].seconds * 1e6, cell.gigabytes_per_second(), 1 / timings[kCopy].ratio);
@@ -142,6 +150,7 @@ class Report {
 
   bool json_;
   int rows_ = 0;
+  std::string cards_;
 };
 
 std::vector<Workload> choose_workloads(const Options& options) {
@@ -203,6 +212,9 @@ int bench(const Options& options) {
       int64_t separate_bytes = 0;
       for (const Problem& call : separate) separate_bytes += call.bytes();
       for (const Context& context : contexts) {
+        if (is_vulkan(context) && workload.name.ends_with(":backward") &&
+            options.op != workload.name)
+          continue;
         const auto measure = [&] {
           const Progress progress(++step, workloads.size() * dtypes.size() * contexts.size(),
                                   workload.name);

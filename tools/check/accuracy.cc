@@ -32,6 +32,15 @@ void one_rounding(Trial& trial, const Family& family) {
   }
 }
 
+// As a device that flushes would see them.
+Array without_subnormals(Trial& trial, const Array& values) {
+  for (int64_t i = 0, count = least_magnitude(trial.device) > 0 ? values.count() : 0; i < count;
+       ++i) {
+    if (std::abs(values[i]) < FLT_MIN) values.set(i, 0);
+  }
+  return values;
+}
+
 Array every_value(DType dtype) {
   Array values(dtype, {512, 128});
   for (int64_t i = 0; i < values.count(); ++i)
@@ -42,7 +51,7 @@ Array every_value(DType dtype) {
 void every_value_loads(Trial& trial) {
   for (const DType dtype : kHalves) {
     // With a partner of 0, a cosine of 1 and a sine of 0, a column comes out as it went in.
-    const Array values = every_value(dtype);
+    const Array values = without_subnormals(trial, every_value(dtype));
     const Array cos = Array::of(DType::f32, {256}, {1});
     const Array sin = Array::of(DType::f32, {256}, {0});
     for (const Pairing pairing : {Pairing::half, Pairing::interleave}) {
@@ -81,7 +90,7 @@ Array around_every_tie(DType dtype) {
 
 void every_tie_rounds(Trial& trial) {
   for (const DType dtype : kHalves) {
-    const Array ties = around_every_tie(dtype);
+    const Array ties = without_subnormals(trial, around_every_tie(dtype));
     const Array want = ties.as(dtype);
     const Array y(dtype, ties.sizes());
     const Array zeros = Array::of(DType::f32, {ties.width()}, {0});
@@ -216,10 +225,12 @@ void least_deviation(Trial& trial) {
 void extreme_norms(Trial& trial) {
   Accuracy accuracy;
   for (int draw = 0; draw < 100; ++draw) {
-    const Array x = extreme_rows(trial.random, draw_float(trial.random),
-                                 trial.random.pick({1, 5, 64, 300, 1500}), FLT_MAX);
+    const float eps = trial.random.pick({0.0F, 1e-44F, 1e-12F, 1e-6F, 1e30F});
+    const DType dtype = draw_float(trial.random);
+    const Array x = extreme_rows(trial.random, dtype, trial.random.pick({1, 5, 64, 300, 1500}),
+                                 FLT_MAX, least_magnitude(trial.device) * (1 + std::sqrt(eps)));
     NormSpec spec = draw_norm(trial.random, x, NormKind{draw % 4});
-    spec.eps = trial.random.pick({0.0F, 1e-44F, 1e-12F, 1e-6F, 1e30F});
+    spec.eps = eps;
     expect_accurate(trial, norm_problem(trial.random, x, spec), accuracy);
   }
   accuracy.expect_share();
@@ -229,7 +240,8 @@ void extreme_rotations(Trial& trial) {
   Accuracy accuracy;
   for (int draw = 0; draw < 30; ++draw) {
     // Turning a pair can lengthen a member by the root of 2.
-    const Array x = extreme_rows(trial.random, draw_float(trial.random), 128, 2.3e38);
+    const Array x = extreme_rows(trial.random, draw_float(trial.random), 128, 2.3e38,
+                                 least_magnitude(trial.device));
     const TableSpec spec{.pairing = draw_pairing(trial.random, 128), .table = Table::pair};
     expect_accurate(trial, table_problem(trial.random, x, spec), accuracy);
   }

@@ -27,6 +27,7 @@ std::vector<Context> subjects(const Options& options) {
 bool applies(const Check& check, const Context& context) {
   const std::string_view device = context.device();
   if (check.applies == Applies::beside_reference) return device != "reference";
+  if (check.applies == Applies::to_vulkan) return is_vulkan(context);
   if (check.applies == Applies::to_simd) {
     return device == "cpu" && std::string_view(context.isa()) != "portable";
   }
@@ -50,6 +51,7 @@ int check(const Options& options) {
   add_fusion_checks(suite);
   add_split_checks(suite);
   add_gradient_checks(suite);
+  add_size_checks(suite);
   add_known_cases(suite);
   const Context reference({.device = "reference"});
 

@@ -2,6 +2,8 @@
 
 #include <cfloat>
 
+#include "problems/mirror.h"
+
 namespace mortar::tools {
 
 Array scatter(Random& random, const Array& array, bool dense_rows) {
@@ -29,7 +31,14 @@ void expect_guards(const Problem& problem) {
   }
 }
 
-Array extreme_rows(Random& random, DType dtype, int64_t width, double largest) {
+double least_magnitude(const Context& device) {
+  const Array tiny = Array::of(DType::f32, {1}, {1e-40});
+  const Array sum(DType::f32, {1});
+  add(device, {tiny, tiny, sum});
+  return is_gpu(device) && sum[0] == 0 ? 1e-30 : 0;
+}
+
+Array extreme_rows(Random& random, DType dtype, int64_t width, double largest, double smallest) {
   const std::vector<double> magnitudes = {3e-45, 1e-42, 1e-39, 1e-30, 1e-22,  1e-19,
                                           1e-12, 1e-7,  0,     1,     6e4,    1e17,
                                           1e18,  1e19,  1e20,  1e30,  FLT_MAX};
@@ -37,7 +46,9 @@ Array extreme_rows(Random& random, DType dtype, int64_t width, double largest) {
       std::min(largest, dtype == DType::f16 ? 65504 : (dtype == DType::bf16 ? 3.38e38 : FLT_MAX));
   const double least = random.pick({-1.0, 0.5});
   return Array::generate(dtype, {1, std::ssize(magnitudes), 1, width}, [&](int64_t i) {
-    return std::min(magnitudes[i / width], limit) * random.uniform(least, 1);
+    const double magnitude = magnitudes[i / width];
+    return std::min(magnitude > 0 ? std::max(magnitude, smallest) : 0, limit) *
+           random.uniform(least, 1);
   });
 }
 

@@ -29,6 +29,7 @@ enum class Applies {
   always,
   beside_reference,  // it compares with the reference, so says nothing of the reference itself
   to_simd,           // it compares with the CPU's portable kernels
+  to_vulkan,
 };
 
 struct Check {
@@ -73,13 +74,18 @@ class Suite {
 Array scatter(Random& random, const Array& array, bool dense_rows);
 void expect_guards(const Problem& problem);
 
+// A GPU may flush subnormals (N5). For one that does, this is a magnitude whose products stay
+// normal. For any other device it is 0.
+double least_magnitude(const Context& device);
+
 // Each row has a magnitude of its own, from subnormal to the largest finite value.
-Array extreme_rows(Random& random, DType dtype, int64_t width, double largest);
+Array extreme_rows(Random& random, DType dtype, int64_t width, double largest, double smallest = 0);
 
 void add_accuracy_checks(Suite& suite);
 void add_fusion_checks(Suite& suite);
 void add_gradient_checks(Suite& suite);
 void add_split_checks(Suite& suite);
+void add_size_checks(Suite& suite);
 void add_invariance_checks(Suite& suite);
 void add_quantizer_checks(Suite& suite);
 void add_known_cases(Suite& suite);

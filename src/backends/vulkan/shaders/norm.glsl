@@ -113,6 +113,12 @@ Measure measure_of(Spread spread) {
   if (option(kNormKind) == kL2Floor) total = own.high.x > eps.high.x ? own : eps;
   Wide root = inverse_root(total);
 
+  // A tiny row may have been scaled far past 1, and its scale would then underflow.
+  int surplus = spread.exponent < 0 && is_finite(size.high.x) ? max(own_exponent, 0) : 0;
+  spread.exponent += surplus;
+  spread.pivot *= power_of_two(ivec4(-surplus)).x;
+  spread.offset = scaled(spread.offset, -surplus);
+
   // Where eps leaves a row this faint, f32 lands on rounding ties far more often than by chance.
   bool faint = !is_zero && exponent - larger < -10;
   Measure measure = Measure(spread, scaled(root, min(spread.exponent - larger, 100)),

@@ -78,7 +78,7 @@ QParams choose_qparams(vec2 range) {
   float lo = range.x;
   float hi = range.y;
   float raw = raw_scale(lo, hi);
-  if (scheme == kExecutorch && raw < kLeastScale) raw = 0.1;
+  if (scheme == kExecutorch && floatBitsToUint(abs(raw)) <= 1u << 21) raw = 0.1;  // 1 / raw overflows
   if (scheme > kDecomposedAsymmetric && hi == lo) raw = 1;
   float scale = bounded(raw, scheme == kDecomposedSymmetric ? 0 : call.quant_eps);
   if (scheme == kExecutorch && raw < scale) {
