@@ -17,7 +17,7 @@ float[kStatsWidth] part_of(Row row, uint part) {
 
 // The first part is copied, so that a constant row's mean stays exact.
 Moments combined(Moments a, Moments b) {
-  if (a.count.high.x == 0 && is_finite(b.mean.high.x)) return b;
+  if (a.count.high == 0 && is_finite(b.mean.high)) return b;
   Wide count = plus(a.count, b.count);
   Wide step = plus(b.mean, negated(a.mean));
   Wide moved = times(step, times(b.count, reciprocal(count)));
@@ -38,7 +38,7 @@ void main() {
     if (record[3] != 0 || record[5] != 0) exponent = max(exponent, exponent_in(record));
   }
 
-  Moments moments = Moments(wide(0, 0), wide(0, 0), wide(0, 0));
+  Moments moments = Moments(Wide(0, 0), Wide(0, 0), Wide(0, 0));
   vec2 range = vec2(0);
   for (uint part = 0; part < call.blocks; ++part) {
     float record[kStatsWidth] = part_of(row, part);

@@ -6,8 +6,9 @@ const uint kInfinityBits = 0x7F800000u;
 uvec4 magnitude_bits(vec4 x) { return floatBitsToUint(x) & 0x7FFFFFFFu; }
 bvec4 is_nan(vec4 x) { return greaterThan(magnitude_bits(x), uvec4(kInfinityBits)); }
 bvec4 is_finite(vec4 x) { return lessThan(magnitude_bits(x), uvec4(kInfinityBits)); }
-bool is_nan(float x) { return is_nan(vec4(x)).x; }
-bool is_finite(float x) { return is_finite(vec4(x)).x; }
+uint magnitude_bits(float x) { return floatBitsToUint(x) & 0x7FFFFFFFu; }
+bool is_nan(float x) { return magnitude_bits(x) > kInfinityBits; }
+bool is_finite(float x) { return magnitude_bits(x) < kInfinityBits; }
 
 bool is_fp8(uint dtype) { return dtype == kE4M3 || dtype == kE5M2; }
 

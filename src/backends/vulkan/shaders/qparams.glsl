@@ -67,7 +67,7 @@ float raw_scale(float lo, float hi) {
     top = vec2(hi, lo);
     bottom = vec2(call.quant_max, call.quant_min);
   }
-  vec2 parts = quotient(top.xyxy, bottom.xyxy).high.xy;
+  vec2 parts = vec2(divided(top.x, bottom.x), divided(top.y, bottom.y));
   return min(scheme == kTorchaoNoClipping ? max(parts.x, parts.y) : parts.x - parts.y, kMostScale);
 }
 
@@ -88,7 +88,7 @@ QParams choose_qparams(vec2 range) {
     hi = range.x == 0 ? span : (range.y == 0 ? 0 : grown.y);
   }
 
-  vec2 ends = quotient(vec4(lo, hi, 0, 0), vec4(scale)).high.xy;
+  vec2 ends = vec2(divided(lo, scale), divided(hi, scale));
   bool from_low = true;
   if (scheme == kExecutorch) from_low = abs(least) - abs(ends.x) < abs(most) - abs(ends.y);
   if (scheme == kDecomposedAsymmetric) from_low = (least + ends.x) + (most + ends.y) > 0;
@@ -123,9 +123,9 @@ ivec4 encode(QParams params, vec2 inverse, vec4 x) {
   uint rule = option(kCodeRule);
   vec4 code = rule == kShifted ? roundEven(level + params.zero) : roundEven(level) + params.zero;
   if (rule == kDivide || rule == kShiftedWide) {
-    Wide exact = quotient(x, vec4(params.scale));
+    WideChunk exact = quotient(x, vec4(params.scale));
     code = rule == kDivide ? roundEven(exact.high) + params.zero
-                           : roundEven(ready_to_round(kF16, plus(exact, wide(params.zero, 0))));
+                           : roundEven(ready_to_round(kF16, plus(exact, wide(vec4(params.zero)))));
   }
   code = clamp(code, call.quant_min, call.quant_max);
   return ivec4(mix(code, vec4(params.zero), has_scale ? is_nan(x) : bvec4(true)));

@@ -35,9 +35,9 @@ Spread given_spread(Row row) {
   Moments given = moments_in(record, exponent);
   if (record[0] != norm_tag()) {
     faults[kBadStats] = 1;
-    given = Moments(wide(1, 0), wide(NAN, 0), wide(NAN, 0));
+    given = Moments(Wide(1, 0), Wide(NAN, 0), Wide(NAN, 0));
   }
-  return Spread(exponent, given.mean.high.x, wide(given.mean.low), times(given.squares, reciprocal(given.count)), given.count);
+  return Spread(exponent, given.mean.high, Wide(given.mean.low, 0), times(given.squares, reciprocal(given.count)), given.count);
 }
 
 // Up to the norm's statistics.
@@ -48,8 +48,8 @@ Measure begin_row(Row row) {
   Spread spread = has(kStats) && !has(kWritesStats) ? given_spread(row) : spread_of(line_of(kInput, row), row.width);
   measure = measure_of(spread);
   if (row.width == 0 || lane_in(call.team) != 0) return measure;
-  Wide mean = plus(wide(spread.pivot, 0), spread.offset);
-  if (has(kMean)) mean_words[word_of(kMean, row, 0)] = floatBitsToUint(scaled(mean, spread.exponent).high.x);
+  Wide mean = plus(Wide(spread.pivot, 0), spread.offset);
+  if (has(kMean)) mean_words[word_of(kMean, row, 0)] = floatBitsToUint(scaled(mean, spread.exponent).high);
   if (has(kInvStd)) inv_std_words[word_of(kInvStd, row, 0)] = floatBitsToUint(measure.inv_std);
   if (has(kWritesStats)) {
     Moments moments = Moments(spread.count, mean, times(spread.variance, spread.count));

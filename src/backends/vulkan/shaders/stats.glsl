@@ -23,13 +23,13 @@ int exponent_in(float record[kStatsWidth]) { return int(clamp(record[7], -500.0,
 // Of x * 2^-exponent.
 Moments moments_in(float record[kStatsWidth], int exponent) {
   int shift = exponent_in(record) - exponent;
-  return Moments(wide(record[1], record[2]), scaled(wide(record[3], record[4]), shift),
-                 scaled(wide(record[5], record[6]), 2 * shift));
+  return Moments(Wide(record[1], record[2]), scaled(Wide(record[3], record[4]), shift),
+                 scaled(Wide(record[5], record[6]), 2 * shift));
 }
 
 float[kStatsWidth] record_of(float tag, Moments of, int exponent) {
-  return float[](tag, of.count.high.x, of.count.low.x, of.mean.high.x, of.mean.low.x,
-                 of.squares.high.x, of.squares.low.x, float(exponent));
+  return float[](tag, of.count.high, of.count.low, of.mean.high, of.mean.low,
+                 of.squares.high, of.squares.low, float(exponent));
 }
 
 float[kStatsWidth] record_of(vec2 range) {
