@@ -1,4 +1,6 @@
-add_executable(mortar_cuda_tests capture_test.cc errors_test.cc kernels_test.cc)
+add_executable(mortar_cuda_tests capture_test.cc errors_test.cc kernels_test.cc
+  ../gpu/faults_test.cc)
+target_include_directories(mortar_cuda_tests PRIVATE .)
 target_include_directories(mortar_cuda_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(mortar_cuda_tests PRIVATE mortar_problems GTest::gtest_main ${CMAKE_DL_LIBS})
 add_test(NAME cuda COMMAND mortar_cuda_tests)
