@@ -2,7 +2,7 @@ BIN := .venv/bin
 VENV := .venv/installed
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh')
 
-.PHONY: run test quick lint format sanitize check-cuda bench bench-torch clean release dev arm sanitized
+.PHONY: run test quick lint format sanitize check-cuda check-vulkan bench bench-torch clean release dev arm sanitized
 
 run: release
 	build/release/bin/mortar info
@@ -32,8 +32,8 @@ format: $(VENV)
 sanitize: sanitized
 	ctest --test-dir build/sanitize --output-on-failure -j 2
 
-check-cuda: sanitized dev
-	$(BIN)/python scripts/check-cuda
+check-cuda check-vulkan: check-%: sanitized dev
+	$(BIN)/python scripts/check-back-end $*
 
 bench: release
 	build/release/bin/mortar bench

@@ -19,6 +19,13 @@ add_test(NAME unit COMMAND mortar_tests)
 add_test(NAME conformance COMMAND mortar_command check)
 add_test(NAME layer COMMAND mortar_command bench --layer --tokens 3)
 
+# Vulkan's software drivers are slow, and have `make check-vulkan`.
+set(no_vulkan VK_ICD_FILENAMES=none)
+set_tests_properties(unit conformance layer PROPERTIES ENVIRONMENT ${no_vulkan})
+
 if(MORTAR_HAS_CUDA)
   add_subdirectory(cuda)
+endif()
+if(MORTAR_HAS_VULKAN)
+  add_subdirectory(vulkan)
 endif()

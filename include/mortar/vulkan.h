@@ -76,7 +76,7 @@ typedef struct mortar_vulkan_choose_qparams_args {
   const mortar_vulkan_image* x_image;
   int64_t rows; /* of x_image, which may be larger than these two need */
   int64_t width;
-  const int32_t* quant_min;        /* NULL: -128 */
+  const int32_t* quant_min;        /* NULL: -128, or 0 beside a quant_max above 127 */
   const int32_t* quant_max;        /* NULL: 127 */
   const mortar_tensor* scale;      /* f32, in the shape of x with a last axis of 1, or [rows, 1] */
   const mortar_tensor* zero_point; /* the same. Its values are whole numbers */

@@ -65,13 +65,14 @@ bool one_of(ops::Checker& check, const char* name, const void* tensor, const voi
 }
 
 mortar_quant quant_of(const Args& args) {
-  return {.size = sizeof(mortar_quant),
-          .dtype = MORTAR_INT8,
-          .scheme = MORTAR_SCHEME_EXECUTORCH,
-          .quant_min = args.quant_min,
-          .quant_max = args.quant_max,
-          .scale = args.scale,
-          .zero_point = args.zero_point};
+  return {
+      .size = sizeof(mortar_quant),
+      .dtype = args.quant_max != nullptr && *args.quant_max > INT8_MAX ? MORTAR_UINT8 : MORTAR_INT8,
+      .scheme = MORTAR_SCHEME_EXECUTORCH,
+      .quant_min = args.quant_min,
+      .quant_max = args.quant_max,
+      .scale = args.scale,
+      .zero_point = args.zero_point};
 }
 
 bool check_operands(ops::Checker& check, const Args& args, ops::Shape& shape) {

@@ -4,13 +4,13 @@ target_include_directories(mortar_cuda_tests PRIVATE .)
 target_include_directories(mortar_cuda_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(mortar_cuda_tests PRIVATE mortar_problems GTest::gtest_main ${CMAKE_DL_LIBS})
 add_test(NAME cuda COMMAND mortar_cuda_tests)
-set_tests_properties(cuda PROPERTIES SKIP_REGULAR_EXPRESSION "there is no CUDA device")
+set_tests_properties(cuda PROPERTIES ENVIRONMENT ${no_vulkan} SKIP_REGULAR_EXPRESSION "there is no CUDA device")
 
 add_subdirectory(emulator)
-if(NOT MORTAR_SANITIZE) # scripts/check-cuda runs them there, and the planted faults
+if(NOT MORTAR_SANITIZE) # `make check-cuda` runs them there, and the planted faults
   add_test(NAME cuda_emulated COMMAND mortar_cuda_tests)
   set_tests_properties(cuda_emulated PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED
-    ENVIRONMENT MORTAR_CUDA_DRIVER=$<TARGET_FILE:mortar_emulator>)
+    ENVIRONMENT "MORTAR_CUDA_DRIVER=$<TARGET_FILE:mortar_emulator>;${no_vulkan}")
 endif()
 
 add_executable(mortar_planted_tests planted_test.cc)

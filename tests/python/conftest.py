@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 
 import mortar
-from gpus import needs_emulator, needs_gpu
+from gpus import needs_emulator, needs_gpu, needs_vulkan
 
 BACK_ENDS = [
     *(pytest.param(("cpu", isa), id=isa) for isa in mortar.isas()),
     pytest.param(("reference", None), id="reference"),
     pytest.param(("cuda", None), id="cuda", marks=needs_gpu),
     pytest.param(("cuda", None), id="emulated", marks=needs_emulator),
+    pytest.param(("vulkan", None), id="vulkan", marks=[needs_vulkan, pytest.mark.slow]),
 ]
 
 
 @pytest.fixture(params=BACK_ENDS)
 def back_end(request):
-    """Runs a test on each instruction set, on the reference, and on CUDA."""
+    """Runs a test on each instruction set, on the reference, and on the GPU back ends."""
     name, isa = request.param
     with mortar.device(name, isa=isa):
         yield name

@@ -1,4 +1,4 @@
-"""What Mortar's "cuda" is in this run. A process has one driver: a GPU's, or else the emulator."""
+"""The GPUs of this run. A process has one CUDA driver: a GPU's, or else the emulator."""
 
 import ctypes
 import os
@@ -35,6 +35,8 @@ def _load(driver):
 
 DRIVER = _find_driver()
 KIND = DRIVER and _load(DRIVER)
+VULKAN_DRIVERS = os.environ.get("VK_ICD_FILENAMES")  # None for all that are installed
 
+needs_vulkan = pytest.mark.skipif("vulkan" not in mortar.devices(), reason="no Vulkan device")
 needs_gpu = pytest.mark.skipif(KIND != "real", reason="there is no CUDA GPU")
 needs_emulator = pytest.mark.skipif(KIND != "emulated", reason="the CUDA emulator is not in use")

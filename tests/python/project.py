@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 WITH_MORTAR = {"PYTHONPATH": str(ROOT / "build" / "dev" / "python")}
+NO_VULKAN = {"VK_ICD_FILENAMES": "none"}  # its software drivers are slow
 
 
 def run(*command, cwd=None, **environment):
@@ -17,7 +18,7 @@ def run(*command, cwd=None, **environment):
     result = subprocess.run(
         [str(word) for word in command],
         cwd=cwd,
-        env=inherited | environment,
+        env=inherited | NO_VULKAN | environment,
         capture_output=True,
         text=True,
     )

@@ -10,20 +10,22 @@ import gpus
 import mortar
 import oracle
 from configs import PUBLISHED
-from project import WITH_MORTAR
+from project import NO_VULKAN, WITH_MORTAR
 
 
 def run(*words, **environment):
+    """A variable of None is unset."""
     command = [sys.executable, "-m", "mortar", *words]
-    return subprocess.run(
-        command, env=os.environ | WITH_MORTAR | environment, capture_output=True, text=True
-    )
+    merged = os.environ | WITH_MORTAR | NO_VULKAN | environment
+    environment = {name: value for name, value in merged.items() if value is not None}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
 def test_info():
     settings = {"MORTAR_NUM_THREADS": "3", "MORTAR_ISA": "portable", "MORTAR_CUDA_DRIVER": "absent"}
-    *lines, cuda = run("info", **settings).stdout.splitlines()
+    *lines, cuda, vulkan = run("info", **settings).stdout.splitlines()
     assert cuda.startswith("cuda             no CUDA device: ")
+    assert vulkan.startswith("vulkan           no Vulkan device: ")
     assert [" ".join(line.split()) for line in lines] == [
         f"version {mortar.__version__}",
         "devices cpu, reference",
@@ -59,9 +61,9 @@ def test_bench_json_covers_each_operation_and_dtype():
 
 def test_the_layer_runs_on_every_device():
     words = ("bench", "--layer", "--tokens", "2", "--op", "rope")
-    result = run(*words, MORTAR_CUDA_DRIVER=gpus.DRIVER or "")
-    assert result.returncode == 0
-    assert all(f"{device}/" in result.stdout for device in mortar.devices())
+    drivers = {"MORTAR_CUDA_DRIVER": gpus.DRIVER or "", "VK_ICD_FILENAMES": gpus.VULKAN_DRIVERS}
+    result = run(*words, "--json", **drivers)
+    assert {cell["device"] for cell in json.loads(result.stdout)} == set(mortar.devices())
 
 
 def test_rope_prints_how_a_config_was_read(tmp_path):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpus import EMULATOR
+from gpus import EMULATOR, needs_vulkan
 from project import ROOT, run
 
 pytestmark = [
@@ -17,6 +17,7 @@ pytestmark = [
 
 SCRIPT = (sys.executable, ROOT / "scripts" / "gpu-check")
 DEV = ROOT / "build" / "dev"
+VULKAN_STEPS = ("vulkan", "embedding", "vulkan_bench")
 
 
 def statuses(output):
@@ -31,10 +32,11 @@ def test_a_pack_runs_emulated(tmp_path):
             ("conformance", "capture", "package", "python", "bench", "peers"), "passed"
         ),
         **dict.fromkeys(("memcheck", "racecheck", "synccheck", "torch"), "skipped"),
+        **dict.fromkeys(VULKAN_STEPS, "skipped"),
     }
     assert "cuda/emulated" in (tmp_path / "gpu-check" / "conformance.log").read_text()
     assert "qk_norm_rope, and backward" in output
-    assert output.endswith("6 passed, 0 failed, 4 skipped\n")
+    assert output.endswith("6 passed, 0 failed, 7 skipped\n")
 
 
 @pytest.mark.parametrize(
@@ -45,3 +47,12 @@ def test_a_run_without_a_device_or_with_a_broken_step_is_no_success(tmp_path, va
     broken = os.environ | {variable: "absent"}
     result = subprocess.run(command, env=broken, capture_output=True, text=True)
     assert (result.returncode, statuses(result.stdout)["python"]) == (1, status)
+
+
+@needs_vulkan
+def test_vulkan_is_covered_where_there_is_a_driver(tmp_path):
+    steps = [f"--only={step}" for step in VULKAN_STEPS]
+    result = subprocess.run(
+        [*SCRIPT, DEV, *steps, "--out", tmp_path], capture_output=True, text=True
+    )
+    assert statuses(result.stdout) == dict.fromkeys(VULKAN_STEPS, "passed"), result.stdout

@@ -96,8 +96,9 @@ QParams choose_qparams(vec2 range) {
   if (scheme == kTorchaoSymmetric || scheme == kTorchaoNoClipping) zero = trunc((least + most + 1) * 0.5);
   bool finite = is_finite(range.x) && is_finite(range.y);
   if (scheme == kSymmetric || scheme == kDecomposedSymmetric || !finite) zero = 0;
-  // Through an integer, so that no zero point is -0.
-  return QParams(finite ? scale : NAN, float(int(roundEven(clamp(zero, least, most)))));
+  // No zero point is -0. A driver may keep the sign even through an integer.
+  uint bits = floatBitsToUint(roundEven(clamp(zero, least, most)));
+  return QParams(finite ? scale : NAN, uintBitsToFloat(bits == 1u << 31 ? 0 : bits));
 }
 
 // NaN for one that the host would have refused.
