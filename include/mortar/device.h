@@ -1,5 +1,6 @@
-/* Waiting for a GPU, and memory for a caller who has no runtime of its own. docs/cuda.md is the
- * manual. Unlike the operations, these may allocate and wait. On the CPU they use host memory. */
+/* Waiting for a GPU, and memory for a caller who has no runtime of its own. docs/cuda.md and
+ * docs/vulkan.md are the manual. Unlike the operations, these may allocate and wait. On the CPU
+ * they use host memory. */
 #ifndef MORTAR_DEVICE_H_
 #define MORTAR_DEVICE_H_
 
