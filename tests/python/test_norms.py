@@ -56,11 +56,15 @@ def test_rounding_before_weight(rng, fmt):
 
 @pytest.mark.parametrize("axis", [0, 1, 2, 3, -1, -2, -4])
 @pytest.mark.parametrize("strided", [False, True])
-def test_axis_and_statistics(rng, axis, strided):
+def test_axis_and_statistics(back_end, rng, axis, strided):
     x = normal(rng, (3, 4, 9, 50), mean=0.5)
     x = x[:, ::-1, 1:8, :47] if strided else x
     weight, bias = normal(rng, x.shape[axis:]), normal(rng, x.shape[-1])
     rows = (*x.shape[:axis], -1)
+    if back_end == "vulkan" and len(rows) < x.ndim:
+        with pytest.raises(mortar.Unsupported, match="evenly spaced"):
+            mortar.layer_norm(x, weight, bias, EPS, axis=axis)
+        x, bias = x.copy(), np.broadcast_to(bias, weight.shape).copy()
 
     y, mean, inv_std = mortar.layer_norm(x, weight, bias, EPS, axis=axis, return_stats=True)
     want = oracle.layer_norm(x, weight, bias, EPS, axis=axis)
@@ -90,7 +94,9 @@ def test_l2(rng, fmt, mode):
 
 
 @pytest.mark.parametrize("size", [1e-44, 1e-38, 1e-22, 1e18, 1e20, 3.4e38])
-def test_extreme_rows(rng, size):
+def test_extreme_rows(back_end, rng, size):
+    if back_end == "vulkan" and size < 1e-38:
+        pytest.skip("a GPU may flush subnormals")
     x = (rng.uniform(-1, 1, (4, 300)) * size).astype(np.float32)
     weight = normal(rng, 300, deviation=100)
     for eps in (0.0, EPS):

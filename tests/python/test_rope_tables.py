@@ -94,7 +94,7 @@ def test_conversions_agree_with_numpy(back_end, fmt):
     every = np.arange(1 << 16, dtype=np.uint16).view(DTYPES[fmt])
     with np.errstate(over="ignore", invalid="ignore"):
         copied, numbers = converted(every, fmt), ~np.isnan(every)
-        kept = numbers if back_end == "cuda" else slice(None)  # a GPU drops a NaN's payload
+        kept = numbers if back_end in ("cuda", "vulkan") else slice(None)  # they drop payloads
         assert_same_bits(copied[kept], every[kept])
         assert np.isnan(copied[~numbers]).all()
         np.testing.assert_array_equal(converted(every, "f32"), every.astype(np.float32))
