@@ -87,9 +87,9 @@ def test_conversions_agree_with_numpy(back_end, fmt):
     """Columns past the rotated ones are only converted."""
 
     def converted(values, out_dtype):
-        x = np.concatenate([np.zeros(2, values.dtype), values])
+        x = np.pad(values.reshape(-1, 1 << 16), ((0, 0), (2, 0)))
         one = np.ones(2, np.float32)
-        return mortar.apply_rope(x, one, one, rotary_dim=2, out_dtype=out_dtype)[2:]
+        return mortar.apply_rope(x, one, one, rotary_dim=2, out_dtype=out_dtype)[:, 2:].ravel()
 
     every = np.arange(1 << 16, dtype=np.uint16).view(DTYPES[fmt])
     with np.errstate(over="ignore", invalid="ignore"):

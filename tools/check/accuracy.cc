@@ -228,7 +228,7 @@ void extreme_norms(Trial& trial) {
     const float eps = trial.random.pick({0.0F, 1e-44F, 1e-12F, 1e-6F, 1e30F});
     const DType dtype = draw_float(trial.random);
     const Array x = extreme_rows(trial.random, dtype, trial.random.pick({1, 5, 64, 300, 1500}),
-                                 FLT_MAX, least_magnitude(trial.device) * (1 + std::sqrt(eps)));
+                                 FLT_MAX, least_magnitude(trial.device) * (1 + eps));
     NormSpec spec = draw_norm(trial.random, x, NormKind{draw % 4});
     spec.eps = eps;
     expect_accurate(trial, norm_problem(trial.random, x, spec), accuracy);

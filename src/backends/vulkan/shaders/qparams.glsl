@@ -110,10 +110,13 @@ float usable_scale(uint bits) {
 
 // ---- Codes
 
-// x * this.x * this.y is x * (1 / scale), whose second factor alone may be subnormal.
+// x * this.x * this.y is x * (1 / scale). Where that reciprocal is subnormal, it is kept from being
+// flushed, and adding the least normal number rounds it as f32 does.
 vec2 inverse_of(float scale) {
-  float shrink = scale > 1e30 ? 1.0 / 16 : 1;
-  return vec2(shrink, divided(1, scale * shrink));
+  float shrink = power_of_two(scale > 1e18 ? -64 : 0);
+  Wide inverse = quotient(1.0, scale * shrink);
+  float least = kLeastScale * (scale > 1e18 ? power_of_two(64) : 1);
+  return vec2(shrink, inverse.high < least ? plus(inverse, wide(least)).high - least : inverse.high);
 }
 
 ivec4 encode(QParams params, vec2 inverse, vec4 x) {

@@ -29,8 +29,9 @@ Wide reciprocal(Wide a) {
 }
 
 // An f32 that rounds to `dtype` as the wide number does: one that is not exact gets an odd last bit.
+// What f64 would lose does not count.
 vec4 ready_to_round(uint dtype, WideChunk a) {
   uvec4 bits = floatBitsToUint(a.high);
   uvec4 odd = bits - ((bits ^ floatBitsToUint(a.low)) >> 31) | 1u;
-  return dtype == kF32 ? a.high : mix(uintBitsToFloat(odd), a.high, equal(a.low, vec4(0)));
+  return dtype == kF32 ? a.high : mix(uintBitsToFloat(odd), a.high, lessThan(exponent_of(a.low), max(exponent_of(a.high) - 53, -126)));
 }

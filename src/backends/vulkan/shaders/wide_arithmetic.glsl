@@ -60,7 +60,9 @@ WIDE quotient(FLOAT a, FLOAT b) {
   FLOAT bottom = scaled(b, -exponent_of(b));
   FLOAT guess = top / bottom;
   WIDE back = exact_product(guess, bottom);
-  WIDE result = tidied(WIDE(guess, ((top - back.high) - back.low) / bottom));
+  // The rest is a little short, so that its own rounding can't spoil a guess that was right.
+  FLOAT rest = ((top - back.high) - back.low) / bottom;
+  WIDE result = tidied(WIDE(guess, rest * 0.99999988));
   INT exponent = exponent_of(a) - exponent_of(b);
   return WIDE(scaled(result.high, exponent), scaled(result.low, exponent));
 }
