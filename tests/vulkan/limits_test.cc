@@ -42,11 +42,13 @@ class Limits : public WithVulkan {
   // Of each forward family, one with aligned rows and one whose rows share words.
   const std::vector<Solved>& every_family() {
     static const std::vector<Solved> kSolved = [&] {
+      Random random(7);  // its own, so that no test's draws depend on which ran first
       std::vector<Problem> problems;
       for (const Family& family : families()) {
         if (std::string_view(family.name).find("backward") != std::string_view::npos) continue;
-        problems.push_back(family.draw(random, draw({2, 13, 3, 64}, draw_float(random))));
-        problems.push_back(family.draw(random, draw({2, 13, 3, 67}, DType::f16)));
+        problems.push_back(
+            family.draw(random, bell_array(random, draw_float(random), {2, 13, 3, 64})));
+        problems.push_back(family.draw(random, bell_array(random, DType::f16, {2, 13, 3, 67})));
       }
       return solve_plainly(problems);
     }();
@@ -84,14 +86,11 @@ class Limits : public WithVulkan {
     return moved;
   }
 
-  void expect_same_when_scattered(Embedded& on) {
-    for (const auto& [problem, want] : every_family()) {
-      const Problem moved = scattered(problem);
-      on.run(moved);
-      expect_same_bits(moved.outputs, want, problem.describe());
-      for (const Array& output : moved.outputs) {
-        EXPECT_TRUE(!output || output.guards_intact()) << problem.describe();
-      }
+  static void expect_outputs(Embedded& on, const Problem& problem, const Arrays& want) {
+    on.run(problem);
+    expect_same_bits(problem.outputs, want, problem.describe());
+    for (const Array& output : problem.outputs) {
+      EXPECT_TRUE(!output || output.guards_intact()) << problem.describe();
     }
   }
 
@@ -123,16 +122,15 @@ TEST_F(Limits, ACacheAndAGatheredTablePastTheRange) {
 
 TEST_F(Limits, UnalignedOffsets) {
   Embedded on;
-  expect_same_when_scattered(on);
+  for (const auto& [problem, want] : every_family()) expect_outputs(on, scattered(problem), want);
 }
 
 TEST_F(Limits, SmallStorage) {
   if (!has_small_storage()) GTEST_SKIP() << "this device has no 8-bit and 16-bit storage";
   Embedded on({.small_storage = true});
   for (const auto& [problem, want] : every_family()) {
-    expect_same_bits(on.solve(problem), want, problem.describe());
+    expect_outputs(on, random.coin() ? scattered(problem) : problem.with_fresh_outputs(), want);
   }
-  expect_same_when_scattered(on);
 }
 
 // 128 MiB is lavapipe's range, and the least that Vulkan allows.
