@@ -68,7 +68,8 @@ std::vector<Timing> measure(const Context& gpu, const Ggml& ggml, const Problem&
     for (const Problem& call : own) call.run(gpu);
     synchronize(gpu);
   };
-  std::vector<Timing> timings = race(gpu, {run_own, [&] { graph.run(); }});
+  const Context host({.threads = 1});  // for its wall clock: the timestamps see only Mortar's work
+  std::vector<Timing> timings = race(host, {run_own, [&] { graph.run(); }});
   mirror.download(problem.outputs);
   expect_agreement(problem, graph);
   return timings;
