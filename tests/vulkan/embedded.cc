@@ -16,10 +16,13 @@ struct SmallStorage {
 };
 
 // No other feature is enabled, so the validation layers notice a shader that needs one.
-host::Device make_device(bool small_storage) {
-  if (!small_storage) return host::Device(instance());
+const host::Device& shared_device(bool small_storage) {
+  static const auto* const kPlain = new host::Device(instance());
+  if (!small_storage) return *kPlain;
   const SmallStorage features;
-  return host::Device(instance(), &features.halves, {VK_KHR_8BIT_STORAGE_EXTENSION_NAME});
+  static const auto* const kSmall =
+      new host::Device(instance(), &features.halves, {VK_KHR_8BIT_STORAGE_EXTENSION_NAME});
+  return *kSmall;
 }
 
 Context make_context(const host::Device& device, const Embedded::Options& options) {
@@ -53,7 +56,8 @@ Embedded::Copy::Copy(const Embedded& owner, const Array& array)
 }
 
 Embedded::Embedded(const Options& options)
-    : device(make_device(options.small_storage)), context(make_context(device, options)) {}
+    : device(options.device != nullptr ? *options.device : shared_device(options.small_storage)),
+      context(make_context(device, options)) {}
 
 Array Embedded::of(const Array& array) {
   if (array.memory().empty()) return array;
@@ -86,8 +90,14 @@ void Embedded::submit(const Work& work) {
 
 void Embedded::run(const Problem& problem) {
   const Problem moved = of(problem);
-  moved.run(context, {.prepare = true});
-  submit([&](const Launch& launch) { moved.run(context, launch); });
+  const Work work = [&](const Launch& launch) { moved.run(context, launch); };
+  try {
+    submit(work);
+  } catch (const Error& error) {
+    if (std::strstr(error.what(), "prepare") == nullptr) throw;
+    work({.prepare = true});
+    submit(work);
+  }
   download(problem.outputs);
 }
 

@@ -16,6 +16,7 @@ class Embedded {
   struct Options {
     bool small_storage = false;
     Spy spy;
+    const host::Device* device = nullptr;  // by default one that all share, with its cache
   };
   using Work = std::function<void(const Launch&)>;
 
@@ -30,11 +31,12 @@ class Embedded {
 
   // Records and submits the work, and reports any fault.
   void submit(const Work& work);
-  // Also prepares it. The results are in the problem's outputs.
+  // Prepares it only if it must, since drivers compile slowly. The results are in the problem's
+  // outputs.
   void run(const Problem& problem);
   Arrays solve(const Problem& problem);
 
-  const host::Device device;
+  const host::Device& device;
   const Context context;
 
  private:

@@ -94,17 +94,20 @@ TEST_F(Errors, AFaultInTheCallersStreamIsReportedOnce) {
   EXPECT_NO_THROW(on.submit([](const Launch&) {}));
 }
 
-// Each call fails in turn, from making the context to recording. The layers report any leak.
+// Each call fails in turn, from making the context to recording. The layers report any leak
+// when the device ends.
 TEST_F(Errors, EveryFailureOfTheDriverIsAStatus) {
   constexpr std::pair<VkResult, Status> kFailures[] = {
       {VK_ERROR_OUT_OF_HOST_MEMORY, Status::out_of_memory},
       {VK_ERROR_OUT_OF_DEVICE_MEMORY, Status::out_of_memory},
       {VK_ERROR_DEVICE_LOST, Status::device_error}};
-  Embedded().solve(sum);
+  const host::Device device(instance());
+  Embedded({.device = &device}).solve(sum);
   std::set<std::string> failed;
   for (int64_t call = 1, calls = spy.fallible_calls; call <= calls; ++call) {
     const auto [result, status] = kFailures[call % std::ssize(kFailures)];
-    const Embedded::Options failing{.spy = {.failing_call = call, .failure = result}};
+    const Embedded::Options failing{.spy = {.failing_call = call, .failure = result},
+                                    .device = &device};
     expect_error(status, "", [&] { Embedded(failing).solve(sum); });
     failed.insert(spy.failed);
   }

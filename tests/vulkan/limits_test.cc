@@ -16,6 +16,17 @@ struct Solved {
   Arrays outputs;
 };
 
+// The tests share these two, and so their pipelines.
+Embedded& plain() {
+  static auto* const kPlain = new Embedded;
+  return *kPlain;
+}
+
+Embedded& tiny() {
+  static auto* const kTiny = new Embedded({.spy = {.storage_range = kTinyRange}});
+  return *kTiny;
+}
+
 // The conformance suite has the fine measures. This shows that equal bits are not equally wrong.
 void expect_close(const Problem& problem, const Array& got, const Array& want) {
   double error = 0;
@@ -30,10 +41,9 @@ void expect_close(const Problem& problem, const Array& got, const Array& want) {
 class Limits : public WithVulkan {
  protected:
   std::vector<Solved> solve_plainly(const std::vector<Problem>& problems) {
-    Embedded plain;
     std::vector<Solved> all;
     for (const Problem& problem : problems) {
-      all.push_back({problem, plain.solve(problem)});
+      all.push_back({problem, plain().solve(problem)});
       expect_close(problem, all.back().outputs[0], problem.solve(reference)[0]);
     }
     return all;
@@ -56,10 +66,11 @@ class Limits : public WithVulkan {
   }
 
   static void expect_same_in_a_tiny_range(const std::vector<Solved>& all) {
-    Embedded tiny({.spy = {.storage_range = kTinyRange}});
+    Embedded& on = tiny();
+    spy.widest_binding = 0;
     for (const auto& [problem, want] : all) {
       const int64_t before = spy.dispatches;
-      expect_same_bits(tiny.solve(problem), want, problem.describe());
+      expect_same_bits(on.solve(problem), want, problem.describe());
       EXPECT_GT(spy.dispatches, before + 1) << problem.describe();
       ASSERT_LE(spy.widest_binding, kTinyRange) << problem.describe();
     }
@@ -116,13 +127,14 @@ TEST_F(Limits, ACacheAndAGatheredTablePastTheRange) {
 
   const std::vector<Solved> solved = solve_plainly({cached, gathered});
   expect_same_in_a_tiny_range(solved);
-  Embedded({.spy = {.storage_range = kTinyRange}}).run(in_place);
+  tiny().run(in_place);
   expect_same_bits(in_place.outputs, solved[1].outputs, "in place");
 }
 
 TEST_F(Limits, UnalignedOffsets) {
-  Embedded on;
-  for (const auto& [problem, want] : every_family()) expect_outputs(on, scattered(problem), want);
+  for (const auto& [problem, want] : every_family()) {
+    expect_outputs(plain(), scattered(problem), want);
+  }
 }
 
 TEST_F(Limits, SmallStorage) {
@@ -135,6 +147,9 @@ TEST_F(Limits, SmallStorage) {
 
 // 128 MiB is lavapipe's range, and the least that Vulkan allows.
 TEST_F(Limits, ATensorPast128MiB) {
+  VkPhysicalDeviceProperties device;
+  vkGetPhysicalDeviceProperties(instance().physical_device, &device);
+  if (device.limits.maxStorageBufferRange > 128 << 20) GTEST_SKIP() << "this range is wider";
   constexpr int64_t kPeriod = 7;
   constexpr int64_t kRepeats = 1172;
   const Problem few = norm_problem(random, draw({1, kPeriod, 1, 4096}, DType::f32), {});
