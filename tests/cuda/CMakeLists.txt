@@ -15,4 +15,3 @@ endif()
 
 add_executable(mortar_planted_tests planted_test.cc)
 target_link_libraries(mortar_planted_tests PRIVATE mortar_emulated_threads GTest::gtest_main)
-target_compile_definitions(mortar_planted_tests PRIVATE $<$<BOOL:${MORTAR_SANITIZE}>:MORTAR_SANITIZE>)

@@ -105,3 +105,12 @@ def test_only_the_c_abi_is_exported(prefix):
     exported = set(run("nm", "-D", "--defined-only", "-j", library).split())
     header = "".join(path.read_text() for path in prefix.glob("include/mortar/*.h"))
     assert exported == set(re.findall(r"^MORTAR_API [^(]*?(\w+)\(", header, re.MULTILINE))
+
+
+def test_a_static_library_would_hide_none_of_the_vulkan_loaders_names():
+    objects = list((ROOT / "build" / "dev" / "src" / "backends" / "vulkan").glob("**/*.o"))
+    if len(objects) == 0:
+        pytest.skip("the build has no Vulkan back end")
+    defined = run("nm", "-j", "--defined-only", "--extern-only", *objects).split()
+    assert "mortar_vkCreateInstance" in defined
+    assert [name for name in defined if name.startswith(("vk", "volk"))] == []

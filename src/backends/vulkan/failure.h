@@ -1,7 +1,7 @@
 // Inside this back end a failure is thrown. It leaves as an outcome.
 #pragma once
 
-#include <volk.h>
+#include <private_volk.h>
 
 #include <new>
 

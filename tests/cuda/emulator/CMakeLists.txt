@@ -5,6 +5,7 @@ target_include_directories(mortar_emulated_threads
   PUBLIC .. ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(mortar_emulated_threads SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(mortar_emulated_threads PUBLIC Boost::context)
+target_compile_definitions(mortar_emulated_threads PUBLIC $<$<BOOL:${MORTAR_SANITIZE}>:MORTAR_SANITIZE>)
 # nvcc allows the aliasing. Without the CPU's own instruction, every fmaf is a call.
 target_compile_options(mortar_emulated_threads PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas -march=native)
 

@@ -19,7 +19,7 @@
 #undef __launch_bounds__
 #undef __forceinline__
 #define __global__ __attribute__((visibility("default")))
-#define __grid_constant__ &  // so every kernel takes one address
+#define __grid_constant__ &  // NOLINT(bugprone-macro-parentheses): every kernel takes one address
 #define __launch_bounds__(...)
 #define __forceinline__ inline
 

@@ -1,6 +1,5 @@
 #include "emulator/threads.h"
 
-#include <sanitizer/asan_interface.h>
 #include <vector_types.h>
 
 #include <array>
@@ -11,6 +10,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+
+#if defined(MORTAR_SANITIZE)
+#include <sanitizer/asan_interface.h>
+#endif
 
 namespace mortar::cuda {
 uint4 shared_memory[emulator::kMostSharedBytes / sizeof(uint4)];
@@ -39,12 +42,12 @@ struct Stack {
   size_t bytes = 0;
 
   void switch_to([[maybe_unused]] void** saved) const {
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#if defined(MORTAR_SANITIZE)
     __sanitizer_start_switch_fiber(saved, bottom, bytes);
 #endif
   }
   void left_for([[maybe_unused]] void* saved) {
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#if defined(MORTAR_SANITIZE)
     __sanitizer_finish_switch_fiber(saved, &bottom, &bytes);
 #endif
   }
@@ -148,8 +151,10 @@ void run(void (*kernel)(const void*), const void* params, const Grid& grid, Orde
   machine.params = params;
   block_size.x = grid.threads;
   grid_size.x = grid.blocks;
+#if defined(MORTAR_SANITIZE)
   ASAN_POISON_MEMORY_REGION(cuda::shared_memory, kMostSharedBytes);
   ASAN_UNPOISON_MEMORY_REGION(cuda::shared_memory, grid.shared_bytes);
+#endif
   for (unsigned i = 0; i < grid.blocks; ++i) {
     block_index.x = in_order(i, grid.blocks, order);
     std::memset(cuda::shared_memory, 0xFF, grid.shared_bytes);  // NaN, as any type of float

@@ -96,10 +96,10 @@ MORTAR_DEVICE Packed<T> pack(const Chunk& chunk) {
     if constexpr (std::is_same_v<T, float>) {
       packed.words[i] = __float_as_uint(chunk[i]);
     } else if constexpr (std::is_same_v<T, __half>) {
-      const __half2 pair = __floats2half2_rn(chunk[2 * i], chunk[2 * i + 1]);
+      const __half2_raw pair = __floats2half2_rn(chunk[2 * i], chunk[2 * i + 1]);
       memcpy(&packed.words[i], &pair, sizeof(pair));
     } else {
-      const __nv_bfloat162 pair = __floats2bfloat162_rn(chunk[2 * i], chunk[2 * i + 1]);
+      const __nv_bfloat162_raw pair = __floats2bfloat162_rn(chunk[2 * i], chunk[2 * i + 1]);
       memcpy(&packed.words[i], &pair, sizeof(pair));
     }
   }
