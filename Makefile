@@ -1,6 +1,6 @@
 BIN := .venv/bin
 VENV := .venv/installed
-SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh')
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh' '*.glsl' '*.comp')
 
 .PHONY: run test quick lint format sanitize check-cuda check-vulkan bench bench-torch clean release dev arm sanitized
 

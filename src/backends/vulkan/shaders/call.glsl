@@ -30,7 +30,7 @@ const uint kBadId = 0, kBadSlot = 1, kBadScale = 2, kBadZeroPoint = 3, kBadStats
 uint option(int i) {
   uvec4 words = uvec4(call.options[0], call.options[1], call.options[2], call.options[3]);
   if (kSpecialised) words = uvec4(kOptions0, kOptions1, kOptions2, kOptions3);
-  return words[i / 8] >> i % 8 * 4 & 15;
+  return (words[i / 8] >> (i % 8 * 4)) & 15;
 }
 
 bool has(int i) { return option(i) != 0; }
@@ -38,7 +38,7 @@ bool has(int i) { return option(i) != 0; }
 uint workgroup() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
 
 // Of a team or a crew, whose size is a power of two.
-uint lane_in(uint size) { return gl_LocalInvocationIndex & size - 1; }
+uint lane_in(uint size) { return gl_LocalInvocationIndex & (size - 1); }
 
 // A team with no row has one of no columns, since it must still reach the barriers.
 struct Row {
@@ -48,7 +48,7 @@ struct Row {
 
 // Number `step` of this team's run.
 Row own_row(uint step) {
-  uint team = (workgroup() << findLSB(kWorkgroup) - findLSB(call.team)) +
+  uint team = (workgroup() << (findLSB(kWorkgroup) - findLSB(call.team))) +
               (gl_LocalInvocationIndex >> findLSB(call.team));
   uint runs = (call.inner + call.run - 1) / call.run;
   uint rest = team / runs;

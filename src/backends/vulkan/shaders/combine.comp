@@ -21,7 +21,8 @@ Moments combined(Moments a, Moments b) {
   Wide count = plus(a.count, b.count);
   Wide step = plus(b.mean, negated(a.mean));
   Wide moved = times(step, times(b.count, reciprocal(count)));
-  return Moments(count, plus(a.mean, moved), plus(plus(a.squares, b.squares), times(times(step, moved), a.count)));
+  return Moments(count, plus(a.mean, moved),
+                 plus(plus(a.squares, b.squares), times(times(step, moved), a.count)));
 }
 
 void main() {
@@ -46,9 +47,12 @@ void main() {
     range = combined(range, vec2(record[1], record[2]));
     moments = combined(moments, moments_in(record, exponent));
   }
-  if (!is_of_one_kind || is_nan(tag) || (tag != 0 && tag != roundEven(clamp(tag, kFirstTag, kRangeTag)))) {
+  if (!is_of_one_kind || is_nan(tag) ||
+      (tag != 0 && tag != roundEven(clamp(tag, kFirstTag, kRangeTag)))) {
     faults[kBadStats] = 1;
     tag = NAN;
   }
-  whole_keep(line_of(kOut, row), tag == kRangeTag ? record_of(range) : record_of(tag, moments, tag == 0 ? 0 : exponent));
+  whole_keep(line_of(kOut, row), tag == kRangeTag
+                                     ? record_of(range)
+                                     : record_of(tag, moments, tag == 0 ? 0 : exponent));
 }

@@ -20,6 +20,7 @@ void main() {
     uint bits = has(kZero) ? zero_words[word_of(kZero, row, group)] : 0;
     float zero = option(kZero) == kInt32 ? float(int(bits)) : uintBitsToFloat(bits);
     vec4 steps = from_codes(option(kInput), codes_bits(line_of(kInput, row), span)) - zero;
-    y_store(line_of(kOut, row), span, steps * uintBitsToFloat(scale_words[word_of(kScale, row, group)]));
+    y_store(line_of(kOut, row), span,
+            steps * uintBitsToFloat(scale_words[word_of(kScale, row, group)]));
   }
 }

@@ -12,7 +12,9 @@ bool is_finite(float x) { return magnitude_bits(x) < kInfinityBits; }
 
 bool is_fp8(uint dtype) { return dtype == kE4M3 || dtype == kE5M2; }
 
-int size_of(uint dtype) { return dtype == kF16 || dtype == kBF16 ? 2 : (dtype >= kInt8 && dtype <= kE5M2 ? 1 : 4); }
+int size_of(uint dtype) {
+  return dtype == kF16 || dtype == kBF16 ? 2 : (dtype >= kInt8 && dtype <= kE5M2 ? 1 : 4);
+}
 
 vec4 from_halves(uvec4 bits) {
   return vec4(unpackHalf2x16(bits.x | bits.y << 16), unpackHalf2x16(bits.z | bits.w << 16));
@@ -27,22 +29,24 @@ vec4 from_codes(uint dtype, uvec4 bits) {
   if (dtype == kInt8) return vec4(ivec4(bits << 24) >> 24);
   if (dtype == kE5M2) return from_halves(bits << 8);
   uvec4 rest = bits & 0x7Fu;
-  return mix(from_halves((bits & 0x80u) << 8 | rest << 7) * 256, vec4(NAN), equal(rest, uvec4(0x7F)));
+  return mix(from_halves((bits & 0x80u) << 8 | rest << 7) * 256, vec4(NAN),
+             equal(rest, uvec4(0x7F)));
 }
 
 // To nearest, ties to even. A magnitude that is too large becomes the code `most`.
 uvec4 narrowed(vec4 x, uint width, uint mantissa, uint bias, uint most) {
   uint dropped = 23 - mantissa;
   uvec4 magnitude = magnitude_bits(x);
-  uvec4 nudge = (1u << dropped - 1) - 1 + (magnitude >> dropped & 1u);
-  uvec4 code = min((magnitude + nudge >> dropped) - (127 - bias << mantissa), most);
+  uvec4 nudge = (1u << (dropped - 1)) - 1 + ((magnitude >> dropped) & 1u);
+  uvec4 code = min(((magnitude + nudge) >> dropped) - ((127 - bias) << mantissa), most);
   if (bias < 127) {
     // Beside this number, the sum's last bit is worth one subnormal step.
-    uint anchor = 128 + dropped - bias << 23;
+    uint anchor = (128 + dropped - bias) << 23;
     uvec4 small = floatBitsToUint(abs(x) + uintBitsToFloat(anchor)) - anchor;
-    code = mix(code, small, lessThan(magnitude, uvec4(128 - bias << 23)));
+    code = mix(code, small, lessThan(magnitude, uvec4((128 - bias) << 23)));
   }
-  return mix(code | floatBitsToUint(x) >> 31 << width - 1, uvec4((1u << width - 1) - 1), is_nan(x));
+  return mix(code | (floatBitsToUint(x) >> 31 << (width - 1)), uvec4((1u << (width - 1)) - 1),
+             is_nan(x));
 }
 
 uvec4 from_floats(uint dtype, vec4 x) {

@@ -2,7 +2,8 @@
 // y[a] = a * cos - b * sin;  y[b] = b * cos + a * sin
 // With kStepwiseRope, the tables and both products are rounded to x's type.
 //
-// A team takes a run of one token's heads, and an invocation keeps its pairs' angles for all of them.
+// A team takes a run of one token's heads, and an invocation keeps its pairs' angles for all of
+// them.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #include "call.glsl"
@@ -66,7 +67,8 @@ Turn turn_of(Row row, Token token, Span pairs) {
     Angles angles = angles_of(row, pairs);
     turn = Turn(Members(angles.cos, angles.cos), Members(angles.sin, angles.sin));
   }
-  return Turn(Members(stepped(turn.cos.a), stepped(turn.cos.b)), Members(stepped(turn.sin.a), stepped(turn.sin.b)));
+  return Turn(Members(stepped(turn.cos.a), stepped(turn.cos.b)),
+              Members(stepped(turn.sin.a), stepped(turn.sin.b)));
 }
 
 vec4 value_of(Row row, Measure measure, Span span) {
@@ -78,9 +80,11 @@ vec4 value_of(Row row, Measure measure, Span span) {
 
 void turn_pairs(Row row, Measure measure, Span pairs, Turn turn) {
   bool zipped = writes_zipped() || option(kPairing) == kInterleaveHalf;
-  Members x = Members(value_of(row, measure, first_span(pairs, zipped)), value_of(row, measure, second_span(pairs, zipped)));
+  Members x = Members(value_of(row, measure, first_span(pairs, zipped)),
+                      value_of(row, measure, second_span(pairs, zipped)));
   if (zipped) x = unzip(x);
-  Members y = Members(stepped(x.a * turn.cos.a) + stepped(x.b * -turn.sin.a), stepped(x.b * turn.cos.b) + stepped(x.a * turn.sin.b));
+  Members y = Members(stepped(x.a * turn.cos.a) + stepped(x.b * -turn.sin.a),
+                      stepped(x.b * turn.cos.b) + stepped(x.a * turn.sin.b));
   zipped = writes_zipped() || has(kKeepsZipped);
   if (zipped) y = zip(y);
   y_store(line_of(kOut, row), first_span(pairs, zipped), y.a);
@@ -100,9 +104,11 @@ void main() {
       if (step == 0 || chunks > call.team) turn = turn_of(row, token, pairs_of(chunk));
       turn_pairs(row, measure, pairs_of(chunk), turn);
     }
-    for (uint column = 2 * call.pairs + lane_in(call.team) * kChunk; column < row.width; column += call.team * kChunk) {
+    for (uint column = 2 * call.pairs + lane_in(call.team) * kChunk; column < row.width;
+         column += call.team * kChunk) {
       Span span = span_of(column, row.width);
-      y_store(line_of(kOut, row), span, token.is_refused ? vec4(NAN) : value_of(row, measure, span));
+      y_store(line_of(kOut, row), span,
+              token.is_refused ? vec4(NAN) : value_of(row, measure, span));
     }
   }
 }

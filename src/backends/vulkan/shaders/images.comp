@@ -55,7 +55,8 @@ void main() {
   vec4 zeros = vec4(0);
   for (uint i = 0; i < 4 && 4 * workgroup() + i < call.inner; ++i) {
     uvec2 extent = uvec2(0);
-    for (uint column = gl_LocalInvocationIndex * kChunk; column < call.width; column += kWorkgroup * kChunk) {
+    for (uint column = gl_LocalInvocationIndex * kChunk; column < call.width;
+         column += kWorkgroup * kChunk) {
       extent = widened(extent, load(4 * workgroup() + i, span_of(column, call.width)));
     }
     QParams params = choose_qparams(crew_range(extent));

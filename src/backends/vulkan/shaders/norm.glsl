@@ -18,7 +18,8 @@ vec4 added_moments(vec4 a, vec4 b) {
   return vec4(sum.high, sum.low, squares.high, squares.low);
 }
 
-// A subgroup's own sum would be neither compensated nor in an order that the width alone decides (N6).
+// A subgroup's own sum would be neither compensated nor in an order that the width alone decides
+// (N6).
 vec4 team_moments(vec4 own) {
   uint self = gl_LocalInvocationIndex;
   uint lane = lane_in(call.team);
@@ -80,7 +81,8 @@ Spread spread_of(Line x, uint width) {
       int size = exponent_of(total.z);
       if (pass == 0 && (size < -30 || size > 90)) {
         spread.exponent = size > 127 ? 80 : (size < -126 ? -100 : size / 2);
-      } else if (centres() && pass < 3 && size <= 127 && 8 * offset * offset > spread.variance.high) {
+      } else if (centres() && pass < 3 && size <= 127 &&
+                 8 * offset * offset > spread.variance.high) {
         spread.pivot += offset;
       } else {
         settled = true;
@@ -109,7 +111,8 @@ Measure measure_of(Spread spread) {
   int exponent = spread.exponent + own_exponent;
   int larger = is_zero ? call.eps_exponent : max(exponent, call.eps_exponent);
   Wide eps = scaled(Wide(call.eps_high, call.eps_low), 2 * (call.eps_exponent - larger));
-  Wide own = is_zero ? Wide(0, 0) : scaled(scaled(size, -2 * own_exponent), 2 * (exponent - larger));
+  Wide own =
+      is_zero ? Wide(0, 0) : scaled(scaled(size, -2 * own_exponent), 2 * (exponent - larger));
   Wide total = plus(own, eps);
   if (option(kNormKind) == kL2Floor) total = own.high > eps.high ? own : eps;
   Wide root = inverse_root(total);
@@ -134,7 +137,8 @@ Measure measure_of(Spread spread) {
 }
 
 vec4 normalized_carefully(Measure measure, vec4 x, vec4 weight, vec4 bias, bool has_bias) {
-  WideChunk n = plus(centred_exactly(x, measure.spread.exponent, measure.spread.pivot), chunk_of(negated(measure.spread.offset)));
+  WideChunk n = plus(centred_exactly(x, measure.spread.exponent, measure.spread.pivot),
+                     chunk_of(negated(measure.spread.offset)));
   WideChunk y = times(n, chunk_of(measure.scale));
   uint x_dtype = option(kInput);
   if (has(kStepwiseNorm)) y = wide(rounded(x_dtype, ready_to_round(x_dtype, y)));

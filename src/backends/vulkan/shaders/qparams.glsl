@@ -52,7 +52,9 @@ struct QParams {
   float zero;
 };
 
-float bounded(float scale, float least) { return clamp(max(scale, least), kLeastScale, kMostScale); }
+float bounded(float scale, float least) {
+  return clamp(max(scale, least), kLeastScale, kMostScale);
+}
 
 // The scheme's range over its steps, even where hi - lo overflows.
 float raw_scale(float lo, float hi) {
@@ -78,7 +80,8 @@ QParams choose_qparams(vec2 range) {
   float lo = range.x;
   float hi = range.y;
   float raw = raw_scale(lo, hi);
-  if (scheme == kExecutorch && floatBitsToUint(abs(raw)) <= 1u << 21) raw = 0.1;  // 1 / raw overflows
+  if (scheme == kExecutorch && floatBitsToUint(abs(raw)) <= 1u << 21)
+    raw = 0.1;  // 1 / raw overflows
   if (scheme > kDecomposedAsymmetric && hi == lo) raw = 1;
   float scale = bounded(raw, scheme == kDecomposedSymmetric ? 0 : call.quant_eps);
   if (scheme == kExecutorch && raw < scale) {
@@ -92,8 +95,10 @@ QParams choose_qparams(vec2 range) {
   bool from_low = true;
   if (scheme == kExecutorch) from_low = abs(least) - abs(ends.x) < abs(most) - abs(ends.y);
   if (scheme == kDecomposedAsymmetric) from_low = (least + ends.x) + (most + ends.y) > 0;
-  float zero = from_low ? least - (scheme == kAsymmetric ? roundEven(ends.x) : ends.x) : most - ends.y;
-  if (scheme == kTorchaoSymmetric || scheme == kTorchaoNoClipping) zero = trunc((least + most + 1) * 0.5);
+  float zero =
+      from_low ? least - (scheme == kAsymmetric ? roundEven(ends.x) : ends.x) : most - ends.y;
+  if (scheme == kTorchaoSymmetric || scheme == kTorchaoNoClipping)
+    zero = trunc((least + most + 1) * 0.5);
   bool finite = is_finite(range.x) && is_finite(range.y);
   if (scheme == kSymmetric || scheme == kDecomposedSymmetric || !finite) zero = 0;
   // No zero point is -0. A driver may keep the sign even through an integer.
@@ -116,13 +121,15 @@ vec2 inverse_of(float scale) {
   float shrink = power_of_two(scale > 1e18 ? -64 : 0);
   Wide inverse = quotient(1.0, scale * shrink);
   float least = kLeastScale * (scale > 1e18 ? power_of_two(64) : 1);
-  return vec2(shrink, inverse.high < least ? plus(inverse, wide(least)).high - least : inverse.high);
+  return vec2(shrink,
+              inverse.high < least ? plus(inverse, wide(least)).high - least : inverse.high);
 }
 
 ivec4 encode(QParams params, vec2 inverse, vec4 x) {
   vec4 level = x * inverse.x * inverse.y;
   bool has_scale = !is_nan(params.scale);
-  if (is_fp8(option(kCodeType))) return has_scale ? ivec4(to_fp8(option(kCodeType), level)) : ivec4(0);
+  if (is_fp8(option(kCodeType)))
+    return has_scale ? ivec4(to_fp8(option(kCodeType), level)) : ivec4(0);
 
   uint rule = option(kCodeRule);
   vec4 code = rule == kShifted ? roundEven(level + params.zero) : roundEven(level) + params.zero;

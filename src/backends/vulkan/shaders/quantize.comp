@@ -17,7 +17,8 @@ QParams static_qparams(Row row, uint group) {
   uint bits = has(kStaticZero) ? static_zero_words[word_of(kStaticZero, row, group)] : 0;
   float zero = option(kStaticZero) == kInt32 ? float(int(bits)) : uintBitsToFloat(bits);
   vec2 bounds = is_fp8(option(kCodeType)) ? vec2(0) : vec2(call.quant_min, call.quant_max);
-  if (is_finite(zero) && zero == roundEven(clamp(zero, bounds.x, bounds.y))) return QParams(scale, zero);
+  if (is_finite(zero) && zero == roundEven(clamp(zero, bounds.x, bounds.y)))
+    return QParams(scale, zero);
   faults[kBadZeroPoint] = 1;
   return QParams(NAN, 0);
 }
@@ -46,13 +47,15 @@ void quantize_group(Row row, Measure measure, uint group, bool exists) {
   if (leads && has(kWritesStats)) stats_keep(line_of(kStats, row), record_of(range));
   if (has_stats && !has(kWritesStats)) range = combined(range, given_range(row));
 
-  QParams params = has(kStaticScale) ? static_qparams(row, exists ? group : 0) : choose_qparams(range);
+  QParams params =
+      has(kStaticScale) ? static_qparams(row, exists ? group : 0) : choose_qparams(range);
   if (leads && has(kScale)) {
     bool finite = is_finite(range.x) && is_finite(range.y);
     scale_words[word_of(kScale, row, group)] = floatBitsToUint(finite ? params.scale : NAN);
   }
   if (leads && has(kZero)) {
-    zero_words[word_of(kZero, row, group)] = option(kZero) == kInt32 ? uint(int(params.zero)) : floatBitsToUint(params.zero);
+    zero_words[word_of(kZero, row, group)] =
+        option(kZero) == kInt32 ? uint(int(params.zero)) : floatBitsToUint(params.zero);
   }
   if (!has(kOut)) return;
 

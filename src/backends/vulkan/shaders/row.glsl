@@ -19,7 +19,8 @@ void add(Row row) {
   Line sum = line_of(kInput, row);
   Line addend = line_of(kAddend, row);
   Line residual = line_of(kResidual, row);
-  for (uint column = lane_in(call.team) * kChunk; column < row.width; column += call.team * kChunk) {
+  for (uint column = lane_in(call.team) * kChunk; column < row.width;
+       column += call.team * kChunk) {
     Span span = span_of(column, row.width);
     x_store(sum, span, addend_load(addend, span) + residual_load(residual, span));
   }
@@ -37,7 +38,8 @@ Spread given_spread(Row row) {
     faults[kBadStats] = 1;
     given = Moments(Wide(1, 0), Wide(NAN, 0), Wide(NAN, 0));
   }
-  return Spread(exponent, given.mean.high, Wide(given.mean.low, 0), times(given.squares, reciprocal(given.count)), given.count);
+  return Spread(exponent, given.mean.high, Wide(given.mean.low, 0),
+                times(given.squares, reciprocal(given.count)), given.count);
 }
 
 // Up to the norm's statistics.
@@ -45,11 +47,13 @@ Measure begin_row(Row row) {
   if (has(kAddend)) add(row);
   Measure measure;
   if (!has(kNormKind)) return measure;
-  Spread spread = has(kStats) && !has(kWritesStats) ? given_spread(row) : spread_of(line_of(kInput, row), row.width);
+  Spread spread = has(kStats) && !has(kWritesStats) ? given_spread(row)
+                                                    : spread_of(line_of(kInput, row), row.width);
   measure = measure_of(spread);
   if (row.width == 0 || lane_in(call.team) != 0) return measure;
   Wide mean = plus(Wide(spread.pivot, 0), spread.offset);
-  if (has(kMean)) mean_words[word_of(kMean, row, 0)] = floatBitsToUint(scaled(mean, spread.exponent).high);
+  if (has(kMean))
+    mean_words[word_of(kMean, row, 0)] = floatBitsToUint(scaled(mean, spread.exponent).high);
   if (has(kInvStd)) inv_std_words[word_of(kInvStd, row, 0)] = floatBitsToUint(measure.inv_std);
   if (has(kWritesStats)) {
     Moments moments = Moments(spread.count, mean, times(spread.variance, spread.count));

@@ -28,8 +28,8 @@ Moments moments_in(float record[kStatsWidth], int exponent) {
 }
 
 float[kStatsWidth] record_of(float tag, Moments of, int exponent) {
-  return float[](tag, of.count.high, of.count.low, of.mean.high, of.mean.low,
-                 of.squares.high, of.squares.low, float(exponent));
+  return float[](tag, of.count.high, of.count.low, of.mean.high, of.mean.low, of.squares.high,
+                 of.squares.low, float(exponent));
 }
 
 float[kStatsWidth] record_of(vec2 range) {
@@ -43,17 +43,17 @@ vec2 combined(vec2 a, vec2 b) {
 }
 
 // name_record(line) and name_keep(line, record)
-#define RECORDS(name, operand)                                                             \
-  WORDS(UNQUALIFIED, name, operand)                                                        \
-  float[kStatsWidth] name##_record(Line line) {                                            \
-    float record[kStatsWidth];                                                             \
-    for (int i = 0; i < kStatsWidth; ++i) {                                                \
-      record[i] = uintBitsToFloat(name##_words[line.start + i * line.step >> 2]);          \
-    }                                                                                      \
-    return record;                                                                         \
-  }                                                                                        \
-  void name##_keep(Line line, float record[kStatsWidth]) {                                 \
-    for (int i = 0; i < kStatsWidth; ++i) {                                                \
-      name##_words[line.start + i * line.step >> 2] = floatBitsToUint(record[i]);          \
-    }                                                                                      \
+#define RECORDS(name, operand)                                                      \
+  WORDS(UNQUALIFIED, name, operand)                                                 \
+  float[kStatsWidth] name##_record(Line line) {                                     \
+    float record[kStatsWidth];                                                      \
+    for (int i = 0; i < kStatsWidth; ++i) {                                         \
+      record[i] = uintBitsToFloat(name##_words[(line.start + i * line.step) >> 2]); \
+    }                                                                               \
+    return record;                                                                  \
+  }                                                                                 \
+  void name##_keep(Line line, float record[kStatsWidth]) {                          \
+    for (int i = 0; i < kStatsWidth; ++i) {                                         \
+      name##_words[(line.start + i * line.step) >> 2] = floatBitsToUint(record[i]); \
+    }                                                                               \
   }

@@ -1,6 +1,6 @@
 // Turns a0 b0 a1 b1 ... into a0 a1 ... b0 b1 ... in place, which interleave-half needs after it has
-// turned each pair where it lay. Each level joins neighbouring runs, A1 B1 A2 B2, by reversing B1 A2
-// and then each of its two parts.
+// turned each pair where it lay. Each level joins neighbouring runs, A1 B1 A2 B2, by reversing B1
+// A2 and then each of its two parts.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #include "call.glsl"
@@ -11,15 +11,17 @@ SHARED(x, kInput)
 void main() {
   Row row = own_row(0);
   Line line = line_of(kInput, row);
-  for (uint step = 0; 1u << step / 2 < call.pairs; ++step) {
-    uint run = 1u << step / 2;
+  for (uint step = 0; (1u << (step / 2)) < call.pairs; ++step) {
+    uint run = 1u << (step / 2);
     for (uint column = lane_in(call.team); column < row.width; column += call.team) {
       uint first = column & ~(4 * run - 1);
       uint second_run = min(run, max(call.pairs - first / 2, run) - run);
       uint begin = first + run;
       uint end = begin + run + second_run;
-      if (step % 2 == 1 && column < begin + second_run) end = begin + second_run;
-      else if (step % 2 == 1) begin += second_run;
+      if (step % 2 == 1 && column < begin + second_run)
+        end = begin + second_run;
+      else if (step % 2 == 1)
+        begin += second_run;
       uint other = begin + end - 1 - column;
       if (second_run == 0 || column < begin || column >= end || column >= other) continue;
       uvec4 own = x_bits(line, Span(int(column), 1));

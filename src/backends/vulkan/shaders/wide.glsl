@@ -1,5 +1,5 @@
-// Numbers of about 46 bits, as high + low, without f64 and without a fused multiply-add. The high part
-// is always what f32 alone would make of infinities and NaNs.
+// Numbers of about 46 bits, as high + low, without f64 and without a fused multiply-add. The high
+// part is always what f32 alone would make of infinities and NaNs.
 #define WIDE Wide
 #define FLOAT float
 #define INT int
@@ -28,10 +28,12 @@ Wide reciprocal(Wide a) {
   return times(root, root);
 }
 
-// An f32 that rounds to `dtype` as the wide number does: one that is not exact gets an odd last bit.
-// What f64 would lose does not count.
+// An f32 that rounds to `dtype` as the wide number does: one that is not exact gets an odd last
+// bit. What f64 would lose does not count.
 vec4 ready_to_round(uint dtype, WideChunk a) {
   uvec4 bits = floatBitsToUint(a.high);
-  uvec4 odd = bits - ((bits ^ floatBitsToUint(a.low)) >> 31) | 1u;
-  return dtype == kF32 ? a.high : mix(uintBitsToFloat(odd), a.high, lessThan(exponent_of(a.low), max(exponent_of(a.high) - 53, -126)));
+  uvec4 odd = (bits - ((bits ^ floatBitsToUint(a.low)) >> 31)) | 1u;
+  return dtype == kF32 ? a.high
+                       : mix(uintBitsToFloat(odd), a.high,
+                             lessThan(exponent_of(a.low), max(exponent_of(a.high) - 53, -126)));
 }

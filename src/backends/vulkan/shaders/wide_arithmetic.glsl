@@ -20,7 +20,8 @@ WIDE exact_product(FLOAT a, FLOAT b) {
   FLOAT a_rest = a - a_top;
   FLOAT b_rest = b - b_top;
   FLOAT product = a * b;
-  return WIDE(product, (((a_top * b_top - product) + a_top * b_rest) + a_rest * b_top) + a_rest * b_rest);
+  return WIDE(product,
+              (((a_top * b_top - product) + a_top * b_rest) + a_rest * b_top) + a_rest * b_rest);
 }
 
 // Afterwards the high part is the nearest f32.
@@ -47,14 +48,14 @@ WIDE times(WIDE a, WIDE b) {
 
 INT exponent_of(FLOAT x) { return INT(magnitude_bits(x) >> 23) - 127; }
 
-FLOAT power_of_two(INT n) { return intBitsToFloat(clamp(n, -126, 127) + 127 << 23); }
+FLOAT power_of_two(INT n) { return intBitsToFloat((clamp(n, -126, 127) + 127) << 23); }
 
 // In two steps, since 2^n may itself be out of range.
 FLOAT scaled(FLOAT x, INT n) { return x * power_of_two(n >> 1) * power_of_two(n - (n >> 1)); }
 WIDE scaled(WIDE a, int n) { return WIDE(scaled(a.high, INT(n)), scaled(a.low, INT(n))); }
 
-// A driver's division may be 2.5 ulp off, and is undefined for a large divisor. The high part of this
-// one is correctly rounded but for about one case in a million. b is finite and not 0.
+// A driver's division may be 2.5 ulp off, and is undefined for a large divisor. The high part of
+// this one is correctly rounded but for about one case in a million. b is finite and not 0.
 WIDE quotient(FLOAT a, FLOAT b) {
   FLOAT top = scaled(a, -exponent_of(a));
   FLOAT bottom = scaled(b, -exponent_of(b));
