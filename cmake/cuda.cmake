@@ -1,6 +1,10 @@
 # Sets MORTAR_HAS_CUDA. By default the back end is built where a toolkit is found.
 set(MORTAR_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
-set(MORTAR_CUDA_ARCHITECTURES "80;90" CACHE STRING "The cards to compile for. Newer ones get PTX")
+set(default_architectures 80 90)
+if(DEFINED ENV{MORTAR_CUDA_ARCHITECTURES})
+  set(default_architectures $ENV{MORTAR_CUDA_ARCHITECTURES})
+endif()
+set(MORTAR_CUDA_ARCHITECTURES "${default_architectures}" CACHE STRING "The cards to compile for. Newer ones get PTX")
 
 set(mortar_cuda_kernels quantize gradients norm head any_head column_sums dequantize stats)
 

@@ -19,6 +19,7 @@ TEST_F(Example, PrintsTheReferencesCodesAndScales) {
   const Array residual = sampled({5, kWidth}, [](double i) { return std::cos(0.3 * i); });
   const Array weight = sampled({kWidth}, [](double i) { return 1 + i / 1024; });
 
+  // NOLINTNEXTLINE(bugprone-command-processor): the build gives the path
   FILE* output = popen("'" EXAMPLE "'", "r");
   ASSERT_NE(output, nullptr);
   for (const int64_t tokens : {5, 1}) {

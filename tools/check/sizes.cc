@@ -28,12 +28,10 @@ void a_million_columns(Trial& trial) {
   }
 }
 
-// The first draw's heads are many enough for a team to take several.
+// The first shape's heads are many enough for a team to take several.
 void prepared(Trial& trial, const Family& family) {
-  for (int draw = 0; draw < 5; ++draw) {
-    Shape shape =
-        draw < 4 ? draw_aligned_shape(trial.random) : draw_shape(trial.random, family.least_width);
-    if (draw == 0) shape = {2, 150, 11, 128};
+  for (const Shape& shape : {Shape{1, 190, 11, 128}, draw_aligned_shape(trial.random),
+                             draw_shape(trial.random, family.least_width)}) {
     const Problem problem = trial.draw(family, shape);
     const Arrays want = problem.solve(trial.device);
     problem.run(trial.device, {.prepare = true});

@@ -55,12 +55,13 @@ thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 Order order = Order::forward;
 std::mutex memory_mutex;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it must outlive other static objects
 auto& allocations = *new std::map<CUdeviceptr, size_t>;
 size_t allocated = 0;
 
 int setting(const char* name, int otherwise) {
   const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return text != nullptr ? std::atoi(text) : otherwise;
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
 }
 
 void* on_host(CUdeviceptr address) { return std::bit_cast<void*>(address); }

@@ -90,7 +90,7 @@ struct Machine {
   std::array<Thread, kMostWarps * kLanes> threads;
   std::array<Warp, kMostWarps> warps;
 };
-Machine& machine = *new Machine{};
+Machine& machine = *new Machine{};  // NOLINT(bugprone-throwing-static-initialization)
 
 Thread& own_thread() { return machine.threads[thread_index.x]; }
 Warp& own_warp() { return machine.warps[thread_index.x / kLanes]; }
