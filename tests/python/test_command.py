@@ -66,6 +66,15 @@ def test_the_layer_runs_on_every_device():
     assert {cell["device"] for cell in json.loads(result.stdout)} == set(mortar.devices())
 
 
+@gpus.needs_vulkan
+def test_a_gradient_is_timed_beside_a_device_that_has_none():
+    words = ("bench", "--op=rms_norm:backward", "--tokens=2", "--width=128", "--dtype=f32")
+    cells = json.loads(run(*words, "--json", VK_ICD_FILENAMES=gpus.VULKAN_DRIVERS).stdout)
+    assert {cell["device"] for cell in cells} - {"cuda"} == {"cpu"}
+    refused = run(*words, "--device=vulkan", VK_ICD_FILENAMES=gpus.VULKAN_DRIVERS)
+    assert "has no gradients" in refused.stderr
+
+
 def test_rope_prints_how_a_config_was_read(tmp_path):
     config = PUBLISHED["phi-3-su"]
     (tmp_path / "config.json").write_text(json.dumps(config))

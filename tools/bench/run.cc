@@ -212,9 +212,9 @@ int bench(const Options& options) {
       int64_t separate_bytes = 0;
       for (const Problem& call : separate) separate_bytes += call.bytes();
       for (const Context& context : contexts) {
-        if (is_vulkan(context) && workload.name.ends_with(":backward") &&
-            options.op != workload.name)
-          continue;
+        // Vulkan has no gradients, and says so only if both it and one of them were asked for.
+        const bool insisted = !options.device.empty() && options.op == workload.name;
+        if (is_vulkan(context) && workload.name.ends_with(":backward") && !insisted) continue;
         const auto measure = [&] {
           const Progress progress(++step, workloads.size() * dtypes.size() * contexts.size(),
                                   workload.name);
