@@ -1,6 +1,6 @@
-/* Waiting for a GPU, and memory for a caller who has no runtime of its own. docs/cuda.md and
- * docs/vulkan.md are the manual. Unlike the operations, these may allocate and wait. On the CPU
- * they use host memory. */
+/* Waiting for a GPU, and memory and streams for a caller who has no runtime of its own.
+ * docs/cuda.md and docs/vulkan.md are the manual. Unlike the operations, these may allocate and
+ * wait. On the CPU they use host memory. */
 #ifndef MORTAR_DEVICE_H_
 #define MORTAR_DEVICE_H_
 
@@ -19,6 +19,12 @@ MORTAR_API mortar_status mortar_synchronize(const mortar_context* context,
 MORTAR_API mortar_status mortar_allocate(const mortar_context* context, size_t bytes, void** data,
                                          mortar_error* error);
 MORTAR_API void mortar_free(const mortar_context* context, void* data);
+
+/* A CUDA stream for `launch.stream`, ordered with the legacy default one. Other devices give NULL,
+ * their default stream, which may be destroyed. */
+MORTAR_API mortar_status mortar_stream_create(const mortar_context* context, void** stream,
+                                              mortar_error* error);
+MORTAR_API void mortar_stream_destroy(const mortar_context* context, void* stream);
 
 enum { MORTAR_COPY_TO_DEVICE = 0, MORTAR_COPY_TO_HOST = 1, MORTAR_COPY_ON_DEVICE = 2 };
 

@@ -19,6 +19,13 @@ inline std::shared_ptr<std::byte> allocate(const Context& context, size_t bytes)
           [owner = context.get()](std::byte* memory) { mortar_free(owner, memory); }};
 }
 
+// Likewise.
+inline std::shared_ptr<void> create_stream(const Context& context) {
+  void* stream = nullptr;
+  detail::call(mortar_stream_create, context.get(), &stream);
+  return {stream, [owner = context.get()](void* made) { mortar_stream_destroy(owner, made); }};
+}
+
 enum class Direction : int32_t {
   to_device = MORTAR_COPY_TO_DEVICE,
   to_host = MORTAR_COPY_TO_HOST,

@@ -73,6 +73,23 @@ void mortar_free(const mortar_context* context, void* data) {
   operator delete(data, api::kAlignment);
 }
 
+mortar_status mortar_stream_create(const mortar_context* context, void** stream,
+                                   mortar_error* error) {
+  ops::Checker check("stream_create", error);
+  if (!check.given("the result's address", static_cast<void*>(stream))) return check.status();
+  *stream = nullptr;
+  if (check.given("context", context) && context->gpu != nullptr) {
+    check.went_well(context->gpu->create_stream(*stream));
+  }
+  return check.status();
+}
+
+void mortar_stream_destroy(const mortar_context* context, void* stream) {
+  if (context != nullptr && context->gpu != nullptr && stream != nullptr) {
+    context->gpu->destroy_stream(stream);
+  }
+}
+
 mortar_status mortar_copy(const mortar_context* context, const mortar_copy_args* given,
                           const mortar_launch* launch, mortar_error* error) {
   ops::Checker check("copy", error);

@@ -37,6 +37,8 @@ class Gpu {
   virtual Outcome copy(int32_t direction, const void* from, void* to, size_t bytes,
                        void* stream) const = 0;
   virtual Outcome wait(void* stream) const = 0;
+  virtual Outcome create_stream(void*& /*stream*/) const { return {}; }
+  virtual void destroy_stream(void* /*stream*/) const {}
 
   // Whether a kernel has met this fault since it was last asked about.
   virtual bool take(Fault fault) const = 0;

@@ -136,6 +136,21 @@ core::Outcome Device::wait(void* stream) const {
                              [&] { return driver().synchronize(static_cast<CUstream>(stream)); });
 }
 
+core::Outcome Device::create_stream(void*& stream) const {
+  return driver().in_context(kernels_.context, "no stream", [&] {
+    CUstream made = nullptr;
+    const CUresult result = driver().create_stream(&made, CU_STREAM_DEFAULT);
+    if (result == CUDA_SUCCESS) stream = made;
+    return result;
+  });
+}
+
+void Device::destroy_stream(void* stream) const {
+  static_cast<void>(driver().in_context(kernels_.context, "", [&] {
+    return driver().destroy_stream(static_cast<CUstream>(stream));
+  }));
+}
+
 bool Device::take(core::Fault fault) const {
   const std::atomic_ref word(kernels_.faults[static_cast<int>(fault)]);
   return word.load() != 0 && word.exchange(0) != 0;

@@ -20,6 +20,8 @@ class Device final : public core::Gpu {
   core::Outcome copy(int32_t direction, const void* from, void* to, size_t bytes,
                      void* stream) const override;
   core::Outcome wait(void* stream) const override;
+  core::Outcome create_stream(void*& stream) const override;
+  void destroy_stream(void* stream) const override;
   bool take(core::Fault fault) const override;
 
  private:

@@ -43,6 +43,8 @@ bool find_all(void* library, Driver& calls) {
          find(library, MORTAR_SYMBOL(cuMemcpyHtoDAsync), calls.copy_to_device) &&
          find(library, MORTAR_SYMBOL(cuMemcpyDtoHAsync), calls.copy_to_host) &&
          find(library, MORTAR_SYMBOL(cuMemcpyDtoDAsync), calls.copy_on_device) &&
+         find(library, MORTAR_SYMBOL(cuStreamCreate), calls.create_stream) &&
+         find(library, MORTAR_SYMBOL(cuStreamDestroy), calls.destroy_stream) &&
          find(library, MORTAR_SYMBOL(cuStreamSynchronize), calls.synchronize);
 }
 

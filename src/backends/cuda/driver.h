@@ -51,6 +51,8 @@ struct Driver : LaunchCalls {
   decltype(&cuMemcpyHtoDAsync) copy_to_device;
   decltype(&cuMemcpyDtoHAsync) copy_to_host;
   decltype(&cuMemcpyDtoDAsync) copy_on_device;
+  decltype(&cuStreamCreate) create_stream;
+  decltype(&cuStreamDestroy) destroy_stream;
   decltype(&cuStreamSynchronize) synchronize;
 
   int devices;
