@@ -1,5 +1,6 @@
 BIN := .venv/bin
 VENV := .venv/installed
+CONDA := $(shell command -v micromamba || command -v conda)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh' '*.glsl' '*.comp')
 
 .PHONY: run test quick lint format sanitize check-cuda check-vulkan bench bench-torch clean release dev arm sanitized
@@ -48,8 +49,17 @@ release:
 	scripts/setup build
 	cmake --preset $@ && cmake --build --preset $@
 
-dev arm: $(VENV)
+dev: $(VENV) build/onnxruntime
+	cmake --preset $@ -DMORTAR_ONNXRUNTIME=$(if $(wildcard build/onnxruntime/include),ON,OFF)
+	cmake --build --preset $@
+
+arm: $(VENV)
 	cmake --preset $@ && cmake --build --preset $@
+
+# The oldest release that the provider supports, for its headers and for the C++ example.
+build/onnxruntime:
+	$(if $(CONDA),$(CONDA) create -q -y -p $(CURDIR)/$@ -c conda-forge 'onnxruntime-cpp=1.24.2=*cpu',\
+	  @echo "Going on without the ONNX Runtime provider, whose headers need micromamba or conda")
 
 sanitized:
 	scripts/setup test

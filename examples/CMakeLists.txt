@@ -26,3 +26,12 @@ if(NOT CMAKE_CROSSCOMPILING)
     target_link_libraries(vulkan_example PRIVATE mortar::mortar Vulkan::Vulkan)
   endif()
 endif()
+
+# It loads the provider when it runs, and links only the runtime.
+find_library(MORTAR_ONNXRUNTIME_LIBRARY onnxruntime)
+if(MORTAR_ONNXRUNTIME_DIR AND MORTAR_ONNXRUNTIME_LIBRARY)
+  add_executable(onnxruntime_example onnxruntime.cc)
+  target_compile_features(onnxruntime_example PRIVATE cxx_std_20)
+  target_include_directories(onnxruntime_example SYSTEM PRIVATE ${MORTAR_ONNXRUNTIME_DIR})
+  target_link_libraries(onnxruntime_example PRIVATE ${MORTAR_ONNXRUNTIME_LIBRARY})
+endif()

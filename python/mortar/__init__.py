@@ -50,12 +50,14 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Module:
-    """`mortar.torch` is imported on first use."""
+    """A host's plug-in is imported on first use."""
     missing = f"module 'mortar' has no attribute {name!r}"
-    if name != "torch":
+    if name not in ("torch", "onnxruntime"):
         raise AttributeError(missing)
     try:
-        return _importlib.import_module("mortar.torch")
+        return _importlib.import_module(f"mortar.{name}")
     except ModuleNotFoundError as cause:
-        advice = "install the plug-in from Mortar's sources, with pip install ./integrations/torch"
+        if cause.name != f"mortar.{name}":
+            raise AttributeError(f"{missing}: the plug-in needs {cause.name}") from cause
+        advice = f"install the plug-in from Mortar's sources: pip install ./integrations/{name}"
         raise AttributeError(f"{missing}: {advice}") from cause

@@ -1,0 +1,125 @@
+#include "memory.h"
+
+#include <bit>
+#include <optional>
+#include <utility>
+
+#include "mortar/device.hpp"
+
+namespace mortar::ort {
+namespace {
+
+// Four sizes per power of two, so that a growing sequence leaves few blocks behind.
+size_t block_size(size_t bytes) {
+  const size_t step = std::max<size_t>(std::bit_floor(bytes) / 4, 256);
+  return std::max(bytes, (bytes + step - 1) / step * step);
+}
+
+struct Allocator : OrtAllocator {
+  explicit Allocator(std::shared_ptr<Pool> given) : OrtAllocator{}, pool(std::move(given)) {
+    version = ORT_API_VERSION;
+    Alloc = Reserve = [](OrtAllocator* self, size_t bytes) noexcept -> void* {
+      try {
+        return static_cast<Allocator*>(self)->pool->borrow(bytes).release();
+      } catch (const std::exception&) {
+        return nullptr;
+      }
+    };
+    Free = [](OrtAllocator* self, void* data) {
+      static_cast<Allocator*>(self)->pool->give_back(data);
+    };
+    Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* {
+      return static_cast<const Allocator*>(self)->pool->device().memory;
+    };
+  }
+
+  std::shared_ptr<Pool> pool;
+};
+
+class Transfer : public OrtDataTransferImpl {
+ public:
+  explicit Transfer(std::shared_ptr<const Device> device)
+      : OrtDataTransferImpl{}, device_(std::move(device)) {
+    ort_version_supported = ORT_API_VERSION;
+    Release = [](OrtDataTransferImpl* self) noexcept { delete static_cast<Transfer*>(self); };
+    CanCopy = [](const OrtDataTransferImpl* self, const OrtMemoryDevice* from,
+                 const OrtMemoryDevice* to) noexcept {
+      return static_cast<const Transfer*>(self)->direction(from, to).has_value();
+    };
+    CopyTensors = [](OrtDataTransferImpl* self, const OrtValue** from, OrtValue** to,
+                     OrtSyncStream** streams, size_t count) noexcept {
+      return guarded([&] {
+        for (size_t i = 0; i < count; ++i) {
+          static_cast<Transfer*>(self)->copy_one(from[i], to[i], streams ? streams[i] : nullptr);
+        }
+      });
+    };
+  }
+
+ private:
+  std::optional<Direction> direction(const OrtMemoryDevice* from, const OrtMemoryDevice* to) const {
+    const OrtEpApi& api = Ort::GetEpApi();
+    const auto is_here = [&](const OrtMemoryDevice* place) {
+      return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_GPU &&
+             api.MemoryDevice_GetMemoryType(place) == OrtDeviceMemoryType_DEFAULT &&
+             api.MemoryDevice_GetVendorId(place) == kNvidia &&
+             std::cmp_equal(api.MemoryDevice_GetDeviceId(place), device_->ordinal);
+    };
+    const auto is_host = [&](const OrtMemoryDevice* place) {
+      return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_CPU;
+    };
+    if (is_here(from) && is_here(to)) return Direction::on_device;
+    if (is_here(from) && is_host(to)) return Direction::to_host;
+    if (is_host(from) && is_here(to)) return Direction::to_device;
+    return {};
+  }
+
+  void copy_one(const OrtValue* from, OrtValue* to, OrtSyncStream* stream) const {
+    const OrtEpApi& api = Ort::GetEpApi();
+    const CopyArgs args{
+        direction(api.Value_GetMemoryDevice(from), api.Value_GetMemoryDevice(to)).value(),
+        Ort::ConstValue(from).GetTensorRawData(), Ort::UnownedValue(to).GetTensorMutableRawData(),
+        Ort::ConstValue(from).GetTensorSizeInBytes()};
+    const Launch launch{.stream = stream ? Ort::GetApi().SyncStream_GetHandle(stream) : nullptr};
+    copy(device_->context, args, launch);
+    if (stream == nullptr && args.direction == Direction::on_device) synchronize(device_->context);
+  }
+
+  std::shared_ptr<const Device> device_;
+};
+
+}  // namespace
+
+Pool::Block Pool::borrow(size_t bytes) {
+  if (bytes == 0) return {nullptr, {this}};
+  const size_t size = keeps_ ? block_size(bytes) : bytes;
+  const std::lock_guard lock(mutex_);
+  auto found = idle_.find(size);
+  if (found == idle_.end()) {
+    try {
+      found = idle_.emplace(size, allocate(device_->context, size));
+    } catch (const Error&) {
+      idle_.clear();
+      found = idle_.emplace(size, allocate(device_->context, size));
+    }
+  }
+  void* data = found->second.get();
+  lent_.emplace(data, idle_.extract(found));
+  return {data, {this}};
+}
+
+void Pool::give_back(void* data) noexcept {
+  const std::lock_guard lock(mutex_);
+  auto loan = lent_.extract(data);
+  if (loan && keeps_) idle_.insert(std::move(loan.mapped()));
+}
+
+OrtAllocator* make_allocator(std::shared_ptr<Pool> pool) { return new Allocator(std::move(pool)); }
+
+void release_allocator(OrtAllocator* allocator) { delete static_cast<Allocator*>(allocator); }
+
+OrtDataTransferImpl* make_transfer(std::shared_ptr<const Device> device) {
+  return new Transfer(std::move(device));
+}
+
+}  // namespace mortar::ort
