@@ -3,7 +3,7 @@ VENV := .venv/installed
 CONDA := $(shell command -v micromamba || command -v conda)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh' '*.glsl' '*.comp')
 
-.PHONY: run test quick lint format sanitize check-cuda check-vulkan bench bench-torch clean release dev arm sanitized
+.PHONY: run test quick lint format sanitize check-cuda check-vulkan bench bench-torch bench-onnxruntime clean release dev arm sanitized
 
 run: release
 	build/release/bin/mortar info
@@ -23,6 +23,7 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
+	$(BIN)/mypy integrations/onnxruntime/package
 	scripts/tidy
 
 format: $(VENV)
@@ -41,6 +42,9 @@ bench: release
 
 bench-torch: dev
 	PYTHONPATH=build/dev/python $(BIN)/python bench/torch_peers.py
+
+bench-onnxruntime: dev
+	PYTHONPATH=build/dev/python $(BIN)/python bench/onnxruntime_peers.py
 
 clean:
 	rm -rf build

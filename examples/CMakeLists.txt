@@ -34,4 +34,6 @@ if(MORTAR_ONNXRUNTIME_DIR AND MORTAR_ONNXRUNTIME_LIBRARY)
   target_compile_features(onnxruntime_example PRIVATE cxx_std_20)
   target_include_directories(onnxruntime_example SYSTEM PRIVATE ${MORTAR_ONNXRUNTIME_DIR})
   target_link_libraries(onnxruntime_example PRIVATE ${MORTAR_ONNXRUNTIME_LIBRARY})
+  # The runtime may need a newer C++ library than the compiler's, which then lies beside it.
+  target_link_options(onnxruntime_example PRIVATE LINKER:--allow-shlib-undefined)
 endif()

@@ -29,14 +29,15 @@ def test_a_pack_runs_emulated(tmp_path):
     output = run(*SCRIPT, tmp_path / "gpu-pack.tar.gz", "--emulated", "--out", tmp_path)
     assert statuses(output) == {
         **dict.fromkeys(
-            ("conformance", "capture", "package", "python", "bench", "peers"), "passed"
+            ("conformance", "capture", "onnxruntime", "package", "python", "bench", "peers"),
+            "passed",
         ),
         **dict.fromkeys(("memcheck", "racecheck", "synccheck", "torch"), "skipped"),
         **dict.fromkeys(VULKAN_STEPS, "skipped"),
     }
     assert "cuda/emulated" in (tmp_path / "gpu-check" / "conformance.log").read_text()
     assert "qk_norm_rope, and backward" in output
-    assert output.endswith("6 passed, 0 failed, 7 skipped\n")
+    assert output.endswith("7 passed, 0 failed, 7 skipped\n")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from project import ROOT, WITH_MORTAR, program, run
 pytestmark = pytest.mark.slow
 
 README_EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+ONNXRUNTIME = ROOT / "build" / "onnxruntime"
 C_OUTPUT = "0.2 0.2 1.4 1.4\n"
 CPP_OUTPUT = "-97 17 84 127 times 0.01104\n"  # from the formulas in float64
 
@@ -55,12 +56,25 @@ def assert_the_torch_plug_in_installs(folder):
     assert printed == "tensor([0.6000, 0.8000])\n"
 
 
-def test_a_wheel_and_the_torch_plug_in(tmp_path):
+def assert_the_onnxruntime_provider_installs(folder):
+    """It borrows this environment's ONNX Runtime too."""
+    python = folder / "venv" / "bin" / "python"
+    source = ROOT / "integrations" / "onnxruntime"
+    run(python, "-m", "pip", "install", source, MORTAR_ONNXRUNTIME_DIR=str(ONNXRUNTIME))
+    page = (ROOT / "docs" / "onnxruntime.md").read_text()
+    sample = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    printed = run(python, "-c", sample, cwd=folder, PYTHONPATH=sysconfig.get_path("platlib"))
+    assert printed.splitlines() == re.findall(r"print.*  # (.*)", sample)
+
+
+def test_a_wheel_and_the_plug_ins(tmp_path):
     one_card = "-DMORTAR_CUDA_ARCHITECTURES=89"
     pip_builds(sys.executable, "wheel", "--no-deps", "-w", tmp_path, ROOT, options=one_card)
     (wheel,) = tmp_path.glob("mortar_kernels-*.whl")
     assert_installs(wheel, tmp_path)
     assert_the_torch_plug_in_installs(tmp_path)
+    if ONNXRUNTIME.exists():
+        assert_the_onnxruntime_provider_installs(tmp_path)
     assert not list(tmp_path.glob("venv/**/libcuda*"))
     if EMULATOR.exists():
         for card, answer in (("90", "emulated\n"), ("80", "MORTAR_CUDA_ARCHITECTURES\n")):
@@ -90,6 +104,18 @@ def test_a_cmake_project_links_from_c_and_cpp(prefix, tmp_path):
     # Its four sequences have 10, 20, 30 and 40 tokens, in blocks of 16.
     assert run(tmp_path / "decode") == "100 tokens are cached, in 8 blocks\n"
     assert "cpu" in run(prefix / "bin" / "mortar", "info")
+
+
+@pytest.mark.skipif(not ONNXRUNTIME.exists(), reason="ONNX Runtime's headers are not there")
+def test_the_onnxruntime_provider_builds_on_the_installed_tree(prefix, tmp_path):
+    source, paths = ROOT / "integrations" / "onnxruntime", f"{prefix};{ONNXRUNTIME}"
+    run("cmake", "-S", source, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={paths}")
+    run("cmake", "--build", tmp_path)
+    run("cmake", "--install", tmp_path, "--prefix", tmp_path / "installed")
+    (library,) = tmp_path.glob("installed/**/*.so")
+    code = f"import onnxruntime as o; o.register_execution_provider_library('any', '{library}')"
+    printed = run(sys.executable, "-c", f"{code}; print([d.ep_name for d in o.get_ep_devices()])")
+    assert "MortarExecutionProvider" in printed
 
 
 def test_pkg_config_serves_strict_c99(prefix, tmp_path):

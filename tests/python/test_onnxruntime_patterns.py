@@ -1,6 +1,5 @@
 """Which nodes the provider joins and which it leaves, on graphs with several."""
 
-
 import numpy as np
 import pytest
 
@@ -68,8 +67,8 @@ def whole(made):
 def test_a_decomposed_norm_is_one_call(centres, square, division, rng):
     body = f"{CENTRE * centres} {square} {MEAN} {division} t = Mul (w, n) y = Add (t, b)"
     made = built(f"(ROWS {'x' if centres else 'd'}) => (ROWS y)", body)
-    groups = check(made, rng)
-    assert groups in (whole(made), [["LayerNormalization"]])  # which the runtime may have made
+    assert len(check(made, rng)) == 1
+    on_mortar_alone(made)  # fails if a node is left over
 
 
 def test_axes_may_be_an_attribute_and_several(rng):

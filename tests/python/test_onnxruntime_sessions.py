@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -93,6 +92,14 @@ def test_bad_input_fails_one_run(pairs, position, message, device):
     assert y.ravel().tolist() == [0] * 4 + [2] * 4
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_bad_position_fails_the_run_though_the_cpu_goes_on(device):
+    signature = "(float[1,1,1,8] x, float[5,4] t, int64[1,1] ids) => (float[1,1,1,8] y)"
+    made = model(signature, "r = RotaryEmbedding (x, t, t, ids) y = Sin (r)")
+    with pytest.raises(Exception, match="position_ids must index"):
+        run(with_mortar(made, device), ones(1, 1, 1, 8), ones(5, 4), np.int64([[-1]]))
+
+
 @pytest.mark.parametrize("offset", [-1, 4, 2**62])
 def test_an_offset_past_the_tables_is_refused(offset):
     signature = "(float[1,2,8] x, int64[1] at, float[5,4] t) => (float[1,2,8] y)"
@@ -156,10 +163,3 @@ def test_the_cpp_example(tmp_path):
     example = project.program("build/dev/examples/onnxruntime_example")
     printed = project.run(example, provider.library_path(), tmp_path / "model.onnx")
     assert printed == "Mortar runs LpNormalization\ny starts with 0.5\n"
-
-
-def test_the_sample_in_the_docs():
-    page = (project.ROOT / "docs" / "onnxruntime.md").read_text()
-    sample = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    printed = project.run(sys.executable, "-c", sample, **project.WITH_MORTAR)
-    assert printed.splitlines() == re.findall(r"print.*  # (.*)", sample)

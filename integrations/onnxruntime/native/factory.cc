@@ -66,7 +66,9 @@ class Factory : public OrtEpFactory {
     CreateSyncStreamForDevice = [](OrtEpFactory* self, const OrtMemoryDevice*,
                                    const OrtKeyValuePairs*, OrtSyncStreamImpl** made) noexcept {
       const auto& device = of(self).device_;
-      return guarded([&] { *made = view_stream(device, create_stream(device->context)); });
+      return guarded([&] {
+        *made = make_stream(std::make_shared<Queue>(device, create_stream(device->context)));
+      });
     };
   }
 

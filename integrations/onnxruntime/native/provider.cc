@@ -3,7 +3,6 @@
 #include <charconv>
 
 #include "mortar/device.hpp"
-#include "stream.h"
 
 namespace mortar::ort {
 namespace {
@@ -70,7 +69,8 @@ Provider::Provider(std::shared_ptr<const Device> device, const OrtSessionOptions
     : OrtEp{},
       device_(std::move(device)),
       pool_(std::make_shared<Pool>(device_, /*keeps=*/true)),
-      stream_(choose_stream(*device_, Ort::ConstSessionOptions(options))),
+      queue_(std::make_shared<Queue>(device_,
+                                     choose_stream(*device_, Ort::ConstSessionOptions(options)))),
       logger_(logger) {
   ort_version_supported = ORT_API_VERSION;
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
@@ -88,13 +88,15 @@ Provider::Provider(std::shared_ptr<const Device> device, const OrtSessionOptions
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** compiled, size_t count) noexcept {
     for (size_t i = 0; i < count; ++i) delete static_cast<Compiled*>(compiled[i]);
   };
+  OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool waits) noexcept {
+    return waits ? guarded([&] { static_cast<Provider*>(self)->queue_->finish(); }) : nullptr;
+  };
   CreateAllocator = [](OrtEp* self, const OrtMemoryInfo*, OrtAllocator** made) noexcept {
     return guarded([&] { *made = make_allocator(static_cast<Provider*>(self)->pool_); });
   };
-  CreateSyncStreamForDevice = [](OrtEp* ep, const OrtMemoryDevice*,
+  CreateSyncStreamForDevice = [](OrtEp* self, const OrtMemoryDevice*,
                                  OrtSyncStreamImpl** made) noexcept {
-    const auto& self = *static_cast<Provider*>(ep);
-    return guarded([&] { *made = view_stream(self.device_, self.stream_); });
+    return guarded([&] { *made = make_stream(static_cast<Provider*>(self)->queue_); });
   };
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "match.h"
+#include "stream.h"
 
 namespace mortar::ort {
 
@@ -24,7 +25,7 @@ class Provider : public OrtEp {
 
   std::shared_ptr<const Device> device_;
   std::shared_ptr<Pool> pool_;
-  std::shared_ptr<void> stream_;
+  std::shared_ptr<Queue> queue_;
   Ort::Logger logger_;
   std::map<std::string, Choice> chosen_;  // of the latest graph, by the name of the first output
 };

@@ -1,49 +1,67 @@
 #include "stream.h"
 
+#include <utility>
+
 #include "mortar/device.hpp"
 
 namespace mortar::ort {
 namespace {
 
-struct Queue {
-  std::shared_ptr<const Device> device;
-  std::shared_ptr<void> handle;
-
-  OrtStatus* wait() const noexcept {
-    return guarded([&] { synchronize(device->context, {.stream = handle.get()}); });
-  }
-};
-
 // A session has one stream, so only the host ever waits for another's work, and needs no event.
-struct Notification : OrtSyncNotificationImpl, Queue {
-  explicit Notification(const Queue& queue) : OrtSyncNotificationImpl{}, Queue(queue) {
+struct Notification : OrtSyncNotificationImpl {
+  explicit Notification(std::shared_ptr<Queue> given)
+      : OrtSyncNotificationImpl{}, queue(std::move(given)) {
     using Self = OrtSyncNotificationImpl;
     ort_version_supported = ORT_API_VERSION;
     Release = [](Self* self) noexcept { delete static_cast<Notification*>(self); };
     Activate = [](Self*) noexcept -> OrtStatus* { return nullptr; };
-    WaitOnHost = [](Self* self) noexcept { return static_cast<Notification*>(self)->wait(); };
+    WaitOnHost = [](Self* self) noexcept {
+      return static_cast<Notification*>(self)->queue->wait();
+    };
     WaitOnDevice = [](Self* self, OrtSyncStream*) noexcept { return self->WaitOnHost(self); };
   }
+
+  std::shared_ptr<Queue> queue;
 };
 
-struct Stream : OrtSyncStreamImpl, Queue {
-  explicit Stream(const Queue& queue) : OrtSyncStreamImpl{}, Queue(queue) {
+struct Stream : OrtSyncStreamImpl {
+  explicit Stream(std::shared_ptr<Queue> given) : OrtSyncStreamImpl{}, queue(std::move(given)) {
     using Self = OrtSyncStreamImpl;
     ort_version_supported = ORT_API_VERSION;
     Release = [](Self* self) noexcept { delete static_cast<Stream*>(self); };
-    GetHandle = [](Self* self) noexcept { return static_cast<Stream*>(self)->handle.get(); };
-    Flush = [](Self* self) noexcept { return static_cast<Stream*>(self)->wait(); };
+    GetHandle = [](Self* self) noexcept { return static_cast<Stream*>(self)->queue->handle(); };
+    Flush = [](Self* self) noexcept { return static_cast<Stream*>(self)->queue->wait(); };
     OnSessionRunEnd = [](Self*) noexcept -> OrtStatus* { return nullptr; };
     CreateNotification = [](Self* self, OrtSyncNotificationImpl** made) noexcept {
-      return guarded([&] { *made = new Notification(*static_cast<Stream*>(self)); });
+      return guarded([&] { *made = new Notification(static_cast<Stream*>(self)->queue); });
     };
   }
+
+  std::shared_ptr<Queue> queue;
 };
 
 }  // namespace
 
-OrtSyncStreamImpl* view_stream(std::shared_ptr<const Device> device, std::shared_ptr<void> handle) {
-  return new Stream({std::move(device), std::move(handle)});
+OrtStatus* Queue::wait() noexcept {
+  return guarded([&] {
+    try {
+      synchronize(device_->context, {.stream = handle()});
+    } catch (const Error&) {
+      const std::lock_guard lock(mutex_);
+      fault_ = std::current_exception();
+      throw;
+    }
+  });
+}
+
+void Queue::finish() {
+  const Ort::Status kept_as_the_fault(wait());
+  const std::lock_guard lock(mutex_);
+  if (fault_) std::rethrow_exception(std::exchange(fault_, nullptr));
+}
+
+OrtSyncStreamImpl* make_stream(std::shared_ptr<Queue> queue) {
+  return new Stream(std::move(queue));
 }
 
 }  // namespace mortar::ort
