@@ -26,6 +26,10 @@ bool is_projection_to_heads(Node node) {
          bias.output().only_consumer().is("Reshape");
 }
 
+bool feeds_attention(Value value) {
+  return std::ranges::count_if(value.consumers(), is_projection_to_heads) == 3;
+}
+
 // A convolution and a quantised product each end up adding their bias themselves.
 bool takes_its_bias(Node node) {
   return node.is("Conv") || node.is("com.microsoft.MatMulNBits") ||
@@ -36,10 +40,12 @@ bool takes_its_bias(Node node) {
 bool adds_stored(Node add, size_t index) { return !add.input(index).producer(); }
 
 bool is_free_addition(Node node, const Taken& taken) {
-  const auto is_fused_bias = [&](size_t index) {
-    return adds_stored(node, index) && takes_its_bias(node.input(1 - index).producer());
+  const auto is_spoken_for = [&](size_t index) {
+    const bool is_bias = adds_stored(node, index);
+    return (is_bias && takes_its_bias(node.input(1 - index).producer())) ||
+           feeds_attention(node.input(index));
   };
-  return node.is("Add") && !taken.contains(node.get()) && !is_fused_bias(0) && !is_fused_bias(1);
+  return node.is("Add") && !taken.contains(node.get()) && !is_spoken_for(0) && !is_spoken_for(1);
 }
 
 }  // namespace
@@ -71,8 +77,7 @@ void absorb_additions(Norm& norm, const Taken& taken) {
 void yield_to_fusions(const Norm& norm) {
   if (norm.kind != NormKind::layer || norm.terms.size() > 1) return;
   decline_unless(!is_sum_of_embeddings(norm.terms[0]), "the runtime fuses it with the embeddings");
-  decline_unless(std::ranges::count_if(norm.y.consumers(), is_projection_to_heads) != 3,
-                 "the runtime's attention fusion starts from it");
+  decline_unless(!feeds_attention(norm.y), "the runtime's attention fusion starts from it");
 }
 
 }  // namespace mortar::ort
