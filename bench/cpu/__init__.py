@@ -1,0 +1,1 @@
+"""Mortar against its CPU peers. docs/performance.md has the method."""

@@ -1,0 +1,53 @@
+"""Times one cell of the grid."""
+
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import mortar
+
+from . import on_ggml, on_mortar, on_onnxruntime, on_torch
+from .timing import Ratio, copies, race
+from .work import Work
+
+
+class Cell(NamedTuple):
+    operation: str
+    dtype: str
+    tokens: int
+    width: int
+    threads: int
+    microseconds: dict[str, float]
+    best_peer: str
+    speed_up: Ratio  # that peer's time over Mortar's
+    to_copy: Ratio  # Mortar's time over the faster copy's
+
+    def __str__(self) -> str:
+        own = self.microseconds["mortar"]
+        shape = f"{self.dtype:4} {self.tokens:4} x {self.width:<5} {self.threads}"
+        return f"{self.operation:18} {shape} {own:9.1f} {self.speed_up} {self.best_peer:11} {self.to_copy}"
+
+
+def measure(work: Work, threads: int, ggml: on_ggml.Ggml, rounds: int) -> Cell:
+    mortar.set_num_threads(threads)
+    peers = dict(on_torch.contestants(work, threads))
+    peers["onnxruntime"] = on_onnxruntime.contestant(work, threads)
+    if on_its_own := on_ggml.contestant(ggml, work, threads):
+        peers["ggml"] = on_its_own
+    contestants = {"mortar": on_mortar.contestant(work), **peers}
+    for name, contestant in contestants.items():
+        work.check(name, contestant)
+
+    with ThreadPoolExecutor(threads) as helpers:
+        yardsticks = dict(copies(work.bytes_moved(), threads, helpers))
+        calls = {name: contestant.call for name, contestant in contestants.items()}
+        times = race(calls | yardsticks, rounds, frozenset(peers))
+    medians = {name: statistics.median(each) * 1e6 for name, each in times.items()}
+    best, copy = (min(group, key=medians.__getitem__) for group in (peers, yardsticks))
+    return Cell(
+        *(work.operation, work.dtype, work.tokens, work.width, threads),
+        microseconds=medians,
+        best_peer=best,
+        speed_up=Ratio.of(times[best], times["mortar"]),
+        to_copy=Ratio.of(times["mortar"], times[copy]),
+    )

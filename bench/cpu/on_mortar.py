@@ -1,0 +1,40 @@
+"""Mortar's Python API, on NumPy views of the work's tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import torch
+from torch import Tensor
+
+import mortar
+
+from .work import BASE, EPS, ROTATED, Contestant, Work
+
+
+def as_numpy(tensor: Tensor) -> Any:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
+def contestant(work: Work) -> Contestant:
+    x, a, b, c, d, *_ = [*map(as_numpy, work.inputs), None, None, None, None]
+    y, second, total, *_ = [*map(as_numpy, work.outputs), None, None]
+    rope = mortar.Rope(work.head, base=BASE, rotary_dim=ROTATED)
+    codes = mortar.Quantized(y, second)
+    calls: dict[str, Callable[[], Any]] = {
+        "rms_norm": lambda: mortar.rms_norm(x, a, EPS, out=y),
+        "layer_norm": lambda: mortar.layer_norm(x, a, b, EPS, out=y),
+        "l2_norm": lambda: mortar.l2_norm(x, EPS, eps_mode="floor", out=y),
+        "apply_rope": lambda: mortar.apply_rope(x, a, b, rotary_dim=ROTATED, out=y),
+        "rope": lambda: rope(x, a, out=y),
+        "quantize": lambda: mortar.quantize(x, "int8", out=codes),
+        "add_rms_norm:int8": lambda: mortar.add_rms_norm(
+            x, a, b, EPS, quant="int8", out=codes, residual_out=total
+        ),
+        "qk_norm_rope": lambda: mortar.qk_norm_rope(
+            x, a, rope, d, q_weight=b, k_weight=c, eps=EPS, out=(y, second)
+        ),
+    }
+    return work.writer(calls[work.operation])

@@ -1,0 +1,36 @@
+"""Eager PyTorch, torch.compile and torchao. They make their own outputs, in reused memory."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchao.quantization import quant_primitives as ao
+
+from .work import FORMULAS, Contestant, Work, normed
+
+
+def torchao_int8(x: Tensor) -> tuple[Tensor, Tensor]:
+    row, kind = (1, x.shape[-1]), ao.MappingType.SYMMETRIC
+    scale, zero = ao.choose_qparams_affine(x, kind, row, torch.int8, -127, 127, None, torch.float32)
+    return ao.quantize_affine(x, row, scale, zero, torch.int8, -127, 127), scale.view(-1, 1)
+
+
+TORCHAO: dict[str, Callable[..., Any]] = {
+    "quantize": torchao_int8,
+    "add_rms_norm:int8": lambda x, r, w: (*torchao_int8(normed(total := x + r, w)), total),
+}
+
+
+def contestants(work: Work, threads: int) -> Iterator[tuple[str, Contestant]]:
+    """Each cell is compiled for its own shape and threads."""
+    torch.set_num_threads(threads)
+    torch.compiler.reset()
+    formula = FORMULAS[work.operation]
+    functions = {"eager": formula, "compile": torch.compile(formula, dynamic=False, fullgraph=True)}
+    if work.operation in TORCHAO:
+        functions["torchao"] = TORCHAO[work.operation]
+    for name, function in functions.items():
+        call = partial(function, *work.inputs)
+        yield name, Contestant(call, call)

@@ -1,0 +1,137 @@
+"""The grid of work: each cell's tensors, its formula, and what a contestant must make of them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+ODD_WIDTH = 1161  # 9 heads of 129, of which 128 are rotated
+SHAPES = [
+    *((tokens, 4096) for tokens in (1, 32, 512, 8192)),
+    *((512, width) for width in (128, 896, ODD_WIDTH, 16384)),
+]
+ROTATED, BASE, EPS = 128, 10000.0, 1e-6
+
+
+class Contestant(NamedTuple):
+    call: Callable[[], Any]
+    results: Callable[[], Sequence[Tensor]]  # calls it too
+
+
+def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x[..., :ROTATED].chunk(2, -1)
+    turned = x[..., :ROTATED] * cos + torch.cat((-second, first), -1) * sin
+    return turned if x.shape[-1] == ROTATED else torch.cat((turned, x[..., ROTATED:]), -1)
+
+
+def normed(x: Tensor, weight: Tensor) -> Tensor:
+    return functional.rms_norm(x, x.shape[-1:], weight, EPS)
+
+
+def as_int8(x: Tensor) -> tuple[Tensor, Tensor]:
+    scale = x.abs().amax(-1, keepdim=True).float() / 127
+    return (x * (1 / scale)).round().to(torch.int8), scale
+
+
+def qk_norm_rope(*tensors: Tensor) -> tuple[Tensor, ...]:
+    q, k, q_weight, k_weight, positions, cos, sin = tensors
+    angles = cos[positions, None], sin[positions, None]
+    return rotated(normed(q, q_weight), *angles), rotated(normed(k, k_weight), *angles)
+
+
+# A peer looks a position up in tables that were made beforehand, as serving engines do.
+FORMULAS: dict[str, Callable[..., tuple[Tensor, ...]]] = {
+    "rms_norm": lambda x, weight: (normed(x, weight),),
+    "layer_norm": lambda x, w, b: (functional.layer_norm(x, x.shape[-1:], w, b, EPS),),
+    "l2_norm": lambda x: (functional.normalize(x, dim=-1, eps=EPS),),
+    "apply_rope": lambda x, cos, sin: (rotated(x, cos, sin),),
+    "rope": lambda x, at, cos, sin: (rotated(x, cos[at, None], sin[at, None]),),
+    "quantize": as_int8,
+    "add_rms_norm:int8": lambda x, r, w: (*as_int8(normed(total := x + r, w)), total),
+    "qk_norm_rope": qk_norm_rope,
+}
+
+
+class Work:
+    """`inputs` are the formula's arguments. Whoever takes an output is given `outputs`."""
+
+    def __init__(self, operation: str, dtype: str, tokens: int, width: int) -> None:
+        self.operation, self.dtype, self.tokens, self.width = operation, dtype, tokens, width
+        self.head = ROTATED if width % ROTATED == 0 else ROTATED + 1
+        self.positions = torch.arange(tokens)
+        self.inputs = self._draw_inputs()
+        x = self.inputs[0]
+        self.outputs = [torch.zeros_like(x)]
+        if operation == "qk_norm_rope":
+            self.outputs.append(torch.zeros_like(self.inputs[1]))
+        elif operation in ("quantize", "add_rms_norm:int8"):
+            codes = [torch.zeros_like(x, dtype=torch.int8), torch.zeros(tokens, 1)]
+            self.outputs = codes if operation == "quantize" else codes + self.outputs
+
+    def _draw(self, *shape: int) -> Tensor:
+        """Drawing every number of the largest tensors would take longer than timing them."""
+        drawn = torch.empty(shape, dtype=DTYPES[self.dtype])
+        some = torch.randn(min(drawn.numel(), 1_000_003))
+        for piece in drawn.view(-1).split(len(some)):
+            piece.copy_(some[: len(piece)])
+        return drawn
+
+    def _tables(self) -> list[Tensor]:
+        frequencies = BASE ** (-torch.arange(0, ROTATED, 2).double() / ROTATED)
+        angles = (self.positions[:, None] * frequencies).repeat(1, 2)
+        return [table.to(DTYPES[self.dtype]) for table in (angles.cos(), angles.sin())]
+
+    def _draw_inputs(self) -> list[Tensor]:
+        rows, row, heads = (self.tokens, self.width), (self.width,), self.width // self.head
+        q, k = ((1, self.tokens, count, self.head) for count in (heads, max(heads // 4, 1)))
+        shapes = {
+            "rms_norm": [rows, row],
+            "layer_norm": [rows, row, row],
+            "add_rms_norm:int8": [rows, rows, row],
+            "apply_rope": [q],
+            "rope": [q],
+            "qk_norm_rope": [q, k, (self.head,), (self.head,)],
+        }.get(self.operation, [rows])
+        drawn = [self._draw(*shape) for shape in shapes]
+        if self.operation == "apply_rope":
+            return drawn + [table[:, None] for table in self._tables()]
+        return [*drawn, self.positions, *self._tables()] if "rope" in self.operation else drawn
+
+    def writer(self, call: Callable[[], Any]) -> Contestant:
+        """A contestant that fills `outputs`."""
+
+        def results() -> list[Tensor]:
+            call()
+            return self.outputs
+
+        return Contestant(call, results)
+
+    def bytes_moved(self) -> int:
+        """With every operand read or written once. Positions stand for the peers' tables."""
+        needed = self.inputs[:-2] if self.operation in ("rope", "qk_norm_rope") else self.inputs
+        return sum(tensor.nbytes for tensor in needed + self.outputs)
+
+    def _sample(self, tensor: Tensor) -> Tensor:
+        """The first and the last tokens."""
+        if tensor.dim() == 1 and tensor.is_floating_point():
+            return tensor.double()
+        chosen = self.positions if self.tokens <= 8 else self.positions.roll(4)[:8]
+        picked = tensor.index_select(1 if tensor.dim() == 4 else 0, chosen)
+        return picked.double() if picked.is_floating_point() else picked
+
+    def check(self, name: str, contestant: Contestant) -> None:
+        """Against the formula in float64. Loosely, as peers round at each step."""
+        for output in self.outputs:
+            output.zero_()
+        inputs = [self._sample(tensor) for tensor in self.inputs]
+        if self.operation in ("rope", "qk_norm_rope"):
+            inputs[-3] = torch.arange(len(inputs[-3]))
+        wanted = FORMULAS[self.operation](*inputs)
+        for got, want in zip(contestant.results(), wanted, strict=True):
+            share = 0.002 if self.dtype == "f32" and want.is_floating_point() else 0.02
+            error = (self._sample(got).double() - want).abs().max() / want.abs().max()
+            if not error <= share:
+                raise AssertionError(f"{name} is off by {error:.3g} in {self.operation}")
