@@ -99,6 +99,13 @@ def as_f32(value: Array | float | None, like: Array = None) -> Array | None:
     return _made_on_gpu(like, "full", "f32", (), float(on_host))
 
 
+def as_indices(given: Array | Sequence[int]) -> Array:
+    """An array as it is, and a Python sequence as a host array, which a call on a GPU refuses."""
+    if not isinstance(given, (list, tuple, range)):
+        return given
+    return np.asarray(given) if len(given) else np.empty(0, np.int64)
+
+
 def repeated(like: Array, shape: tuple[int, ...], value: int) -> Array:
     """An array of one integer, on `like`'s device."""
     if _core.gpu_of(like) is None:

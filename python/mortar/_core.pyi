@@ -1,5 +1,6 @@
 from collections.abc import Sequence
-from typing import TypeAlias
+from contextvars import ContextVar
+from typing import Any, TypeAlias
 
 from mortar._arrays import Array
 from mortar._rope import Angles, Pairing
@@ -41,12 +42,12 @@ def version() -> str: ...
 def devices() -> list[str]: ...
 def isas() -> list[str]: ...
 def open(device: str, isa: str | None, threads: int, host_tensors: bool, /) -> Context: ...
+def use_contexts(chosen: ContextVar[Any], contexts: dict[Any, Context], /) -> None: ...
 def synchronize(context: Context, stream: int, /) -> None: ...
 def gpu_of(array: Array, /) -> int | None: ...
 def describe(operation: str, argument: str, array: Array, /) -> tuple[tuple[int, ...], str]: ...
 def to_dlpack(array: Array, /) -> Array: ...
 def norm(
-    context: Context,
     centre: bool,
     x: Array,
     residual: Array,
@@ -68,12 +69,9 @@ def norm(
 def infer_sharding(
     operation: str, whole_axes: int, operands: Sequence[Sharded], /
 ) -> list[tuple[list[int], list[int]]]: ...
-def l2_norm(
-    context: Context, x: Array, eps: float, eps_mode: str, stats: Array, out: Array, /
-) -> None: ...
-def add(context: Context, x: Array, residual: Array, out: Array, /) -> None: ...
+def l2_norm(x: Array, eps: float, eps_mode: str, stats: Array, out: Array, /) -> None: ...
+def add(x: Array, residual: Array, out: Array, /) -> None: ...
 def partial_stats(
-    context: Context,
     x: Array,
     kind: str,
     axis: int,
@@ -82,9 +80,8 @@ def partial_stats(
     out: Array,
     /,
 ) -> None: ...
-def combine_stats(context: Context, parts: Array, out: Array, /) -> None: ...
+def combine_stats(parts: Array, out: Array, /) -> None: ...
 def qk_norm_rope(
-    context: Context,
     rope: Rope,
     q: Array,
     k: Array,
@@ -108,7 +105,6 @@ def qk_norm_rope(
     /,
 ) -> None: ...
 def quantize(
-    context: Context,
     x: Array,
     quant: QuantFields,
     smooth: Array,
@@ -118,7 +114,6 @@ def quantize(
     /,
 ) -> None: ...
 def choose_qparams(
-    context: Context,
     x: Array,
     quant: QuantFields,
     out_dtype: str | None,
@@ -128,7 +123,6 @@ def choose_qparams(
     /,
 ) -> None: ...
 def dequantize(
-    context: Context,
     values: Array,
     scale: Array,
     zero_point: Array,
@@ -137,7 +131,6 @@ def dequantize(
     /,
 ) -> None: ...
 def apply_rope(
-    context: Context,
     x: Array,
     cos: Array,
     sin: Array,
@@ -195,7 +188,6 @@ def rope_from_ggml(
     /,
 ) -> Rope: ...
 def rotate(
-    context: Context,
     rope: Rope,
     x: Array,
     positions: Array,
@@ -204,9 +196,5 @@ def rotate(
     out: Array,
     /,
 ) -> None: ...
-def shift(
-    context: Context, rope: Rope, x: Array, delta: Array, layout: str, out: Array, /
-) -> None: ...
-def tables(
-    context: Context, rope: Rope, positions: Array, table: str, cos: Array, sin: Array, /
-) -> None: ...
+def shift(rope: Rope, x: Array, delta: Array, layout: str, out: Array, /) -> None: ...
+def tables(rope: Rope, positions: Array, table: str, cos: Array, sin: Array, /) -> None: ...

@@ -23,6 +23,7 @@ class _Contexts(dict[_Choice, _core.Context]):
 
 _contexts = _Contexts()
 _chosen: ContextVar[_Choice] = ContextVar("mortar.device", default=("cpu", None))
+_core.use_contexts(_chosen, _contexts)
 os.register_at_fork(after_in_child=_contexts.clear)  # a child has none of the parent's threads
 
 

@@ -1,10 +1,10 @@
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from mortar import _core
 from mortar._arrays import Array, DTypeLike, as_kind_of, describe, empty, float_output
-from mortar._devices import context
 from mortar._quantize import (
     Quant,
     Quantized,
@@ -15,6 +15,8 @@ from mortar._quantize import (
 )
 
 NormRounding: TypeAlias = Literal["once", "before_weight"]
+
+_NAMES = (("rms_norm", "layer_norm"), ("add_rms_norm", "add_layer_norm"))
 
 
 def _new_statistic(operation: str, x: Array, axis: int) -> Array:
@@ -27,7 +29,11 @@ def _norm(
     centre: bool,
     x: Array,
     added: tuple[Array, Array | None] | None,
-    affine: tuple[Array | None, Array | None, float, float, NormRounding],
+    weight: Array | None,
+    bias: Array | None,
+    eps: float,
+    offset: float,
+    rounding: NormRounding,
     axis: int,
     stats: Array | None,
     return_stats: bool,
@@ -35,31 +41,35 @@ def _norm(
     out: Array | Quantized | None,
     out_dtype: DTypeLike | None,
 ) -> Any:
-    """`added` is the residual and its output. `affine` is weight, bias, eps, offset, rounding."""
-    operation = "layer_norm" if centre else "rms_norm"
-    residual = residual_out = total = None
+    """`added` is the residual and its output. Packing the rest would cost a tenth of a call."""
+    operation = _NAMES[added is not None][centre]
+    residual = residual_out = total = mean = inv_std = rounded_to = fields = None
     if added is not None:
-        operation = "add_" + operation
         residual, residual_out = added
         total = float_output(operation, residual, residual_out, None, "residual")
-    mean = _new_statistic(operation, x, axis) if return_stats and centre else None
-    inv_std = _new_statistic(operation, x, axis) if return_stats else None
-    operands = (context(), centre, x, residual, *affine, axis, stats, total, mean, inv_std)
-    if quant is None:
-        y = float_output(operation, x, out, out_dtype)
-        _core.norm(*operands, y, None, None)
-        if out is None:
-            y = as_kind_of(x, y)
-    else:
+    if return_stats:
+        mean = _new_statistic(operation, x, axis) if centre else None
+        inv_std = _new_statistic(operation, x, axis)
+    y: Any = out
+    if quant is not None:
         quant = as_quant(quant)
-        arrays = quantized_arrays(operation, x, quant, out)
-        _core.norm(*operands, arrays, rounding_dtype(operation, out_dtype), quant._fields_for(x))
-        y = quantized_result(x, quant, out, arrays)
+        y = quantized_arrays(operation, x, quant, out)
+        rounded_to, fields = rounding_dtype(operation, out_dtype), quant._fields_for(x)
+    elif out is None or out_dtype is not None:
+        y = float_output(operation, x, out, out_dtype)
+    _core.norm(
+        centre, x, residual, weight, bias, eps, offset, rounding, axis, stats, total, mean, inv_std,
+        y, rounded_to, fields,
+    )  # fmt: skip
+    if quant is not None:
+        y = quantized_result(x, quant, out, y)
+    elif out is None:
+        y = as_kind_of(x, y)
     if added is not None and residual_out is None:
         total = as_kind_of(residual, total)
     if not return_stats:
         return y if added is None else (y, total)
-    statistics = (as_kind_of(x, each) for each in (mean, inv_std) if each is not None)
+    statistics = map(partial(as_kind_of, x), (mean, inv_std) if centre else (inv_std,))
     return (y, *statistics) if added is None else (y, total, *statistics)
 
 
@@ -84,8 +94,10 @@ def rms_norm(
     Returns y, or with `return_stats` the pair (y, inv_std). With `quant`, y is a `Quantized`.
     `stats` is the combined statistics of rows that are split between ranks.
     """
-    affine = (weight, bias, eps, weight_offset, rounding)
-    return _norm(False, x, None, affine, axis, stats, return_stats, quant, out, out_dtype)
+    return _norm(
+        False, x, None, weight, bias, eps, weight_offset, rounding,
+        axis, stats, return_stats, quant, out, out_dtype,
+    )  # fmt: skip
 
 
 def layer_norm(
@@ -104,8 +116,10 @@ def layer_norm(
     out_dtype: DTypeLike | None = None,
 ) -> Any:
     """As `rms_norm`, on rows that are centred first. The statistics are (y, mean, inv_std)."""
-    affine = (weight, bias, eps, weight_offset, rounding)
-    return _norm(True, x, None, affine, axis, stats, return_stats, quant, out, out_dtype)
+    return _norm(
+        True, x, None, weight, bias, eps, weight_offset, rounding,
+        axis, stats, return_stats, quant, out, out_dtype,
+    )  # fmt: skip
 
 
 def add_rms_norm(
@@ -129,8 +143,10 @@ def add_rms_norm(
 
     The sum has the residual's dtype. `out` and `residual_out` may each be x or the residual.
     """
-    added, affine = (residual, residual_out), (weight, bias, eps, weight_offset, rounding)
-    return _norm(False, x, added, affine, axis, stats, return_stats, quant, out, out_dtype)
+    return _norm(
+        False, x, (residual, residual_out), weight, bias, eps, weight_offset, rounding,
+        axis, stats, return_stats, quant, out, out_dtype,
+    )  # fmt: skip
 
 
 def add_layer_norm(
@@ -151,14 +167,16 @@ def add_layer_norm(
     out_dtype: DTypeLike | None = None,
 ) -> Any:
     """As `add_rms_norm`, with `layer_norm`."""
-    added, affine = (residual, residual_out), (weight, bias, eps, weight_offset, rounding)
-    return _norm(True, x, added, affine, axis, stats, return_stats, quant, out, out_dtype)
+    return _norm(
+        True, x, (residual, residual_out), weight, bias, eps, weight_offset, rounding,
+        axis, stats, return_stats, quant, out, out_dtype,
+    )  # fmt: skip
 
 
 def add(x: Array, residual: Array, *, out: Array | None = None) -> Array:
     """`x + residual` in f32, rounded to the residual's dtype. `out` may be either input."""
     total = float_output("add", residual, out, None, "residual")
-    _core.add(context(), x, residual, total)
+    _core.add(x, residual, total)
     return as_kind_of(residual, total) if out is None else out
 
 
@@ -173,5 +191,5 @@ def l2_norm(
 ) -> Array:
     """`x / sqrt(sum(x**2) + eps)` over the last axis, or with "floor" `x / max(length, eps)`."""
     y = float_output("l2_norm", x, out, out_dtype)
-    _core.l2_norm(context(), x, eps, eps_mode, stats, y)
+    _core.l2_norm(x, eps, eps_mode, stats, y)
     return as_kind_of(x, y) if out is None else out

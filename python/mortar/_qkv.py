@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from mortar import _core
 from mortar._arrays import Array, DTypeLike, as_f32, as_kind_of, float_output
-from mortar._devices import context
 from mortar._errors import error
 from mortar._norms import NormRounding
-from mortar._rope import Layout, Rope, RopeRounding, _indices
+from mortar._rope import Layout, Rope, RopeRounding
 
 _NAME = "qk_norm_rope"
 
@@ -43,16 +42,23 @@ def qk_norm_rope(
     """
     if not isinstance(rope, Rope):
         raise error("invalid_argument", f"{_NAME}: rope must be a Rope, got {type(rope).__name__}")
-    if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
+    if out is None:
+        given_q = given_k = None
+    elif isinstance(out, (tuple, list)) and len(out) == 2:
+        given_q, given_k = out
+    else:
         got = type(out).__name__
         raise error("invalid_argument", f"{_NAME}: out must be a pair (q, k), got {got}")
-    given_q, given_k = (None, None) if out is None else out
-    q_out = float_output(_NAME, q, given_q, out_dtype, "q")
-    k_out = float_output(_NAME, k, given_k, out_dtype, "k")
-    operands = (q, k, _indices(positions), bool(norm), q_weight, k_weight, eps, weight_offset)
-    words = (layout, norm_rounding, rope_rounding)
-    caches = (v, k_cache, v_cache, _indices(slots), as_f32(k_scale, q), as_f32(v_scale, q))
-    _core.qk_norm_rope(context(), rope._native, *operands, *words, *caches, q_out, k_out)
+    q_out, k_out = given_q, given_k
+    if q_out is None or k_out is None or out_dtype is not None:
+        q_out = float_output(_NAME, q, given_q, out_dtype, "q")
+        k_out = float_output(_NAME, k, given_k, out_dtype, "k")
+    if k_scale is not None or v_scale is not None:
+        k_scale, v_scale = as_f32(k_scale, q), as_f32(v_scale, q)
+    _core.qk_norm_rope(
+        rope._native, q, k, positions, bool(norm), q_weight, k_weight, eps, weight_offset, layout,
+        norm_rounding, rope_rounding, v, k_cache, v_cache, slots, k_scale, v_scale, q_out, k_out,
+    )  # fmt: skip
     return (
         as_kind_of(q, q_out) if given_q is None else q_out,
         as_kind_of(k, k_out) if given_k is None else k_out,

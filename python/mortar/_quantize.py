@@ -17,7 +17,6 @@ from mortar._arrays import (
     empty,
     float_output,
 )
-from mortar._devices import context
 from mortar._errors import error
 
 if TYPE_CHECKING:
@@ -160,7 +159,7 @@ def choose_qparams(
         expected = "out must be a pair (scale, zero_point)"
         raise error("invalid_argument", f"choose_qparams: {expected}, got {type(out).__name__}")
     rounded_to = rounding_dtype("choose_qparams", out_dtype)
-    _core.choose_qparams(context(), x, quant._fields_for(x), rounded_to, stats, scale, zero_point)
+    _core.choose_qparams(x, quant._fields_for(x), rounded_to, stats, scale, zero_point)
     return (as_kind_of(x, scale), as_kind_of(x, zero_point)) if out is None else out
 
 
@@ -181,7 +180,7 @@ def quantize(
     quant = as_quant(quant)
     arrays = quantized_arrays("quantize", x, quant, out)
     rounded_to = rounding_dtype("quantize", out_dtype)
-    _core.quantize(context(), x, quant._fields_for(x), smooth, rounded_to, stats, arrays)
+    _core.quantize(x, quant._fields_for(x), smooth, rounded_to, stats, arrays)
     return quantized_result(x, quant, out, arrays)
 
 
@@ -202,5 +201,5 @@ def dequantize(
     values = quantized.values
     y = float_output("dequantize", values, out, "f32" if wanted is None and out is None else wanted)
     scale, zero_point = as_f32(quantized.scale, values), as_f32(quantized.zero_point, values)
-    _core.dequantize(context(), values, scale, zero_point, quantized.group_size, y)
+    _core.dequantize(values, scale, zero_point, quantized.group_size, y)
     return as_kind_of(values, y) if out is None else out

@@ -14,6 +14,7 @@ from mortar._arrays import (
     FLOATS,
     Array,
     DTypeLike,
+    as_indices,
     as_kind_of,
     describe,
     dtype_name,
@@ -21,7 +22,6 @@ from mortar._arrays import (
     float_output,
     repeated,
 )
-from mortar._devices import context
 from mortar._errors import error
 
 Pairing: TypeAlias = Literal["half", "interleave", "quarter", "interleave_half"]
@@ -36,13 +36,6 @@ class HasToDict(Protocol):
     """Such as a config of transformers."""
 
     def to_dict(self) -> Mapping[str, Any]: ...
-
-
-def _indices(given: Array | Sequence[int] | None) -> Array:
-    """An array as it is, and a Python sequence as a host array, which a call on a GPU refuses."""
-    if not isinstance(given, (list, tuple, range)):
-        return given
-    return np.asarray(given) if len(given) else np.empty(0, np.int64)
 
 
 def _listed(operation: str, argument: str, values: ArrayLike, *, whole: bool = False) -> list[Any]:
@@ -95,9 +88,9 @@ def apply_rope(
     axes. With `position_ids` they are `[positions, width]`, and the ids broadcast instead.
     `rounding="each_step"` rounds the tables and both products to x's dtype, as transformers does.
     """
-    y = float_output("apply_rope", x, out, out_dtype)
-    ids = _indices(position_ids)
-    _core.apply_rope(context(), x, cos, sin, pairing, table, rotary_dim, ids, rounding, y)
+    ready = out is not None and out_dtype is None
+    y = out if ready else float_output("apply_rope", x, out, out_dtype)
+    _core.apply_rope(x, cos, sin, pairing, table, rotary_dim, position_ids, rounding, y)
     return as_kind_of(x, y) if out is None else out
 
 
@@ -233,8 +226,9 @@ class Rope:
         out_dtype: DTypeLike | None = None,
     ) -> Array:
         """Positions are `[S]` or `[B, S]`, after the position axis where `num_axes` is above 1."""
-        y = float_output("rope", x, out, out_dtype)
-        _core.rotate(context(), self._native, x, _indices(positions), layout, rounding, y)
+        ready = out is not None and out_dtype is None
+        y = out if ready else float_output("rope", x, out, out_dtype)
+        _core.rotate(self._native, x, positions, layout, rounding, y)
         return as_kind_of(x, y) if out is None else out
 
     def shift(
@@ -254,19 +248,19 @@ class Rope:
             tokens = sizes.get("s", sizes.get("t", 1))
             shape = (self.num_axes, tokens) if self.num_axes > 1 else (tokens,)
             delta = repeated(x, shape, int(delta))
-        _core.shift(context(), self._native, x, _indices(delta), layout, y)
+        _core.shift(self._native, x, delta, layout, y)
         return as_kind_of(x, y) if out is None else out
 
     def tables(
         self, positions: Array | Sequence[int], *, table: Table = "column", dtype: DTypeLike = "f32"
     ) -> tuple[Array, Array]:
         """The cos and sin that `apply_rope` takes, with the gain in them."""
-        positions = _indices(positions)
+        positions = as_indices(positions)
         tokens = describe("tables", "positions", positions)[0][self.num_axes > 1 :]
         shape = (*tokens, self.rotary_dim // 2 if table == "pair" else self.rotary_dim)
         name = dtype_name("tables", "dtype", dtype, FLOATS)
         cos, sin = empty(positions, shape, name), empty(positions, shape, name)
-        _core.tables(context(), self._native, positions, table, cos, sin)
+        _core.tables(self._native, positions, table, cos, sin)
         return as_kind_of(positions, cos), as_kind_of(positions, sin)
 
     @property

@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 
 from mortar import _core
 from mortar._arrays import Array, DTypeLike, as_kind_of, describe, empty, stacked
-from mortar._devices import context
 from mortar._errors import error
 from mortar._quantize import rounding_dtype
 
@@ -32,7 +31,7 @@ def partial_stats(
         shape, _ = describe("partial_stats", "x", x)
         stats = empty(x, (*shape[:axis], _core.STATS_WIDTH), "f32")
     rounded_to = rounding_dtype("partial_stats", out_dtype)
-    _core.partial_stats(context(), x, kind, axis, smooth, rounded_to, stats)
+    _core.partial_stats(x, kind, axis, smooth, rounded_to, stats)
     return as_kind_of(x, stats) if out is None else out
 
 
@@ -59,5 +58,5 @@ def combine_stats(parts: Array | Sequence[Array], *, out: Array | None = None) -
     stats = out
     if out is None:
         stats = empty(parts, describe("combine_stats", "parts", parts)[0][1:], "f32")
-    _core.combine_stats(context(), parts, stats)
+    _core.combine_stats(parts, stats)
     return as_kind_of(like, stats) if out is None else out

@@ -30,6 +30,9 @@ std::array formats = {
     Format{DType::int64, {0, 64, 1}, "longlong"},
 };
 
+nb::handle chosen_device;
+nb::handle host_contexts;
+
 std::string attribute_text(nb::handle array, const char* name) {
   const nb::object value = nb::getattr(array, name, nb::str("another"));
   return nb::str(nb::handle(value)).c_str();
@@ -113,6 +116,11 @@ void import_numpy() {
     format.numpy_number = nb::cast<int>(dtype(format.numpy_name).attr("num"));
 }
 
+void use_contexts(nb::object chosen, nb::object contexts) {
+  chosen_device = chosen.release();
+  host_contexts = contexts.release();
+}
+
 nb::object to_dlpack(nb::handle array) {
   const Tensor tensor = Call("to_dlpack").output("array", array);
   const auto* format = std::ranges::find(formats, DType{tensor.dtype}, &Format::dtype);
@@ -143,6 +151,22 @@ void Call::settle_device(const Argument& argument, Gpu gpu) {
                     "be an array on " + name_of(gpu_) + " as " + first_ + " is",
                     "values on " + name_of(gpu));
   }
+}
+
+Tensor Call::indices(const char* name, nb::handle given) {
+  PyObject* object = given.ptr();
+  if (!PyList_Check(object) && !PyTuple_Check(object) && !PyRange_Check(object)) {
+    return input(name, given);
+  }
+  const nb::object convert = nb::module_::import_("mortar._arrays").attr("as_indices");
+  return input(name, made_.emplace_back(convert(given)));
+}
+
+Call::Place Call::place_on_host() {
+  PyObject* choice = nullptr;
+  if (PyContextVar_Get(chosen_device.ptr(), nullptr, &choice) != 0) throw nb::python_error();
+  nb::object context = host_contexts[nb::steal(choice)];
+  return {.context = nb::inst_ptr<Context>(context), .owner = std::move(context)};
 }
 
 Call::Place Call::place_on_gpu() const {

@@ -11,6 +11,9 @@ namespace mortar::python {
 
 void import_numpy();
 
+// Host arrays run on contexts[chosen.get()], which is several times quicker to look up from here.
+void use_contexts(nb::object chosen, nb::object contexts);
+
 // A NumPy array as an object with DLPack, which NumPy itself refuses for bf16 and fp8.
 nb::object to_dlpack(nb::handle array);
 
@@ -26,12 +29,14 @@ class Call {
 
   Tensor input(const char* name, nb::handle array) { return view({operation, name}, array, false); }
   Tensor output(const char* name, nb::handle array) { return view({operation, name}, array, true); }
+  // An input that may also be a list, a tuple or a range.
+  Tensor indices(const char* name, nb::handle given);
 
   // Lets other Python threads run during a call that is long enough to be worth the switch.
   template <class Function, class Args>
-  void run(const Context& for_host_arrays, const Function& function, const Args& args) const {
+  void run(const Function& function, const Args& args) const {
     constexpr double kLongCall = 1 << 15;
-    const Place place = gpu_ ? place_on_gpu() : Place{&for_host_arrays};
+    const Place place = gpu_ ? place_on_gpu() : place_on_host();
     std::optional<nb::gil_scoped_release> released;
     if (place.waits || most_elements_ >= kLongCall) released.emplace();
     function(*place.context, args, place.launch);
@@ -45,12 +50,14 @@ class Call {
     const Context* context;
     Launch launch;
     bool waits = false;
+    nb::object owner;  // another thread may replace the context meanwhile
   };
 
   Tensor view(const Argument& argument, nb::handle array, bool written);
   Tensor view_dlpack(const Argument& argument, nb::handle array, bool written);
   nb::object exported(const Argument& argument, nb::handle array);
   void settle_device(const Argument& argument, Gpu gpu);
+  static Place place_on_host();
   Place place_on_gpu() const;
 
   const char* first_ = nullptr;
@@ -58,6 +65,7 @@ class Call {
   nb::object loan_;  // a mortar._gpus.Loan
   double most_elements_ = 0;
   std::vector<nb::ndarray<nb::ro>> borrowed_;
+  std::vector<nb::object> made_;
 };
 
 }  // namespace mortar::python

@@ -49,6 +49,7 @@ void bind(nb::module_& module) {
       .def_prop_ro("isa", &Context::isa)
       .def_prop_ro("threads", &Context::threads);
   define(module, "open", open);
+  define(module, "use_contexts", use_contexts);
   define(module, "describe", describe);
   define(module, "gpu_of", gpu_of);
   define(module, "synchronize", wait_for);

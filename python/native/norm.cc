@@ -14,10 +14,10 @@ constexpr Norm kNorms[2][2] = {
     {{"add_rms_norm", add_rms_norm}, {"add_layer_norm", add_layer_norm}}};
 
 // With a quantiser, `out` holds its arrays.
-void norm(const Context& context, bool centre, nb::handle x, nb::handle residual, nb::handle weight,
-          nb::handle bias, double eps, double weight_offset, nb::handle rounding, int64_t axis,
-          nb::handle stats, nb::handle residual_out, nb::handle mean, nb::handle inv_std,
-          nb::handle out, nb::handle out_dtype, nb::handle quant) {
+void norm(bool centre, nb::handle x, nb::handle residual, nb::handle weight, nb::handle bias,
+          double eps, double weight_offset, nb::handle rounding, int64_t axis, nb::handle stats,
+          nb::handle residual_out, nb::handle mean, nb::handle inv_std, nb::handle out,
+          nb::handle out_dtype, nb::handle quant) {
   const Norm& chosen = kNorms[residual_out.is_none() ? 0 : 1][centre ? 1 : 0];
   Call call(chosen.name);
   NormArgs args{.x = call.input("x", x),
@@ -38,22 +38,21 @@ void norm(const Context& context, bool centre, nb::handle x, nb::handle residual
     args.quant = read_quant(call, quant);
     args.quantized = read_quantized(call, out);
   }
-  call.run(context, chosen.run, args);
+  call.run(chosen.run, args);
 }
 
-void l2(const Context& context, nb::handle x, double eps, nb::handle eps_mode, nb::handle stats,
-        nb::handle out) {
+void l2(nb::handle x, double eps, nb::handle eps_mode, nb::handle stats, nb::handle out) {
   Call call("l2_norm");
   const L2NormArgs args{call.input("x", x), static_cast<float>(eps),
                         kEpsModes.parse(call.operation, eps_mode), call.output("out", out),
                         call.input("stats", stats)};
-  call.run(context, l2_norm, args);
+  call.run(l2_norm, args);
 }
 
-void add_rows(const Context& context, nb::handle x, nb::handle residual, nb::handle out) {
+void add_rows(nb::handle x, nb::handle residual, nb::handle out) {
   Call call("add");
   const AddArgs args{call.input("x", x), call.input("residual", residual), call.output("out", out)};
-  call.run(context, add, args);
+  call.run(add, args);
 }
 
 }  // namespace

@@ -3,17 +3,17 @@
 namespace mortar::python {
 namespace {
 
-void quantize_rows(const Context& context, nb::handle x, nb::handle quant, nb::handle smooth,
-                   nb::handle out_dtype, nb::handle stats, nb::handle out) {
+void quantize_rows(nb::handle x, nb::handle quant, nb::handle smooth, nb::handle out_dtype,
+                   nb::handle stats, nb::handle out) {
   Call call("quantize");
   const QuantizeArgs args{call.input("x", x),           read_quant(call, quant),
                           call.input("smooth", smooth), read_dtype(call, out_dtype),
                           read_quantized(call, out),    call.input("stats", stats)};
-  call.run(context, quantize, args);
+  call.run(quantize, args);
 }
 
-void choose(const Context& context, nb::handle x, nb::handle quant, nb::handle out_dtype,
-            nb::handle stats, nb::handle scale, nb::handle zero_point) {
+void choose(nb::handle x, nb::handle quant, nb::handle out_dtype, nb::handle stats,
+            nb::handle scale, nb::handle zero_point) {
   Call call("choose_qparams");
   const ChooseQParamsArgs args{call.input("x", x),
                                read_quant(call, quant),
@@ -21,17 +21,17 @@ void choose(const Context& context, nb::handle x, nb::handle quant, nb::handle o
                                call.output("scale", scale),
                                call.output("zero_point", zero_point),
                                call.input("stats", stats)};
-  call.run(context, choose_qparams, args);
+  call.run(choose_qparams, args);
 }
 
-void dequantize_rows(const Context& context, nb::handle values, nb::handle scale,
-                     nb::handle zero_point, std::optional<int64_t> group_size, nb::handle out) {
+void dequantize_rows(nb::handle values, nb::handle scale, nb::handle zero_point,
+                     std::optional<int64_t> group_size, nb::handle out) {
   Call call("dequantize");
   const DequantizeArgs args{{call.input("values", values), call.input("scale", scale),
                              call.input("zero_point", zero_point)},
                             size_or_default({call.operation, "group_size"}, group_size),
                             call.output("out", out)};
-  call.run(context, dequantize, args);
+  call.run(dequantize, args);
 }
 
 }  // namespace

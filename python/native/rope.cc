@@ -9,9 +9,9 @@
 namespace mortar::python {
 namespace {
 
-void from_tables(const Context& context, nb::handle x, nb::handle cos, nb::handle sin,
-                 nb::handle pairing, nb::handle table, std::optional<int64_t> rotary_dim,
-                 nb::handle position_ids, nb::handle rounding, nb::handle out) {
+void from_tables(nb::handle x, nb::handle cos, nb::handle sin, nb::handle pairing, nb::handle table,
+                 std::optional<int64_t> rotary_dim, nb::handle position_ids, nb::handle rounding,
+                 nb::handle out) {
   Call call("apply_rope");
   const ApplyRopeArgs args{call.input("x", x),
                            call.input("cos", cos),
@@ -19,10 +19,10 @@ void from_tables(const Context& context, nb::handle x, nb::handle cos, nb::handl
                            kPairings.parse(call.operation, pairing),
                            kTables.parse(call.operation, table),
                            size_or_default({call.operation, "rotary_dim"}, rotary_dim),
-                           call.input("position_ids", position_ids),
+                           call.indices("position_ids", position_ids),
                            kRoundings.parse(call.operation, rounding),
                            call.output("out", out)};
-  call.run(context, apply_rope, args);
+  call.run(apply_rope, args);
 }
 
 Rope from_base(int64_t head_dim, double base, nb::handle pairing, std::optional<int64_t> rotary_dim,
@@ -64,29 +64,28 @@ Rope from_ggml(int64_t head_dim, int64_t n_dims, int64_t mode, std::array<int32_
                           beta_slow, freq_factors, kAngles.parse("Rope.from_ggml", angles)});
 }
 
-void rotate(const Context& context, const Rope& rope, nb::handle x, nb::handle positions,
-            nb::handle layout, nb::handle rounding, nb::handle out) {
+void rotate(const Rope& rope, nb::handle x, nb::handle positions, nb::handle layout,
+            nb::handle rounding, nb::handle out) {
   Call call("rope");
-  const RotateArgs args{call.input("x", x), call.input("positions", positions),
+  const RotateArgs args{call.input("x", x), call.indices("positions", positions),
                         kLayouts.parse(call.operation, layout),
                         kRoundings.parse(call.operation, rounding), call.output("out", out)};
-  call.run(context, rope, args);
+  call.run(rope, args);
 }
 
-void shift(const Context& context, const Rope& rope, nb::handle x, nb::handle delta,
-           nb::handle layout, nb::handle out) {
+void shift(const Rope& rope, nb::handle x, nb::handle delta, nb::handle layout, nb::handle out) {
   Call call("shift");
-  const ShiftArgs args{call.input("x", x), call.input("delta", delta),
+  const ShiftArgs args{call.input("x", x), call.indices("delta", delta),
                        kLayouts.parse(call.operation, layout), call.output("out", out)};
-  call.run(context, std::bind_front(&Rope::shift, &rope), args);
+  call.run(std::bind_front(&Rope::shift, &rope), args);
 }
 
-void tables(const Context& context, const Rope& rope, nb::handle positions, nb::handle table,
-            nb::handle cos, nb::handle sin) {
+void tables(const Rope& rope, nb::handle positions, nb::handle table, nb::handle cos,
+            nb::handle sin) {
   Call call("tables");
   const TablesArgs args{call.input("positions", positions), kTables.parse(call.operation, table),
                         call.output("cos", cos), call.output("sin", sin)};
-  call.run(context, std::bind_front(&Rope::tables, &rope), args);
+  call.run(std::bind_front(&Rope::tables, &rope), args);
 }
 
 template <class T>

@@ -3,8 +3,8 @@
 namespace mortar::python {
 namespace {
 
-void partial(const Context& context, nb::handle x, nb::handle kind, int64_t axis, nb::handle smooth,
-             nb::handle out_dtype, nb::handle out) {
+void partial(nb::handle x, nb::handle kind, int64_t axis, nb::handle smooth, nb::handle out_dtype,
+             nb::handle out) {
   Call call("partial_stats");
   const PartialStatsArgs args{call.input("x", x),
                               kStatsKinds.parse(call.operation, kind),
@@ -12,13 +12,13 @@ void partial(const Context& context, nb::handle x, nb::handle kind, int64_t axis
                               call.input("smooth", smooth),
                               read_dtype(call, out_dtype),
                               call.output("out", out)};
-  call.run(context, partial_stats, args);
+  call.run(partial_stats, args);
 }
 
-void combine(const Context& context, nb::handle parts, nb::handle out) {
+void combine(nb::handle parts, nb::handle out) {
   Call call("combine_stats");
   const CombineStatsArgs args{call.input("parts", parts), call.output("out", out)};
-  call.run(context, combine_stats, args);
+  call.run(combine_stats, args);
 }
 
 }  // namespace
