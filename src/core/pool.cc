@@ -45,10 +45,10 @@ int64_t usable_cores() {
   return std::max(1U, std::thread::hardware_concurrency());
 }
 
-Pool::Pool(int64_t threads) : owner_(getpid()) {
+Pool::Pool(int64_t threads) : shares_(threads), owner_(getpid()) {
   crew_->workers.reserve(threads - 1);
   try {
-    while (this->threads() < threads) crew_->workers.emplace_back([this] { work(); });
+    for (int64_t i = 1; i < threads; ++i) crew_->workers.emplace_back([this, i] { work(i); });
   } catch (const std::exception&) {
     return;  // threads() tells the caller how many started
   }
@@ -77,30 +77,41 @@ void Pool::parallel_for(void* pool, int64_t count, void (*task)(void*, int64_t),
 void Pool::run(int64_t count, void (*task)(void*, int64_t), void* data) {
   task_ = task;
   data_ = data;
-  count_ = count;
   unfinished_.store(count, std::memory_order_relaxed);
-  unclaimed_ = count;
-  if (sleepers_ > 0 && getpid() == owner_) wake_workers();
-  while (run_one_chunk()) {
+  const int64_t shares = std::ssize(shares_);
+  const auto start = [&](int64_t i) {
+    return static_cast<uint32_t>((i * count + shares - 1) / shares);
+  };
+  for (int64_t i = 0; i < shares; ++i) {
+    shares_[i].range.store({start(i), start(i + 1)}, std::memory_order_release);
   }
+  ++jobs_;
+  if (sleepers_ > 0 && getpid() == owner_) wake_workers();
+  run_chunks(0);
   const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == 0; };
   while (!spin_until(finished)) std::this_thread::yield();
 }
 
-bool Pool::run_one_chunk() {
-  int64_t left = unclaimed_.load(std::memory_order_relaxed);
-  do {
-    if (left == 0) return false;
-  } while (!unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire));
-  task_(data_, count_ - left);
-  unfinished_.fetch_sub(1, std::memory_order_release);
-  return true;
+void Pool::run_chunks(int64_t thread) {
+  for (size_t i = 0; i < shares_.size(); ++i) {
+    std::atomic<Range>& share = shares_[(thread + i) % shares_.size()].range;
+    for (Range left = share.load(std::memory_order_relaxed); left.begin < left.end;) {
+      const Range rest = i == 0 ? Range{left.begin + 1, left.end} : Range{left.begin, left.end - 1};
+      if (!share.compare_exchange_weak(left, rest, std::memory_order_acquire)) continue;
+      task_(data_, i == 0 ? left.begin : rest.end);
+      unfinished_.fetch_sub(1, std::memory_order_release);
+      left = rest;
+    }
+  }
 }
 
-void Pool::work() {
-  const auto wanted = [&] { return unclaimed_ > 0 || stopping_; };
+void Pool::work(int64_t thread) {
+  uint64_t seen = 0;
+  const auto wanted = [&] { return jobs_ != seen || stopping_; };
   while (!stopping_) {
-    if (run_one_chunk() || spin_until(wanted)) continue;
+    seen = jobs_;
+    run_chunks(thread);
+    if (spin_until(wanted)) continue;
     std::unique_lock lock(crew_->mutex);
     ++sleepers_;
     crew_->wake.wait(lock, wanted);

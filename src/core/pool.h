@@ -16,7 +16,9 @@ namespace mortar::core {
 int64_t usable_cores();
 
 // The default threads. The caller works too, and waits for chunks, never for workers: one that is
-// asleep, descheduled or lost to fork() simply claims none.
+// asleep, descheduled or lost to fork() simply claims none. Each thread starts on a share of its
+// own, so that it meets the rows that its cache holds from the last call, and then helps the
+// others.
 class Pool {
  public:
   // Makes do with fewer threads where the system refuses one.
@@ -38,22 +40,31 @@ class Pool {
     std::condition_variable wake;
   };
 
+  // The unclaimed chunks of one thread. It takes them from the front, and the others from the back.
+  struct alignas(8) Range {
+    uint32_t begin;
+    uint32_t end;
+  };
+  struct alignas(64) Share {
+    std::atomic<Range> range = Range{};
+  };
+
   void run(int64_t count, void (*task)(void*, int64_t), void* data);
-  bool run_one_chunk();
-  void work();
+  void run_chunks(int64_t thread);
+  void work(int64_t thread);
   void wake_workers();
 
   std::unique_ptr<Crew> crew_ = std::make_unique<Crew>();
+  std::vector<Share> shares_;
   pid_t owner_;
   std::atomic<bool> taken_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleepers_ = 0;
 
   // The job. Only a thread that holds one of its chunks reads the plain fields.
+  alignas(64) std::atomic<uint64_t> jobs_ = 0;
   void (*task_)(void*, int64_t) = nullptr;
   void* data_ = nullptr;
-  int64_t count_ = 0;
-  alignas(64) std::atomic<int64_t> unclaimed_ = 0;
   alignas(64) std::atomic<int64_t> unfinished_ = 0;
 };
 
