@@ -9,11 +9,9 @@
 namespace mortar::cpu {
 namespace {
 
-// An entry per pair, for the token of `row`.
-void form_angles(const Kernels& kernels, const core::Grid& grid, const core::PositionAngles& angles,
-                 int64_t row, Piece piece, float* cos, float* sin) {
-  std::array<uint32_t, kTileElements / 2 + kSlack> phases;
-  const auto form_phases = [&](const auto& position_of) {
+void form_phases(const core::PositionAngles& angles, const std::byte* positions, Piece piece,
+                 uint32_t* phases) {
+  const auto form = [&](const auto& position_of) {
     for (int64_t i = 0, k = piece.first; i < piece.pairs; ++i, ++k) {
       phases[i] = angles.precision == Angles::exact
                       ? core::exact_phase(angles.turns[k], position_of(k))
@@ -22,76 +20,117 @@ void form_angles(const Kernels& kernels, const core::Grid& grid, const core::Pos
     }
   };
   const core::View& view = angles.positions;
-  const std::byte* positions = grid.address(view, row);
   if (angles.one_axis) {
-    form_phases([position = core::load_index(view.dtype, positions)](int64_t) { return position; });
-  } else {
-    form_phases([&](int64_t k) {
-      return core::load_index(view.dtype, positions + angles.axes[k] * view.column_strides[0]);
-    });
+    return form([position = core::load_index(view.dtype, positions)](int64_t) { return position; });
   }
-  kernels.cos_sin(phases.data(), piece.pairs, static_cast<float>(angles.gain), cos, sin);
+  form([&](int64_t k) {
+    return core::load_index(view.dtype, positions + angles.axes[k] * view.column_strides[0]);
+  });
+}
+
+// An entry per pair, for the tokens whose positions lie `step` bytes apart.
+void form_angles(const Kernels& kernels, const core::PositionAngles& angles, const std::byte* first,
+                 int64_t step, int64_t tokens, Piece piece, float* cos, float* sin) {
+  std::array<uint32_t, kTileElements + kSlack> phases;
+  const core::View& view = angles.positions;
+  if (angles.one_axis && angles.precision == Angles::exact) {
+    std::array<int64_t, kTileRows> positions;
+    for (int64_t i = 0; i < tokens; ++i) {
+      positions[i] = core::load_index(view.dtype, first + i * step);
+    }
+    kernels.phases(angles.turns + piece.first, positions.data(), {tokens, piece.pairs},
+                   phases.data());
+  } else {
+    for (int64_t token = 0; token < tokens; ++token) {
+      form_phases(angles, first + token * step, piece, phases.data() + token * piece.pairs);
+    }
+  }
+  kernels.cos_sin(phases.data(), tokens * piece.pairs, static_cast<float>(angles.gain), cos, sin);
 }
 
 }  // namespace
 
-void AngleCache::load_entry(const core::AngleTable& table, int64_t row, Piece piece,
-                            const Tile& to) const {
-  const core::View& ids = task_.tables->ids;
-  const int64_t id = ids ? core::load_index(ids.dtype, task_.grid.address(ids, row)) : 0;
+// The block's rows are tokens with consecutive ids, where there are any.
+void AngleCache::load_entries(const core::AngleTable& table, const Block& tokens, int64_t id,
+                              Piece piece, const Tile& to) const {
   const Operand operand(kernels_, task_.grid, table.view);
-  const int64_t token_stride = table.view.row_strides[task_.grid.rows.rank - 2];
   const auto load_run = [&](int64_t column, int64_t count, const Tile& place) {
     Scratch<> scratch;
-    const Block run{row, column, {1, count}};
+    const Block run = tokens.columns(column, count);
     Tile entries = operand.gather(run, scratch, id * table.entry_stride);
-    // The next token most likely has the next id.
-    if (table.view.dense) entries.ahead = ids ? table.entry_stride : token_stride;
+    if (table.view.dense) {
+      if (task_.tables->ids) entries.stride = table.entry_stride;
+      entries.ahead = entries.stride * run.extent.rows;
+    }
     kernels_.convert(entries, place, run.extent);
   };
   if (layout() == Table::pair) return load_run(piece.first, piece.pairs, to);
   if (task_.pairing == Pairing::interleave) {
-    Scratch<kTileElements + kSlack> zipped;
-    load_run(2 * piece.first, 2 * piece.pairs, zipped.tile(DType::f32, 2 * piece.pairs));
-    return kernels_.unzip(zipped.floats, piece.pairs, to.row<float>(0));
+    Scratch<kTileElements + kSlack> scratch;
+    const Tile zipped = scratch.tile(DType::f32, 2 * piece.pairs);
+    load_run(2 * piece.first, 2 * piece.pairs, zipped);
+    for (int64_t i = 0; i < tokens.extent.rows; ++i) {
+      kernels_.unzip(zipped.row<float>(i), piece.pairs, to.row<float>(i));
+    }
+    return;
   }
   piece.for_each_run(
       core::written_columns(task_.pairing, task_.pairs, piece.first), task_.pairs,
       [&](int64_t column, int64_t at, int64_t count) { load_run(column, count, to.from(0, at)); });
 }
 
-void AngleCache::load_token(int64_t row, Piece piece, const Tile& cos, const Tile& sin) const {
-  if (task_.tables) {
-    load_entry(task_.tables->cos, row, piece, cos);
-    load_entry(task_.tables->sin, row, piece, sin);
-  } else {
-    form_angles(kernels_, task_.grid, *task_.positions, row, piece, cos.row<float>(0),
-                sin.row<float>(0));
+void AngleCache::load_tables(const Block& tokens, Piece piece, const Tile& cos,
+                             const Tile& sin) const {
+  const core::TableAngles& tables = *task_.tables;
+  const Tile ids = tables.ids ? Operand(kernels_, task_.grid, tables.ids).locate(tokens) : Tile{};
+  const auto id_of = [&](int64_t i) { return core::load_index(ids.dtype, ids.row<std::byte>(i)); };
+  const bool joins_ids = tables.cos.view.dense && tables.sin.view.dense;
+  for (int64_t i = 0, count = 0; i < tokens.extent.rows; i += count) {
+    const int64_t id = tables.ids ? id_of(i) : 0;
+    count = tables.ids ? 1 : tokens.extent.rows;
+    while (joins_ids && i + count < tokens.extent.rows && id_of(i + count) == id + count) ++count;
+    Block run = row_of(task_.grid, tokens, i);
+    run.extent.rows = count;
+    load_entries(tables.cos, run, id, piece, cos.from(i, 0));
+    load_entries(tables.sin, run, id, piece, sin.from(i, 0));
   }
-  const Extent entry{1, width(piece.pairs)};
+}
+
+void AngleCache::fill(int64_t first_token, int64_t tokens, Piece piece) {
+  const Block band{first_token * task_.heads(), 0, {tokens, width(piece.pairs)}, 1};
+  const Tile cos = cos_.tile(DType::f32, band.extent.columns);
+  const Tile sin = sin_.tile(DType::f32, band.extent.columns);
+  if (task_.tables) {
+    load_tables(band, piece, cos, sin);
+  } else {
+    const Tile positions = Operand(kernels_, task_.grid, task_.positions->positions).locate(band);
+    form_angles(kernels_, *task_.positions, positions.data, positions.stride, tokens, piece,
+                cos_.floats, sin_.floats);
+  }
+  const Extent all{1, tokens * band.extent.columns};
   if (task_.transposed) {
-    for (float& sine : std::span(sin.row<float>(0), entry.columns)) sine = -sine;
+    for (float& sine : std::span(sin_.floats, all.columns)) sine = -sine;
   }
   if (!task_.round_each_step || task_.x.dtype == DType::f32) return;
   for (const Tile& table : {cos, sin}) {
     Scratch<> scratch;
-    const Tile narrow = scratch.tile(task_.x.dtype, entry.columns);
-    kernels_.convert(table, narrow, entry);
-    kernels_.convert(narrow, table, entry);
+    const Tile narrow = scratch.tile(task_.x.dtype, all.columns);
+    kernels_.convert(table, narrow, all);
+    kernels_.convert(narrow, table, all);
   }
 }
 
 Rotation AngleCache::load(int64_t first_token, int64_t tokens, Piece piece) {
-  const Extent entry{1, width(piece.pairs)};
-  const std::array wanted{first_token, tokens, piece.first};
-  for (int64_t i = 0; i < tokens && wanted != loaded_; ++i) {
-    load_token((first_token + i) * task_.heads(), piece,
-               cos_.tile(DType::f32, entry.columns).from(i, 0),
-               sin_.tile(DType::f32, entry.columns).from(i, 0));
+  if (first_token < first_token_ || first_token + tokens > end_token_ ||
+      piece.first != first_pair_) {
+    fill(first_token, tokens, piece);
+    first_token_ = first_token;
+    end_token_ = first_token + tokens;
+    first_pair_ = piece.first;
   }
-  loaded_ = wanted;
-  return {cos_.floats,   sin_.floats,           entry.columns,   layout(),
-          task_.pairing, task_.round_each_step, task_.transposed};
+  const Rotation all{cos_.floats,   sin_.floats,           width(piece.pairs), layout(),
+                     task_.pairing, task_.round_each_step, task_.transposed};
+  return all.from_token(first_token - first_token_);
 }
 
 void run(const Kernels& kernels, const core::TablesTask& task, int64_t begin, int64_t end) {
@@ -113,7 +152,8 @@ void run(const Kernels& kernels, const core::TablesTask& task, int64_t begin, in
     for_each_piece(task.pairing, task.pairs, [&](Piece piece) {
       Scratch<> cos;
       Scratch<> sin;
-      form_angles(kernels, task.grid, task.angles, row, piece, cos.floats, sin.floats);
+      form_angles(kernels, task.angles, task.grid.address(task.angles.positions, row), 0, 1, piece,
+                  cos.floats, sin.floats);
       store(task.cos, row, piece, cos);
       store(task.sin, row, piece, sin);
     });

@@ -1,7 +1,5 @@
-// Stages a token's cosines and sines as f32, once for all its heads.
+// Stages the cosines and sines of some tokens as f32, once for all their heads.
 #pragma once
-
-#include <array>
 
 #include "backends/cpu/tiles.h"
 #include "core/pairing.h"
@@ -40,9 +38,11 @@ class AngleCache {
   AngleCache(const Kernels& kernels, const core::HeadTask& task) : kernels_(kernels), task_(task) {}
 
   // How many tokens of whole heads fit.
-  int64_t capacity() const { return kFloats / width(task_.pairs); }
+  int64_t capacity() const {
+    return std::clamp<int64_t>(kFloats / width(task_.pairs), 1, kTileRows);
+  }
 
-  // The rotation steps by a token per row. Asking for the same again costs nothing.
+  // The tokens lie along the last token axis. Asking for some of them again costs nothing.
   Rotation load(int64_t first_token, int64_t tokens, Piece piece);
 
  private:
@@ -51,12 +51,16 @@ class AngleCache {
 
   Table layout() const { return task_.tables ? task_.tables->layout : Table::pair; }
   int64_t width(int64_t pairs) const { return layout() == Table::column ? 2 * pairs : pairs; }
-  void load_token(int64_t row, Piece piece, const Tile& cos, const Tile& sin) const;
-  void load_entry(const core::AngleTable& table, int64_t row, Piece piece, const Tile& to) const;
+  void fill(int64_t first_token, int64_t tokens, Piece piece);
+  void load_tables(const Block& tokens, Piece piece, const Tile& cos, const Tile& sin) const;
+  void load_entries(const core::AngleTable& table, const Block& tokens, int64_t id, Piece piece,
+                    const Tile& to) const;
 
   const Kernels& kernels_;
   const core::HeadTask& task_;
-  std::array<int64_t, 3> loaded_{};  // the first token, the count, and the piece's first pair
+  int64_t first_token_ = 0;
+  int64_t end_token_ = 0;
+  int64_t first_pair_ = 0;
   Scratch<kFloats + kSlack> cos_;
   Scratch<kFloats + kSlack> sin_;
 };

@@ -2,6 +2,7 @@
 // [cache]
 #include <cstdlib>
 #include <numeric>
+#include <span>
 
 #include "backends/cpu/angles.h"
 #include "backends/cpu/cache.h"
@@ -30,21 +31,14 @@ class Rotator {
     if (norm_) reach = std::min({reach, norm_->reach(), Heads::kBytes / size_of(task.x.dtype)});
     if (!writes_natively(task.x.dtype, task.out.dtype) || saves_input_) reach = kTileElements;
     band_rows_ = rows_per_band(width_, reach);
-
-    const int token_axis = task.grid.rows.rank - 2;
-    const int64_t token_stride = task.x.row_strides[token_axis];
-    token_run_ = task.grid.rows.shape[token_axis];
-    along_tokens_ =
-        heads_ == 1 ||
-        (token_run_ > 1 && std::abs(token_stride) < std::abs(task.x.row_strides[token_axis + 1]));
-    // A slice of a packed projection goes on a token later, not after its last head.
-    if (!along_tokens_ && heads_ * width_ <= 4 * kBandElements) x_.lead_by(token_stride);
+    choose_order();
+    if (norm_ && can_fuse_norm()) stage_weight();
   }
 
-  // How many of the tokens [token, end) to turn together.
+  // How many of the tokens [token, end) to form angles for at once.
   int64_t tokens_together(int64_t token, int64_t end) const {
-    if (!along_tokens_ || width_ > kTileElements) return 1;
-    return std::min({end - token, token_run_ - token % token_run_, angles_.capacity(), band_rows_});
+    if (end - token == 1) return 1;
+    return std::min({end - token, token_run_ - token % token_run_, most_tokens_});
   }
 
   void run(int64_t begin, int64_t end) {
@@ -55,35 +49,76 @@ class Rotator {
     while (begin < end) {
       const int64_t token = begin / heads_;
       const int64_t heads = std::min((token + 1) * heads_, end) - begin;
-      if (heads < heads_ || !along_tokens_) {
-        rotate_token(token, begin, heads);
-        begin += heads;
-        continue;
+      const int64_t tokens = heads < heads_ ? 1 : tokens_together(token, end / heads_);
+      const Rotation rotation = angles_.load(token, tokens, {0, task_.pairs});
+      if (along_tokens_ && heads == heads_) {
+        rotate_along_tokens(begin, tokens, rotation);
+      } else {
+        rotate_along_heads(begin, tokens, heads, rotation);
       }
-      const int64_t tokens = tokens_together(token, end / heads_);
-      rotate_tokens(token, tokens);
-      begin += tokens * heads_;
+      begin += tokens * heads;
     }
   }
 
  private:
   using Heads = Scratch<2048>;
 
-  // Tiles run along one token's heads, as in BSHD.
-  void rotate_token(int64_t token, int64_t row, int64_t heads) {
-    Rotation rotation = angles_.load(token, 1, {0, task_.pairs});
-    rotation.stride = 0;
-    for (int64_t head = 0; head < heads; head += band_rows_) {
-      rotate({row + head, 0, {std::min(band_rows_, heads - head), width_}}, rotation);
+  void choose_order() {
+    const int token_axis = task_.grid.rows.rank - 2;
+    const int64_t token_stride = task_.x.row_strides[token_axis];
+    token_run_ = task_.grid.rows.shape[token_axis];
+    if (token_run_ == 1 || heads_ == 0) return;
+    along_tokens_ =
+        heads_ == 1 || std::abs(token_stride) < std::abs(task_.x.row_strides[token_axis + 1]);
+    const auto is_even = [&](const core::View& view) {
+      return !view || view.row_strides[token_axis] == heads_ * view.row_strides[token_axis + 1];
+    };
+    const bool even =
+        is_even(task_.x) && is_even(task_.out) && (!norm_ || is_even(task_.norm->weight));
+    if (even) band_tokens_ = std::max<int64_t>(band_rows_ / heads_, 1);
+    // The caches are written from k's results, which should not have left the processor's by then.
+    const int64_t near = std::max<int64_t>(4 * kBandElements / (heads_ * width_), 1);
+    most_tokens_ = std::min(angles_.capacity(), along_tokens_ ? band_rows_ : near);
+    // A slice of a packed projection goes on a token later, not after its last head.
+    if (!along_tokens_ && !even && heads_ * width_ <= 4 * kBandElements) x_.lead_by(token_stride);
+  }
+
+  bool can_fuse_norm() const {
+    const core::View& weight = task_.norm->weight;
+    const auto is_shared = [](int64_t stride) { return stride == 0; };
+    return task_.pairing == Pairing::half && 2 * task_.pairs == width_ && width_ <= kTileElements &&
+           task_.out.dtype == task_.x.dtype && task_.positions && !task_.transposed &&
+           task_.norm->round_before_weight == task_.round_each_step && weight &&
+           std::ranges::all_of(weight.row_strides, is_shared);
+  }
+
+  void stage_weight() {
+    Scratch<> scratch;
+    const Block row{0, 0, {1, width_}};
+    const Tile given = Operand(kernels_, task_.grid, task_.norm->weight).gather(row, scratch);
+    kernels_.convert(given, weight_.tile(DType::f32, width_), row.extent);
+    if (const float offset = task_.norm->weight_offset; offset != 0) {
+      for (float& weight : std::span(weight_.floats, width_)) weight += offset;
+    }
+    fuses_norm_ = true;
+  }
+
+  // Tiles run along the heads, as in BSHD, and on into the next token's where they lie evenly.
+  void rotate_along_heads(int64_t row, int64_t tokens, int64_t heads, Rotation rotation) {
+    rotation.heads = heads;
+    for (int64_t token = 0; token < tokens; token += band_tokens_) {
+      const int64_t rows = std::min(band_tokens_, tokens - token) * heads;
+      for (int64_t done = 0; done < rows; done += band_rows_) {
+        rotate({row + token * heads + done, 0, {std::min(band_rows_, rows - done), width_}},
+               rotation.from_token(token));
+      }
     }
   }
 
   // Tiles run along one head's tokens, as in BHSD.
-  void rotate_tokens(int64_t token, int64_t tokens) {
-    const Rotation rotation = angles_.load(token, tokens, {0, task_.pairs});
-    for (int64_t head = 0; head < heads_; ++head) {
-      rotate({token * heads_ + head, 0, {tokens, width_}, 1}, rotation);
-    }
+  void rotate_along_tokens(int64_t row, int64_t tokens, const Rotation& rotation) {
+    for (int64_t head = 0; head < heads_; ++head)
+      rotate({row + head, 0, {tokens, width_}, 1}, rotation);
   }
 
   // Normalising really stores the heads in x's dtype (N8).
@@ -95,6 +130,12 @@ class Rotator {
     Heads scratch;
     Tile x = scratch.tile(task_.x.dtype, width_);
     if (norm_) norm_->measure(block);
+    if (fuses_norm_ && norm_->rare_rows() == 0) {
+      return out_.write(block, [&](const Tile& out) {
+        kernels_.normalize_and_rotate(x_.read(block, Pass::second), out, block.extent,
+                                      {norm_->scales(), weight_.floats}, rotation);
+      });
+    }
     if (norm_ || saves_input_) {
       load(block, x);
     } else {
@@ -153,7 +194,11 @@ class Rotator {
   Stage<Normalizer> norm_;
   int64_t band_rows_;
   int64_t token_run_;
-  bool along_tokens_;
+  int64_t most_tokens_ = 1;
+  int64_t band_tokens_ = 1;
+  bool along_tokens_ = false;
+  bool fuses_norm_ = false;
+  Scratch<kTileElements + kSlack> weight_;
 };
 
 }  // namespace
@@ -178,7 +223,7 @@ void run(const Kernels& kernels, const core::QkvTask& task, int64_t begin, int64
   if (task.v_cache) v_cache.emplace(kernels, *task.v_cache, bypass);
 
   for (int64_t token = begin; token < end;) {
-    const int64_t next = token + q.tokens_together(token, end);
+    const int64_t next = token + (task.q.heads() > 0 ? q : k).tokens_together(token, end);
     q.run(token * task.q.heads(), next * task.q.heads());
     k.run(token * task.k.heads(), next * task.k.heads());
     for (; token < next; ++token) {

@@ -84,11 +84,25 @@ struct GroupParams {
 struct Rotation {
   const float* cos;
   const float* sin;
-  int64_t stride;  // floats between rows
+  int64_t stride;  // floats between tokens
   Table layout;
   Pairing pairing;
   bool round_each_step;
-  bool transposed;  // the sines have been negated, and each goes with its partner's column
+  bool transposed;    // the sines have been negated, and each goes with its partner's column
+  int64_t heads = 1;  // adjacent rows that belong to one token
+
+  Rotation from_token(int64_t token) const {
+    Rotation later = *this;
+    later.cos += token * stride;
+    later.sin += token * stride;
+    return later;
+  }
+};
+
+// An RMSNorm of each head, rounded as the rotation is: once, or before the weight with each step.
+struct HeadNorm {
+  const RowScale* scales;
+  const float* weight;  // for every head, with its offset, and with no NaN that has a payload
 };
 
 // dy is f32 or the one 16-bit dtype, and so are the optional weight and dx. x is f32 or dy's dtype,
@@ -149,11 +163,16 @@ struct Kernels {
   void (*decode)(const Tile& codes, const Tile& out, Extent extent, int64_t group_size,
                  const GroupParams& params);
 
+  // For each token in turn, the exact phase of each pair.
+  void (*phases)(const uint64_t* turns, const int64_t* positions, Extent extent, uint32_t* phases);
   // The arrays of these two have slack. `unzip` puts the even entries before the odd ones.
   void (*cos_sin)(const uint32_t* phases, int64_t count, float gain, float* cos, float* sin);
   void (*unzip)(const float* from, int64_t pairs, float* to);
   // The extent's columns are all rotated. Writes f32 or x's dtype; in place unless interleave-half.
   void (*rotate)(const Tile& x, const Tile& out, Extent extent, const Rotation& rotation);
+  // The bits of `normalize` and then `rotate`, for whole heads paired by halves, in one dtype.
+  void (*normalize_and_rotate)(const Tile& x, const Tile& out, Extent extent, HeadNorm norm,
+                               const Rotation& rotation);
 
   // Adds to sums[row], and then a row at a time to those of the two column sums that are not null.
   void (*gradient_sums)(const GradientTiles& in, Extent extent, const RowScale* scales,

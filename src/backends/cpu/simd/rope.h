@@ -7,9 +7,19 @@
 #include <numbers>
 
 #include "backends/cpu/simd/conversions.h"
+#include "core/angles.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mortar::cpu::HWY_NAMESPACE {
+
+// The compiler vectorises this.
+inline void phases(const uint64_t* HWY_RESTRICT turns, const int64_t* positions, Extent extent,
+                   uint32_t* HWY_RESTRICT phases) {
+  for (int64_t token = 0; token < extent.rows; ++token, phases += extent.columns) {
+    const int64_t position = positions[token];
+    for (int64_t k = 0; k < extent.columns; ++k) phases[k] = core::exact_phase(turns[k], position);
+  }
+}
 
 // Taylor series within an eighth of a turn of the nearest axis. The error is under 2e-7.
 inline void cos_sin(const uint32_t* phases, int64_t count, float gain, float* cos, float* sin) {
@@ -72,6 +82,20 @@ struct Turner {
   }
 };
 
+// Calls body(row, turner) for each row of a tile.
+template <class X, bool kStepwise, class Body>
+HWY_INLINE void for_each_head(Extent extent, const Rotation& rotation, const Body& body) {
+  const int64_t second = rotation.layout == Table::column ? extent.columns / 2 : 0;
+  Turner<X, kStepwise> turn{rotation.cos, rotation.sin, second, rotation.transposed ? second : 0};
+  for (int64_t row = 0, left = rotation.heads; row < extent.rows; ++row) {
+    body(row, turn);
+    if (--left > 0) continue;
+    left = rotation.heads;
+    turn.cos += rotation.stride;
+    turn.sin += rotation.stride;
+  }
+}
+
 // The two units of neighbours that hold one unit of pairs.
 template <std::derived_from<Whole> How>
 HWY_INLINE How unit_of_neighbours(How how, int) {
@@ -86,13 +110,9 @@ template <Pairing kPairing, bool kStepwise, class X, class Out, bool kZips = fal
 HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
                               const Rotation rotation) {
   const int64_t pairs = extent.columns / 2;
-  const int64_t second = rotation.layout == Table::column ? pairs : 0;
-  for (int64_t row = 0; row < extent.rows; ++row) {
+  for_each_head<X, kStepwise>(extent, rotation, [&](int64_t row, const auto turn) MORTAR_INLINED {
     const X* from = x.row<X>(row);
     Out* to = out.row<Out>(row);
-    const Turner<X, kStepwise> turn{rotation.cos + row * rotation.stride,
-                                    rotation.sin + row * rotation.stride, second,
-                                    rotation.transposed ? second : 0};
     if constexpr (kPairing == Pairing::interleave) {
       const Prefetcher<X, 1> prefetch(x, row);
       for_each_unit(extent.columns, out.streams, prefetch,
@@ -128,7 +148,7 @@ HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
         }
       });
     }
-  }
+  });
 }
 
 template <bool kStepwise, class X, class Out>
@@ -159,6 +179,54 @@ inline void rotate(const Tile& x, const Tile& out, Extent extent, const Rotation
       }
       kernel(x, out, extent, rotation);
     });
+  });
+}
+
+// Only positions give it angles, so a pair has one entry. kPairs is their number, or else 0.
+template <int64_t kPairs, bool kStepwise, class X>
+HWY_NOINLINE void normalize_and_rotate_rows(const Tile x, const Tile out, Extent extent,
+                                            HeadNorm norm, const Rotation rotation) {
+  const int64_t pairs = kPairs != 0 ? kPairs : extent.columns / 2;
+  for_each_head<X, kStepwise>(extent, rotation, [&](int64_t row, const auto given) MORTAR_INLINED {
+    const decltype(given) turn{given.cos, given.sin, 0, 0};
+    const X* from = x.row<X>(row);
+    X* to = out.row<X>(row);
+    const V scale = splat(norm.scales[row].scale);
+    const auto normalize = [&](V value, int64_t column) MORTAR_INLINED {
+      const V n = hn::Mul(value, scale);
+      return round_to<X>(
+          hn::Mul(kStepwise ? round_to<X>(n) : n, hn::LoadU(df, norm.weight + column)));
+    };
+    const Prefetcher<X, 2, 2> prefetch(x, row);
+    for_each_unit(pairs, out.streams, prefetch, [&](int64_t k, auto count) MORTAR_INLINED {
+      V a0;
+      V a1;
+      V b0;
+      V b1;
+      load<Order::natural>(from + k, count, a0, a1);
+      load<Order::natural>(from + pairs + k, count, b0, b1);
+      const auto finish = [&](int64_t at, V& a, V& b) MORTAR_INLINED {
+        a = normalize(a, at);
+        b = normalize(b, pairs + at);
+        turn(at, a, b);
+      };
+      finish(k, a0, b0);
+      finish(k + lanes(), a1, b1);
+      store<Order::natural>(a0, a1, to + k, count);
+      store<Order::natural>(b0, b1, to + pairs + k, count);
+    });
+  });
+}
+
+inline void normalize_and_rotate(const Tile& x, const Tile& out, Extent extent, HeadNorm norm,
+                                 const Rotation& rotation) {
+  with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
+    auto* kernel = normalize_and_rotate_rows<0, false, X>;
+    if constexpr (kTunes) {
+      if (extent.columns == 128) kernel = normalize_and_rotate_rows<64, false, X>;
+    }
+    if (rotation.round_each_step) kernel = normalize_and_rotate_rows<0, true, X>;
+    kernel(x, out, extent, norm, rotation);
   });
 }
 

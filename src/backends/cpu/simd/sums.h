@@ -16,14 +16,21 @@ constexpr int64_t kWideLanes = 16;
 
 class WideSum {
  public:
+  // GCC would clear the array with a string instruction, which takes as long as a short row's sum.
+  HWY_INLINE WideSum() {
+    for (size_t i = 0; i < kWideLanes; i += hn::Lanes(kWide)) {
+      hn::Store(hn::Zero(kWide), kWide, lanes_ + i);
+    }
+  }
+
   // Adds the sum of each pair of neighbouring lanes, for the unit that starts at lane `first`.
   template <Order kOrder>
   HWY_INLINE void add(int64_t first, V a, V b) {
     if constexpr (kOrder == Order::natural) deal_even_odd(df, a, b);
     alignas(kCacheLine) float folded[kMaxLanes];
     hn::Store(hn::Add(a, b), df, folded);
-    const hn::CappedTag<double, kMaxLanes / 2> dd;
-    const hn::Rebind<float, decltype(dd)> half;
+    constexpr auto dd = kWide;
+    const hn::Rebind<float, std::remove_const_t<decltype(kWide)>> half;
     for (int64_t i = 0; i < lanes(); i += static_cast<int64_t>(hn::Lanes(dd))) {
       double* sums = lanes_ + first / 2 + i;
       hn::Store(hn::Add(hn::Load(dd, sums), hn::PromoteTo(dd, hn::Load(half, folded + i))), dd,
@@ -42,7 +49,8 @@ class WideSum {
   }
 
  private:
-  alignas(kCacheLine) double lanes_[kWideLanes] = {};
+  static constexpr hn::CappedTag<double, kMaxLanes / 2> kWide{};
+  alignas(kCacheLine) double lanes_[kWideLanes];
 };
 
 }  // namespace mortar::cpu::HWY_NAMESPACE
