@@ -10,6 +10,10 @@ from . import on_ggml, on_mortar, on_onnxruntime, on_torch
 from .timing import Ratio, copies, race
 from .work import Work
 
+HEADING = (
+    f"{'the work, and threads':38} {'us':>9} {'speed-up over the best peer':29} time over a copy's"
+)
+
 
 class Cell(NamedTuple):
     operation: str
@@ -23,9 +27,11 @@ class Cell(NamedTuple):
     to_copy: Ratio  # Mortar's time over the faster copy's
 
     def __str__(self) -> str:
-        own = self.microseconds["mortar"]
-        shape = f"{self.dtype:4} {self.tokens:4} x {self.width:<5} {self.threads}"
-        return f"{self.operation:18} {shape} {own:9.1f} {self.speed_up} {self.best_peer:11} {self.to_copy}"
+        work = (
+            f"{self.operation:18} {self.dtype:4} {self.tokens:4} x {self.width:<5} {self.threads}"
+        )
+        ratios = f"{self.speed_up} {self.best_peer:11} {self.to_copy}"
+        return f"{work} {self.microseconds['mortar']:9.1f} {ratios}"
 
 
 def measure(work: Work, threads: int, ggml: on_ggml.Ggml, rounds: int) -> Cell:

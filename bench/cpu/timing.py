@@ -43,8 +43,8 @@ def race(
 ) -> dict[str, list[float]]:
     """Each round's seconds per call. A rival that twice takes double the best one's time drops out.
 
-    A turn begins with a pause, in which the last contestant's workers go to sleep. A short call then
-    runs untimed for a while, which wakes its own and fills the cache.
+    A turn begins with a pause, in which the last contestant's workers go to sleep. A short call
+    then runs untimed for a while, which wakes its own and fills the cache.
     """
     counts = {
         name: int(TURN_SECONDS / min(seconds(c, 1), seconds(c, 1))) for name, c in calls.items()

@@ -1,0 +1,95 @@
+"""Times Mortar's CPU operations against their peers and a copy. `make bench` runs it.
+
+The tables go to build/bench/. A whole run, with --publish, rewrites those of docs/performance.md.
+"""
+
+import argparse
+import ctypes
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m cpu", description=__doc__)
+    add = parser.add_argument
+    add("--only", choices=["grid", "scaling"])
+    add("--avx2", action="store_true", help="hold Mortar and the peers that allow it to AVX2")
+    add("--operation", action="append", help="by default all; may be repeated, as the next three")
+    add("--dtype", action="append")
+    add("--tokens", action="append", type=int)
+    add("--threads", action="append", type=int, help="by default one, and all")
+    add("--rounds", type=int, default=11)
+    add("--ggml", type=Path, help="a libggml-cpu.so; by default one is built for this CPU")
+    add("--publish", action="store_true")
+    options = parser.parse_args()
+    if options.publish and (
+        options.operation or options.dtype or options.tokens or options.threads
+    ):
+        parser.error("--publish needs the whole grid")
+    return options
+
+
+def set_up_fairly(avx2: bool) -> None:
+    """Before any library loads."""
+    os.environ |= {
+        "TORCHINDUCTOR_VEC_ISA_OK": "1",  # its own probe can fail, and leave it with scalar code
+        "THP_MEM_ALLOC_ENABLE": "1",  # large tensors get huge pages, as NumPy's do
+        "GOMP_SPINCOUNT": "20000",  # workers stay up between calls, but not through another's turn
+    }
+    if avx2:
+        os.environ |= {"MORTAR_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}
+    # Freed memory is kept, or a peer would mostly be timed on the page faults of its new outputs.
+    trim_threshold, mmap_max = -1, -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def build_ggml(avx2: bool) -> Path:
+    job = [sys.executable, str(ROOT / "scripts" / "check-ggml"), "peer-avx2" if avx2 else "peer"]
+    return Path(subprocess.check_output(job, text=True).splitlines()[-1])
+
+
+def main() -> None:
+    options = parse_arguments()
+    set_up_fairly(options.avx2)
+    import torch
+
+    from . import grid, on_ggml, report, scaling
+    from .work import DTYPES, FORMULAS, SHAPES, Work
+
+    torch.set_grad_enabled(False)
+    torch.manual_seed(0)
+    cores = len(os.sched_getaffinity(0))
+    kinds = list(itertools.product(options.operation or FORMULAS, options.dtype or DTYPES))
+    if unknown := [kind for kind in kinds if kind[0] not in FORMULAS or kind[1] not in DTYPES]:
+        sys.exit(f"The operations are {list(FORMULAS)} in {list(DTYPES)}, got {unknown[0]}")
+    shapes = [shape for shape in SHAPES if shape[0] in (options.tokens or shape[:1])]
+    output = report.Output(ROOT, options.publish)
+
+    if options.only != "scaling":
+        ggml = on_ggml.Ggml(options.ggml or build_ggml(options.avx2))
+        print(grid.HEADING)
+        cells = []
+        for kind, shape in itertools.product(kinds, shapes):
+            work = Work(*kind, *shape)
+            for threads in options.threads or sorted({1, cores}):
+                cells.append(grid.measure(work, threads, ggml, options.rounds))
+                print(cells[-1], flush=True)
+        output.grid(cells, ggml.describe(), options.avx2)
+    if options.only != "grid" and not options.avx2:
+        results = {}
+        for operation, dtype in kinds:
+            figures = scaling.measure(operation, dtype, cores, options.rounds)
+            results[f"`{operation}` {dtype}"] = figures
+            print(f"{operation:18} {dtype:4}", *(f"{f:.2f}" for f in figures.values()), flush=True)
+        output.scaling(results)
+
+
+if __name__ == "__main__":
+    main()
