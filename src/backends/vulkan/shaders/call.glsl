@@ -65,4 +65,34 @@ struct Span {
 
 Span span_of(uint column, uint end) { return Span(int(column), min(int(end - column), kChunk)); }
 
+// A team's or a crew's walk along some columns, a chunk for each invocation at each step.
+//
+// Its loop is a `do`, since a driver that masks its lanes runs the body of a `for` once more than
+// it must, and most walks have two steps. Every invocation takes all the steps, if only idly, since
+// SwiftShader spoils the sums of one that leaves a `do` before its neighbours.
+struct Walk {
+  uint column;
+  uint end;
+  uint stride;
+  int left;
+};
+
+// `count` is the same for the whole workgroup.
+Walk walk_of(uint lanes, uint first, uint count, bool takes_part) {
+  uint end = takes_part ? first + count : 0;
+  return Walk(first + lane_in(lanes) * kChunk, end, lanes * kChunk, int(count));
+}
+
+// Of a row of this width, which is the call's or 0.
+Walk walk_of(uint width) { return walk_of(call.team, 0, call.width, width > 0); }
+
+bool is_idle(Walk walk) { return walk.column >= walk.end; }
+Span span_of(Walk walk) { return span_of(walk.column, walk.end); }
+
+bool advance(inout Walk walk) {
+  walk.column += walk.stride;
+  walk.left -= int(walk.stride);
+  return walk.left > 0;
+}
+
 bvec4 columns_in(Span span) { return lessThan(ivec4(0, 1, 2, 3), ivec4(span.count)); }

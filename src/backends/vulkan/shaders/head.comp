@@ -95,20 +95,26 @@ void main() {
   Row row = own_row(0);
   Token token = token_of(row);
   Turn turn;
-  for (uint step = 0; step < call.run; ++step, ++row.at.z) {
+  uint step = 0;
+  do {
     if (row.at.z >= call.inner || !token.is_mine) row.width = 0;
     Measure measure;
     if (has(kNormKind)) measure = measure_of(spread_of(line_of(kInput, row), row.width));
     uint chunks = row.width > 0 ? pair_chunks() : 0;
-    for (uint chunk = lane_in(call.team); chunk < chunks; chunk += call.team) {
+    uint first = 0;
+    do {
+      uint chunk = first + lane_in(call.team);
+      if (chunk >= chunks) continue;
       if (step == 0 || chunks > call.team) turn = turn_of(row, token, pairs_of(chunk));
       turn_pairs(row, measure, pairs_of(chunk), turn);
-    }
-    for (uint column = 2 * call.pairs + lane_in(call.team) * kChunk; column < row.width;
-         column += call.team * kChunk) {
-      Span span = span_of(column, row.width);
+    } while ((first += call.team) < pair_chunks());
+    Walk rest = walk_of(call.team, 2 * call.pairs, call.width - 2 * call.pairs, row.width > 0);
+    do {
+      if (is_idle(rest)) continue;
+      Span span = span_of(rest);
       y_store(line_of(kOut, row), span,
               token.is_refused ? vec4(NAN) : value_of(row, measure, span));
-    }
-  }
+    } while (advance(rest));
+    ++row.at.z;
+  } while (++step < call.run);
 }

@@ -9,9 +9,9 @@ void main() {
   Row row = own_row(0);
   Measure measure = begin_row(row);
   Line y = line_of(kOut, row);
-  uint width = has(kOut) ? row.width : 0;
-  for (uint column = lane_in(call.team) * kChunk; column < width; column += call.team * kChunk) {
-    Span span = span_of(column, width);
-    y_store(y, span, value_of(row, measure, span, false));
-  }
+  Walk walk = walk_of(row.width);
+  if (!has(kOut)) return;
+  do {
+    if (!is_idle(walk)) y_store(y, span_of(walk), value_of(row, measure, span_of(walk), false));
+  } while (advance(walk));
 }

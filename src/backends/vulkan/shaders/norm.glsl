@@ -45,8 +45,10 @@ WideChunk centred_exactly(vec4 x, int exponent, float pivot) {
 vec4 own_moments(Line x, uint width, int exponent, float pivot) {
   WideChunk sum = wide(vec4(0));
   WideChunk squares = sum;
-  for (uint column = lane_in(call.team) * kChunk; column < width; column += call.team * kChunk) {
-    Span span = span_of(column, width);
+  Walk walk = walk_of(width);
+  do {
+    if (is_idle(walk)) continue;
+    Span span = span_of(walk);
     vec4 loaded = x_load(x, span);
     bvec4 counts = moves_vectors() ? bvec4(true) : columns_in(span);
     WideChunk value = wide(mix(vec4(0), centred(loaded, exponent, pivot), counts));
@@ -57,7 +59,7 @@ vec4 own_moments(Line x, uint width, int exponent, float pivot) {
     }
     sum = accumulated(sum, value);
     squares = accumulated(squares, square);
-  }
+  } while (advance(walk));
   mat4 lanes = transpose(mat4(sum.high, sum.low, squares.high, squares.low));
   return added_moments(added_moments(lanes[0], lanes[1]), added_moments(lanes[2], lanes[3]));
 }

@@ -73,9 +73,15 @@ uvec4 picked(uvec4 words, ivec4 addresses, int size) {
   }
 #endif
 
-// name_put(line, span, bits) and name_store(line, span, values)
+// name_put_one(line, column, bits), name_put(line, span, bits) and name_store(line, span, values)
 #define STORES(qualifiers, name, operand)                                                  \
   PARTS(qualifiers, name, operand)                                                         \
+  void name##_put_one(Line line, int column, uint bits) {                                  \
+    int size = size_of(line.dtype);                                                        \
+    int at = line.start + column * line.step;                                              \
+    if (size == 4) name##_words[at >> 2] = bits;                                           \
+    if (size < 4) name##_put_part(at, size, bits);                                         \
+  }                                                                                        \
   void name##_put(Line line, Span span, uvec4 bits) {                                      \
     int size = size_of(line.dtype);                                                        \
     if (moves_vectors()) {                                                                 \
@@ -85,11 +91,10 @@ uvec4 picked(uvec4 words, ivec4 addresses, int size) {
       if (size == 1) name##_words[i] = bits.x | bits.y << 8 | bits.z << 16 | bits.w << 24; \
       return;                                                                              \
     }                                                                                      \
-    for (int i = 0; i < kChunk; ++i) {                                                     \
-      int at = line.start + (span.column + i) * line.step;                                 \
-      if (i < span.count && size == 4) name##_words[at >> 2] = bits[i];                    \
-      if (i < span.count && size < 4) name##_put_part(at, size, bits[i]);                  \
-    }                                                                                      \
+    int i = 0;                                                                             \
+    do {                                                                                   \
+      if (i < span.count) name##_put_one(line, span.column + i, bits[i]);                  \
+    } while (++i < kChunk);                                                                \
   }                                                                                        \
   void name##_store(Line line, Span span, vec4 x) {                                        \
     name##_put(line, span, from_floats(line.dtype, x));                                    \

@@ -31,17 +31,18 @@ vec2 given_range(Row row) {
 }
 
 void quantize_group(Row row, Measure measure, uint group, bool exists) {
-  uint first = group * call.group_size + lane_in(call.crew) * kChunk;
-  uint end = exists ? (group + 1) * call.group_size : 0;
+  Walk columns = walk_of(call.crew, group * call.group_size, call.group_size, exists);
   bool leads = exists && lane_in(call.crew) == 0;
   bool has_stats = has(kStats) && !has(kNormKind);
 
   vec2 range = vec2(0);
   if (!has(kStaticScale) || has(kScale)) {
     uvec2 extent = uvec2(0);
-    for (uint column = first; column < end; column += call.crew * kChunk) {
-      extent = widened(extent, value_of(row, measure, span_of(column, end), true));
-    }
+    Walk walk = columns;
+    do {
+      if (is_idle(walk)) continue;
+      extent = widened(extent, value_of(row, measure, span_of(walk), true));
+    } while (advance(walk));
     range = crew_range(extent);
   }
   if (leads && has(kWritesStats)) stats_keep(line_of(kStats, row), record_of(range));
@@ -61,12 +62,13 @@ void quantize_group(Row row, Measure measure, uint group, bool exists) {
 
   vec2 inverse = inverse_of(params.scale);
   ivec4 sums = ivec4(0);
-  for (uint column = first; column < end; column += call.crew * kChunk) {
-    Span span = span_of(column, end);
+  do {
+    if (is_idle(columns)) continue;
+    Span span = span_of(columns);
     ivec4 codes = encode(params, inverse, value_of(row, measure, span, true));
     y_put(line_of(kOut, row), span, uvec4(codes & 0xFF));
     sums += mix(ivec4(0), codes, columns_in(span));
-  }
+  } while (advance(columns));
   if (!has(kCodeSums)) return;
   uint sum = crew_total(uvec2(sums.x + sums.y + sums.z + sums.w, 0), true).x;
   if (leads) code_sums_words[word_of(kCodeSums, row, group)] = sum;
@@ -77,8 +79,9 @@ void main() {
   Measure measure = begin_row(row);
   uint groups = call.width / call.group_size;
   uint crews = call.team >> findLSB(call.crew);
-  for (uint first = 0; first < groups; first += crews) {
+  uint first = 0;
+  do {
     uint group = first + (lane_in(call.team) >> findLSB(call.crew));
     quantize_group(row, measure, group, group < groups && row.width > 0);
-  }
+  } while ((first += crews) < groups);
 }

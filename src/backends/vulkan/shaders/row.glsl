@@ -19,11 +19,12 @@ void add(Row row) {
   Line sum = line_of(kInput, row);
   Line addend = line_of(kAddend, row);
   Line residual = line_of(kResidual, row);
-  for (uint column = lane_in(call.team) * kChunk; column < row.width;
-       column += call.team * kChunk) {
-    Span span = span_of(column, row.width);
+  Walk walk = walk_of(row.width);
+  do {
+    if (is_idle(walk)) continue;
+    Span span = span_of(walk);
     x_store(sum, span, addend_load(addend, span) + residual_load(residual, span));
-  }
+  } while (advance(walk));
   memoryBarrierBuffer();
   barrier();
 }

@@ -20,12 +20,13 @@ void main() {
   vec2 inverse = vec2(1);
   if (has(kStaticScale))
     inverse = inverse_of(usable_scale(scale_words[word_of(kStaticScale, row, 0)]));
-  for (uint column = lane_in(call.team) * kChunk; column < row.width;
-       column += call.team * kChunk) {
-    Span span = span_of(column, row.width);
+  Walk walk = walk_of(row.width);
+  do {
+    if (is_idle(walk)) continue;
+    Span span = span_of(walk);
     vec4 x = x_load(line_of(kInput, row), span);
     cache_put(cache, span,
               is_fp8(cache.dtype) ? to_fp8(cache.dtype, x * inverse.x * inverse.y)
                                   : from_floats(cache.dtype, x));
-  }
+  } while (advance(walk));
 }

@@ -24,9 +24,9 @@ void main() {
         begin += second_run;
       uint other = begin + end - 1 - column;
       if (second_run == 0 || column < begin || column >= end || column >= other) continue;
-      uvec4 own = x_bits(line, Span(int(column), 1));
-      x_put(line, Span(int(column), 1), x_bits(line, Span(int(other), 1)));
-      x_put(line, Span(int(other), 1), own);
+      uint own = x_bits(line, Span(int(column), 1)).x;
+      x_put_one(line, int(column), x_bits(line, Span(int(other), 1)).x);
+      x_put_one(line, int(other), own);
     }
     memoryBarrierBuffer();
     barrier();
