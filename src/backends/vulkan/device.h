@@ -1,6 +1,8 @@
 // All that Mortar keeps on one Vulkan device.
 #pragma once
 
+#include <optional>
+
 #include <algorithm>
 
 #include "backends/vulkan/queue.h"

@@ -34,8 +34,8 @@ void Launcher::launch(const Dispatch& dispatch) {
     fail(Status::unsupported, "a row is too wide", "lavapipe would stop its loops early");
   }
   if (call_.prepares) {
-    device_.programs.prepare(dispatch.shader, std::nullopt);
-    device_.programs.prepare(dispatch.shader, dispatch.options);
+    device_.programs.prepare_general(dispatch.shader, dispatch.options);
+    device_.programs.prepare_specialised(dispatch.shader, dispatch.options);
   }
   if (call_.is_query) return;
 
@@ -49,7 +49,7 @@ void Launcher::launch(const Dispatch& dispatch) {
 }
 
 VkPipeline Launcher::pipeline_for(const Dispatch& dispatch) {
-  if (call_.handle == nullptr) device_.programs.prepare(dispatch.shader, std::nullopt);
+  if (call_.handle == nullptr) device_.programs.prepare_general(dispatch.shader, dispatch.options);
   VkPipeline pipeline = device_.programs.find(dispatch.shader, dispatch.options);
   if (pipeline != VK_NULL_HANDLE) return pipeline;
   fail(Status::invalid_argument,

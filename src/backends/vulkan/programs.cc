@@ -1,6 +1,6 @@
 #include "backends/vulkan/programs.h"
 
-#include <algorithm>
+#include "backends/vulkan/spirv.h"
 
 namespace mortar::vulkan {
 namespace {
@@ -17,23 +17,13 @@ constexpr auto kSetBindings = [] {
 static_assert(sizeof(Call) <= 128, "the push constants that every device has");
 constexpr VkPushConstantRange kPushed{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(Call)};
 
-// Decorates all float arithmetic with NoContraction, which GLSL could only do variable by variable.
-// Compensated sums need it, and so do equal bits from different pipelines (N6, N8).
-std::vector<uint32_t> without_contraction(std::span<const uint32_t> spirv) {
-  constexpr uint32_t kHeaderWords = 5, kDecorate = 71, kNoContraction = 42;
-  constexpr uint32_t kArithmetic[] = {129, 131, 133, 136, 142};  // + - * / and vector times scalar
-  std::vector<uint32_t> decorations;
-  size_t place = 0;
-  for (size_t i = kHeaderWords; i < spirv.size(); i += spirv[i] >> 16) {
-    const uint32_t opcode = spirv[i] & 0xFFFF;
-    if (opcode == kDecorate) place = i;
-    if (std::ranges::count(kArithmetic, opcode) == 0) continue;
-    decorations.insert(decorations.end(), {3 << 16 | kDecorate, spirv[i + 2], kNoContraction});
-  }
-  std::vector<uint32_t> result(spirv.begin(), spirv.end());
-  result.insert(result.begin() + static_cast<ptrdiff_t>(place), decorations.begin(),
-                decorations.end());
-  return result;
+// Every option is left open, but for a norm that is absent. That is most of a shader's code.
+Options generalised(const Options& options) {
+  Options open;
+  open.fill(~0U);
+  constexpr uint32_t kNorm = 15U << kNormKind % 8 * 4;
+  if ((options[kNormKind / 8] & kNorm) == 0) open[kNormKind / 8] &= ~kNorm;
+  return open;
 }
 
 }  // namespace
@@ -50,27 +40,31 @@ Programs::Programs(const Gpu& gpu)
                                          1, set_layout(), 1, &kPushed},
               gpu.vk.vkDestroyPipelineLayout, kNoPipeline) {}
 
+void Programs::prepare_general(Shader shader, const Options& options) {
+  prepare({shader, generalised(options), false});
+}
+
+void Programs::prepare_specialised(Shader shader, const Options& options) {
+  prepare({shader, options, true});
+}
+
 // It is compiled outside the lock, so that other threads go on recording.
-void Programs::prepare(Shader shader, const std::optional<Options>& options) {
-  if (find({shader, options}) != VK_NULL_HANDLE) return;
-  const std::vector<uint32_t> code =
-      without_contraction(spirv_of(shader, gpu_.small_storage, gpu_.subgroups));
+void Programs::prepare(const Key& key) {
+  if (find(key) != VK_NULL_HANDLE) return;
+  const auto& [shader, options, is_specialised] = key;
+  std::vector<uint32_t> constants(options.begin(), options.end());
+  constants.push_back(is_specialised);
+  const std::vector<uint32_t> code = without_contraction(
+      with_constants(spirv_of(shader, gpu_.small_storage, gpu_.subgroups), constants));
   const VkShaderModuleCreateInfo source{VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
                                         code.size() * sizeof(uint32_t), code.data()};
   const Owned<VkShaderModule> module(gpu_, gpu_.vk.vkCreateShaderModule, source,
                                      gpu_.vk.vkDestroyShaderModule, kNoPipeline);
 
-  uint32_t values[kOptionWords + 1];
-  VkSpecializationMapEntry entries[kOptionWords + 1];
-  for (uint32_t i = 0; i <= kOptionWords; ++i) {
-    values[i] = !options ? 0 : (i < kOptionWords ? (*options)[i] : VK_TRUE);
-    entries[i] = {i, 4 * i, sizeof(uint32_t)};
-  }
-  const VkSpecializationInfo constants{kOptionWords + 1, entries, sizeof(values), values};
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, nullptr, 0,
-                VK_SHADER_STAGE_COMPUTE_BIT, module, "main", &constants},
+                VK_SHADER_STAGE_COMPUTE_BIT, module, "main"},
       .layout = layout_};
   const auto create = [&](VkDevice device, const auto* one, auto, VkPipeline* made) {
     return gpu_.vk.vkCreateComputePipelines(device, gpu_.pipeline_cache, 1, one, nullptr, made);
@@ -78,12 +72,12 @@ void Programs::prepare(Shader shader, const std::optional<Options>& options) {
   auto pipeline = std::make_unique<Owned<VkPipeline>>(gpu_, create, info, gpu_.vk.vkDestroyPipeline,
                                                       kNoPipeline);
   const std::lock_guard lock(mutex_);
-  pipelines_.try_emplace({shader, options}, std::move(pipeline));
+  pipelines_.try_emplace(key, std::move(pipeline));
 }
 
 VkPipeline Programs::find(Shader shader, const Options& options) const {
-  VkPipeline special = find({shader, options});
-  return special != VK_NULL_HANDLE ? special : find({shader, std::nullopt});
+  VkPipeline special = find({shader, options, true});
+  return special != VK_NULL_HANDLE ? special : find({shader, generalised(options), false});
 }
 
 VkPipeline Programs::find(const Key& key) const {

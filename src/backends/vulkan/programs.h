@@ -1,11 +1,11 @@
-// A device's pipelines. Each shader has a general one, which reads its options from the push
-// constants, and one that is specialised for each set of options that has been prepared.
+// A device's pipelines. A general one reads its options from the push constants, and knows only
+// whether there is a norm. A specialised one is for one set of options that has been prepared.
 #pragma once
 
 #include <array>
 #include <map>
 #include <mutex>
-#include <optional>
+#include <tuple>
 
 #include "backends/vulkan/gpu.h"
 #include "backends/vulkan/shaders.h"
@@ -31,14 +31,15 @@ class Programs {
   const VkDescriptorSetLayout* set_layout() const { return set_layout_.address(); }
   VkPipelineLayout layout() const { return layout_; }
 
-  // With no options, the general one.
-  void prepare(Shader shader, const std::optional<Options>& options);
+  void prepare_general(Shader shader, const Options& options);
+  void prepare_specialised(Shader shader, const Options& options);
   // The best that has been prepared, or null.
   VkPipeline find(Shader shader, const Options& options) const;
 
  private:
-  using Key = std::pair<Shader, std::optional<Options>>;
+  using Key = std::tuple<Shader, Options, bool>;  // the last says that it is specialised
 
+  void prepare(const Key& key);
   VkPipeline find(const Key& key) const;
 
   const Gpu& gpu_;

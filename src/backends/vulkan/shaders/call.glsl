@@ -27,10 +27,14 @@ const uint kNone = 0, kF32 = 1, kF16 = 2, kBF16 = 3, kInt8 = 4, kUint8 = 5, kE4M
 const uint kInt32 = 8, kInt64 = 9;
 const uint kBadId = 0, kBadSlot = 1, kBadScale = 2, kBadZeroPoint = 3, kBadStats = 4;
 
+uint option_in(uvec4 words, int i) { return (words[i / 8] >> (i % 8 * 4)) & 15; }
+
+// A general pipeline's constants are a mask, so an option that it leaves out is a constant 0.
 uint option(int i) {
+  uvec4 constants = uvec4(kOptions0, kOptions1, kOptions2, kOptions3);
   uvec4 words = uvec4(call.options[0], call.options[1], call.options[2], call.options[3]);
-  if (kSpecialised) words = uvec4(kOptions0, kOptions1, kOptions2, kOptions3);
-  return (words[i / 8] >> (i % 8 * 4)) & 15;
+  if (kSpecialised) words = constants;
+  return option_in(words, i) & option_in(constants, i);
 }
 
 bool has(int i) { return option(i) != 0; }

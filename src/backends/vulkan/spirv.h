@@ -1,0 +1,19 @@
+// What is done to a shader's code before a driver sees it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace mortar::vulkan {
+
+// Decorates all float arithmetic with NoContraction, which GLSL could only do variable by variable.
+// Compensated sums need it, and so do equal bits from different pipelines (N6, N8).
+std::vector<uint32_t> without_contraction(std::span<const uint32_t> spirv);
+
+// Makes specialisation constant i a plain constant of values[i]. Given a VkSpecializationInfo
+// instead, SwiftShader keeps every branch that the values rule out.
+std::vector<uint32_t> with_constants(std::span<const uint32_t> spirv,
+                                     std::span<const uint32_t> values);
+
+}  // namespace mortar::vulkan
