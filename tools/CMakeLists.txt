@@ -6,7 +6,11 @@ add_library(mortar_problems STATIC
   problems/gradients.cc
   problems/mirror.cc
   problems/problem.cc
+  problems/random.cc
   problems/splits.cc)
+if(MORTAR_SANITIZE) # drawing values is much of a check's time, and is not what is checked
+  set_source_files_properties(problems/random.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
+endif()
 # Of src/, the tools use only core/: the scalar formats, and the pool for the benchmark's copy.
 target_include_directories(mortar_problems PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(mortar_problems PUBLIC mortar::mortar)

@@ -64,11 +64,7 @@ void every_value_loads(Trial& trial) {
         const Array y(DType::f32, x.sizes());
         members(x).assign(values);
         apply_rope(trial.device, {.x = x, .cos = cos, .sin = sin, .pairing = pairing, .out = y});
-        const Array got = members(y);
-        for (int64_t i = 0; i < values.count(); ++i) {
-          expect(got[i] == values[i] || (std::isnan(got[i]) && std::isnan(values[i])),
-                 std::string(name_of(dtype)) + " code " + std::to_string(i) + " loads wrongly");
-        }
+        expect_near(members(y), values.values(), 0, std::string("loading ") + name_of(dtype));
       }
     }
   }
@@ -139,13 +135,13 @@ void statistics(Trial& trial) {
     const Problem problem = norm_problem(trial.random, x, {.kind = kind, .statistics = true});
     const Arrays got = problem.solve(trial.device);
     const Arrays want = problem.solve(trial.reference);
+    const std::string what = problem.describe();
     for (int64_t row = 0; row < want[2].count(); ++row) {
       expect(std::abs(got[2][row] - want[2][row]) <= 3 * ulp(DType::f32, want[2][row]),
-             "inv_std of " + problem.describe());
+             "inv_std of " + what);
       if (kind != NormKind::layer) continue;
       const double size = std::max(std::abs(want[1][row]), 1 / want[2][row]);
-      expect(std::abs(got[1][row] - want[1][row]) <= ulp(DType::f32, size),
-             "mean of " + problem.describe());
+      expect(std::abs(got[1][row] - want[1][row]) <= ulp(DType::f32, size), "mean of " + what);
     }
   }
 }
@@ -200,9 +196,8 @@ void large_mean(Trial& trial) {
           norm_problem(trial.random, x, {.kind = NormKind::layer, .eps = 1e-12F});
       const Array got = problem.solve(trial.device)[0];
       const Array want = problem.solve(trial.reference)[0];
-      for (int64_t i = 0; i < x.count(); ++i) {
-        expect(std::abs(got[i] - want[i]) <= 2e-6, problem.describe());
-      }
+      const std::string what = problem.describe();
+      for (int64_t i = 0; i < x.count(); ++i) expect(std::abs(got[i] - want[i]) <= 2e-6, what);
     }
   }
 }

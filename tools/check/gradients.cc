@@ -10,16 +10,20 @@ namespace mortar::tools {
 namespace {
 
 // Within `share` of the row's largest value, plus the rounding of the store.
-void expect_close(const Array& got, const Array& want, double share, const std::string& what) {
-  for (int64_t first = 0, count = want.count(); first < count; first += want.width()) {
+void expect_close(const Array& result, const Array& reference, double share,
+                  const std::string& what) {
+  const std::vector<double> got = result.values();
+  const std::vector<double> want = reference.values();
+  for (int64_t first = 0; first < std::ssize(want); first += reference.width()) {
+    const int64_t end = first + reference.width();
     double largest = 0;
-    for (int64_t i = first; i < first + want.width(); ++i) {
+    for (int64_t i = first; i < end; ++i) {
       if (std::isfinite(want[i])) largest = std::max(largest, std::abs(want[i]));
     }
-    for (int64_t i = first; i < first + want.width(); ++i) {
+    for (int64_t i = first; i < end; ++i) {
       const double error = std::abs(got[i] - want[i]);
       const bool same = got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]));
-      if (same || error <= share * largest + ulp(got.type(), want[i])) continue;
+      if (same || error <= share * largest + ulp(result.type(), want[i])) continue;
       throw Failure(what + ": element " + std::to_string(i) + " is off by " +
                     std::to_string(error / largest * 1e6) + " millionths of its row's largest");
     }

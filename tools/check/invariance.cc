@@ -93,9 +93,9 @@ void large_output(Trial& trial, const Family& family) {
   }
   const Arrays untouched = small.with_fresh_outputs().outputs;
   large.slice(kBatchAxis, 0, batch).run(trial.device);
+  const std::string what = small.describe();
   for (int64_t i = 0; i <= batch; ++i) {
-    expect_same_bits(large.slice(kBatchAxis, i, 1).outputs, i < batch ? want : untouched,
-                     small.describe());
+    expect_same_bits(large.slice(kBatchAxis, i, 1).outputs, i < batch ? want : untouched, what);
   }
 }
 
@@ -124,12 +124,13 @@ void non_finite_stays_in_its_row(Trial& trial, const Family& family) {
     const Arrays reference = problem.solve(trial.reference);
 
     const int64_t row = index / victim.width();
+    const std::string differs = "the row differs from the reference's: " + problem.describe();
     for (size_t k = 0; k < got.size(); ++k) {
       if (!got[k]) continue;
       for (int64_t i = row * got[k].width(); i < (row + 1) * got[k].width(); ++i) {
         expect(std::isfinite(got[k][i]) == std::isfinite(reference[k][i]) &&
                    std::isnan(got[k][i]) == std::isnan(reference[k][i]),
-               "the row differs from the reference's: " + problem.describe());
+               differs);
         got[k].set(i, want[k][i]);
       }
     }

@@ -84,12 +84,13 @@ void usable_scales(Trial& trial) {
     const int64_t bad = trial.random.integer(0, x.count() - 1);
     x.set(bad, trial.random.pick({std::nan(""), -std::nan(""), HUGE_VAL, -HUGE_VAL}));
     const Problem problem = quantize_problem(trial.random, x, draw_quant(trial.random, x.width()));
-    const Array scales = problem.solve(trial.device)[1];
-    for (int64_t group = 0; group < scales.count(); ++group) {
+    const std::vector<double> scales = problem.solve(trial.device)[1].values();
+    const int64_t bad_group = bad / (x.count() / std::ssize(scales));
+    for (int64_t group = 0; group < std::ssize(scales); ++group) {
       const auto scale = static_cast<float>(scales[group]);
       const bool usable = scale >= FLT_MIN && std::isfinite(scale) && std::isfinite(1 / scale);
-      expect(group == bad / (x.count() / scales.count()) ? std::isnan(scale) : usable,
-             "scale " + std::to_string(group) + " of " + problem.describe());
+      if (group == bad_group ? std::isnan(scale) : usable) continue;
+      throw Failure("scale " + std::to_string(group) + " of " + problem.describe());
     }
   }
 }

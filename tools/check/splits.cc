@@ -35,9 +35,8 @@ void large_mean(Trial& trial) {
       const Problem whole = norm_problem(trial.random, x, spec);
       const Array got = split_norm_problem(trial.random, whole, spec).solve(trial.device)[0];
       const Array want = whole.solve(trial.reference)[0];
-      for (int64_t i = 0; i < x.count(); ++i) {
-        expect(std::abs(got[i] - want[i]) <= 2e-6, whole.describe());
-      }
+      const std::string what = whole.describe();
+      for (int64_t i = 0; i < x.count(); ++i) expect(std::abs(got[i] - want[i]) <= 2e-6, what);
     }
   }
 }

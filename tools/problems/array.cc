@@ -57,7 +57,11 @@ Array Array::generate(DType dtype, const Shape& shape,
 }
 
 Array Array::of(DType dtype, const Shape& shape, const std::vector<double>& repeated) {
-  return generate(dtype, shape, [&](int64_t i) { return repeated[i % repeated.size()]; });
+  size_t next = 0;
+  return generate(dtype, shape, [&](int64_t) {
+    if (next == repeated.size()) next = 0;
+    return repeated[next++];
+  });
 }
 
 int64_t Array::count() const {
@@ -83,6 +87,18 @@ std::byte* Array::address(int64_t index) const {
 }
 
 double Array::operator[](int64_t index) const { return core::load(type(), address(index)); }
+
+std::vector<double> Array::values() const {
+  std::vector<double> all(count());
+  const Row row(*this);
+  for (int64_t first = 0; first < std::ssize(all); first += row.columns) {
+    const std::byte* start = address(first);
+    for (int64_t j = 0; j < row.columns; ++j) {
+      all[first + j] = core::load(type(), start + j * row.step);
+    }
+  }
+  return all;
+}
 
 void Array::set(int64_t index, double value) const { core::store(type(), address(index), value); }
 
@@ -121,7 +137,7 @@ Array Array::drop_axis(int axis) const {
 
 Array Array::as(DType other) const {
   if (!*this) return {};
-  if (other != type()) return generate(other, sizes(), [&](int64_t i) { return (*this)[i]; });
+  if (other != type()) return of(other, sizes(), values());
   Array same(other, sizes());
   same.assign(*this);
   return same;

@@ -37,6 +37,7 @@ class Array : public Tensor {
   // In row-major order.
   std::byte* address(int64_t index) const;
   double operator[](int64_t index) const;
+  std::vector<double> values() const;  // much faster than one at a time
   void set(int64_t index, double value) const;
   void assign(const Array& source) const;
 

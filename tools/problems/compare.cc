@@ -61,10 +61,11 @@ void expect_same_bits(const Arrays& got, const Arrays& want, const std::string& 
 
 void expect_near(const Array& got, const std::vector<double>& want, double tolerance,
                  const std::string& what) {
-  for (int64_t i = 0, count = got.count(); i < count; ++i) {
+  const std::vector<double> values = got.values();
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
     const double expected = want[i % want.size()];
-    if (!same(got[i], expected) && !(std::abs(got[i] - expected) <= tolerance)) {
-      differ(what, i, got[i], expected);
+    if (!same(values[i], expected) && !(std::abs(values[i] - expected) <= tolerance)) {
+      differ(what, i, values[i], expected);
     }
   }
 }
@@ -78,16 +79,17 @@ void Accuracy::add(const Problem& problem, const Array& got, const Array& want) 
   if (problem.rounds_stepwise && ulp(x, 1) > ulp(coarsest, 1)) coarsest = x;
   Tally& tally = coarsest == DType::f16 ? f16_ : bf16_;
 
-  std::vector<double> row(want.width());
-  for (int64_t first = 0, count = want.count(); first < count; first += want.width()) {
+  const std::vector<double> values = got.values();
+  const std::vector<double> wanted = want.values();
+  for (int64_t first = 0; first < std::ssize(wanted); first += want.width()) {
+    const std::span row = std::span(wanted).subspan(first, want.width());
     double largest = 0;
-    for (int64_t j = 0; j < want.width(); ++j) {
-      row[j] = want[first + j];
-      if (std::isfinite(row[j])) largest = std::max(largest, std::abs(row[j]));
+    for (const double value : row) {
+      if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
     }
     const double slack = kUlps * ulp(DType::f32, largest);
     for (int64_t j = 0; j < want.width(); ++j) {
-      const double value = got[first + j];
+      const double value = values[first + j];
       const double error = std::abs(value - row[j]);
       if (coarsest != DType::f32) ++tally.outputs;
       if (same(value, row[j]) || (got.type() == DType::f32 && error <= slack)) continue;
@@ -109,21 +111,23 @@ void Accuracy::expect_share() const {
   }
 }
 
-void expect_angles(const Problem& problem, const Array& got, const Array& want) {
+void expect_angles(const Problem& problem, const Array& result, const Array& reference) {
+  const std::vector<double> got = result.values();
+  const std::vector<double> want = reference.values();
   const Rope& rope = problem.rope.value();
   const int64_t pairs = rope.rotary_dim() / 2;
-  for (int64_t first = 0, count = want.count(); first < count; first += want.width()) {
+  for (int64_t first = 0; first < std::ssize(want); first += reference.width()) {
     for (int64_t k = 0; k < pairs; ++k) {
       const auto [a, b] = core::written_columns(rope.pairing(), pairs, k);
       const double length = std::hypot(want[first + a], want[first + b]);
       for (const int64_t i : {first + a, first + b}) {
-        const double stored = got.type() == DType::f32 ? 0 : ulp(got.type(), want[i]);
+        const double stored = result.type() == DType::f32 ? 0 : ulp(result.type(), want[i]);
         if (!(std::abs(got[i] - want[i]) <= 1e-6 * length + stored)) {
           differ(problem.describe(), i, got[i], want[i]);
         }
       }
     }
-    for (int64_t i = first + 2 * pairs; i < first + want.width(); ++i) {
+    for (int64_t i = first + 2 * pairs; i < first + reference.width(); ++i) {
       if (got[i] != want[i]) differ(problem.describe(), i, got[i], want[i]);
     }
   }

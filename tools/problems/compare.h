@@ -44,6 +44,6 @@ class Accuracy {
 };
 
 // N3: within 1e-6 of each pair's length, plus the rounding of the store.
-void expect_angles(const Problem& problem, const Array& got, const Array& want);
+void expect_angles(const Problem& problem, const Array& result, const Array& reference);
 
 }  // namespace mortar::tools

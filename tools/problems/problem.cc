@@ -94,10 +94,6 @@ std::string Problem::describe() const {
   return text;
 }
 
-Array bell_array(Random& random, DType dtype, const Shape& shape, double deviation, double mean) {
-  return Array::generate(dtype, shape, [&](int64_t) { return mean + deviation * random.bell(); });
-}
-
 Array positions_for(const Rope& rope, const Array& positions) {
   const Array axes_first = positions.drop_axis(kHeadAxis).swap_axes(1, 2).swap_axes(0, 1);
   return rope.num_axes() == 1 ? axes_first.drop_axis(0) : axes_first;

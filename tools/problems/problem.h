@@ -95,9 +95,6 @@ struct PositionSpec {
   DType out = DType::none;
 };
 
-Array bell_array(Random& random, DType dtype, const Shape& shape, double deviation = 1,
-                 double mean = 0);
-
 // Each draws the values of the other operands. Their order is given as inputs; outputs.
 
 // x, residual; sum

@@ -4,6 +4,8 @@
 #include <initializer_list>
 #include <random>
 
+#include "problems/array.h"
+
 namespace mortar::tools {
 
 // The same numbers on every platform, which the standard distributions do not promise.
@@ -13,16 +15,16 @@ class Random {
 
   // Both ends included.
   int64_t integer(int64_t least, int64_t most) {
-    return least + static_cast<int64_t>(engine_() % static_cast<uint64_t>(most - least + 1));
+    return least + static_cast<int64_t>(bits() % static_cast<uint64_t>(most - least + 1));
   }
   bool coin() { return integer(0, 1) == 1; }
   double uniform(double least, double most) {
-    return least + (most - least) * static_cast<double>(engine_() >> 11) * 0x1p-53;
+    return least + (most - least) * static_cast<double>(bits() >> 11) * 0x1p-53;
   }
   // Bell-shaped, with mean 0 and deviation 1.
   double bell() {
-    const uint64_t bits = engine_();
-    const uint64_t sum = (bits & 0x1FFFFF) + ((bits >> 21) & 0x1FFFFF) + ((bits >> 42) & 0x1FFFFF);
+    const uint64_t word = bits();
+    const uint64_t sum = (word & 0x1FFFFF) + ((word >> 21) & 0x1FFFFF) + ((word >> 42) & 0x1FFFFF);
     return (static_cast<double>(sum) / 0x1FFFFF - 1.5) * 2;
   }
   template <class T>
@@ -31,7 +33,12 @@ class Random {
   }
 
  private:
+  uint64_t bits();
+
   std::mt19937_64 engine_;
 };
+
+Array bell_array(Random& random, DType dtype, const Shape& shape, double deviation = 1,
+                 double mean = 0);
 
 }  // namespace mortar::tools
