@@ -23,7 +23,7 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
-	$(BIN)/mypy integrations/onnxruntime/package
+	MYPYPATH=python $(BIN)/mypy integrations/onnxruntime/package
 	scripts/tidy
 
 format: $(VENV)

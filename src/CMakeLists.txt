@@ -63,6 +63,10 @@ function(mortar_add_kernels isa highway_target)
   target_sources(mortar PRIVATE $<TARGET_OBJECTS:mortar_${isa}>)
   string(TOUPPER ${isa} upper)
   target_compile_definitions(mortar PRIVATE MORTAR_HAS_${upper})
+  # The portable kernels, which have the same scopes, keep this check. It is slow to compile.
+  if(MORTAR_SANITIZE AND NOT isa STREQUAL "portable")
+    target_compile_options(mortar_${isa} PRIVATE -fno-sanitize-address-use-after-scope)
+  endif()
   # Sanitizers see only code that runs, and the kernels take minutes to instrument.
   if(MORTAR_SANITIZE AND isa STREQUAL "avx512" AND NOT CMAKE_CROSSCOMPILING)
     include(CheckCXXSourceRuns)

@@ -27,7 +27,7 @@ def contestant(work: Work) -> Contestant:
         "rms_norm": lambda: mortar.rms_norm(x, a, EPS, out=y),
         "layer_norm": lambda: mortar.layer_norm(x, a, b, EPS, out=y),
         "l2_norm": lambda: mortar.l2_norm(x, EPS, eps_mode="floor", out=y),
-        "apply_rope": lambda: mortar.apply_rope(x, a, b, rotary_dim=ROTATED, out=y),
+        "apply_rope": lambda: mortar.apply_rope(x, a, b, table="pair", rotary_dim=ROTATED, out=y),
         "rope": lambda: rope(x, a, out=y),
         "quantize": lambda: mortar.quantize(x, "int8", out=codes),
         "add_rms_norm:int8": lambda: mortar.add_rms_norm(

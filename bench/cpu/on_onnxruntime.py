@@ -53,11 +53,10 @@ def nodes(work: Work) -> str:
 
 
 def operands(work: Work) -> dict[str, Tensor]:
-    """RotaryEmbedding wants the heads in one axis, and a table entry per pair."""
+    """RotaryEmbedding wants the heads in one axis, and a batch axis before the tokens."""
     inputs, outputs = list(work.inputs), list(work.outputs)
     if "rope" in work.operation:
         outputs = [output.flatten(2) for output in outputs]
-        inputs[-2:] = [table[..., : ROTATED // 2].contiguous() for table in inputs[-2:]]
         if work.operation == "apply_rope":
             inputs[-2:] = [table.transpose(0, 1) for table in inputs[-2:]]
         else:

@@ -65,13 +65,14 @@ def summary(cells: list[Cell], ggml: str, isa: str) -> str:
     versions = (f"{n} {importlib.metadata.version(n)}" for n in ("torch", "torchao", "onnxruntime"))
     worst = min(cells, key=lambda cell: cell.speed_up.middle)
     spreads = [(c.speed_up.high - c.speed_up.low) / c.speed_up.middle for c in cells]
+    threads, slower = max(c.threads for c in cells), [c for c in cells if c.speed_up.middle < 1]
     return (
-        f"{model[1] if model else 'An unknown CPU'}, {max(cell.threads for cell in cells)} threads, "
-        f"Mortar on {isa}. Peers: {', '.join(versions)}, ggml {ggml}.\n\n"
+        f"{model[1] if model else 'An unknown CPU'}, {threads} threads, Mortar on {isa}.\n"
+        f"Peers: {', '.join(versions)}, ggml {ggml}.\n\n"
         f"The geometric mean of the {len(cells)} cells is **{mean(cells)}**. "
-        f"{sum(cell.speed_up.middle < 1 for cell in cells)} are under 1, and "
-        f"{sum(map(loses, cells))} of those in three rounds of four.\n"
-        f"The least is {worst.speed_up.middle:.2f}: {operation(worst)}, {worst.dtype}, {shape(worst)}. "
+        f"{len(slower)} are under 1, {sum(map(loses, slower))} of them in three rounds of four.\n"
+        f"The least is {worst.speed_up.middle:.2f}: "
+        f"{operation(worst)}, {worst.dtype}, {shape(worst)}.\n"
         f"A cell's quartiles lie {statistics.median(spreads):.0%} apart at the median, "
         f"and {max(spreads):.0%} at most."
     )

@@ -12,7 +12,7 @@ import torch
 
 Call = Callable[[], Any]
 
-TURN_SECONDS, PAUSE_SECONDS = 0.003, 0.001
+TURN_SECONDS, PAUSE_SECONDS = 0.004, 0.001
 
 
 class Ratio(NamedTuple):
@@ -55,7 +55,7 @@ def race(
         for name in running if turn % 2 == 0 else reversed(running):
             time.sleep(PAUSE_SECONDS)
             if counts[name] > 0:
-                seconds(calls[name], counts[name] // 3 + 1)
+                seconds(calls[name], max(counts[name], 4))
             times[name].append(seconds(calls[name], max(counts[name], 1)))
         if turn == 1 and rivals:
             best = min(min(times[name]) for name in rivals)

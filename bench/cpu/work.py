@@ -22,9 +22,10 @@ class Contestant(NamedTuple):
 
 
 def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """The tables have an entry per pair, which is the least that anyone must read."""
     first, second = x[..., :ROTATED].chunk(2, -1)
-    turned = x[..., :ROTATED] * cos + torch.cat((-second, first), -1) * sin
-    return turned if x.shape[-1] == ROTATED else torch.cat((turned, x[..., ROTATED:]), -1)
+    rest = [x[..., ROTATED:]] if x.shape[-1] > ROTATED else []
+    return torch.cat((first * cos - second * sin, second * cos + first * sin, *rest), -1)
 
 
 def normed(x: Tensor, weight: Tensor) -> Tensor:
@@ -81,21 +82,21 @@ class Work:
 
     def _tables(self) -> list[Tensor]:
         frequencies = BASE ** (-torch.arange(0, ROTATED, 2).double() / ROTATED)
-        angles = (self.positions[:, None] * frequencies).repeat(1, 2)
+        angles = self.positions[:, None] * frequencies
         return [table.to(DTYPES[self.dtype]) for table in (angles.cos(), angles.sin())]
 
     def _draw_inputs(self) -> list[Tensor]:
         rows, row, heads = (self.tokens, self.width), (self.width,), self.width // self.head
         q, k = ((1, self.tokens, count, self.head) for count in (heads, max(heads // 4, 1)))
-        shapes = {
+        special: dict[str, list[tuple[int, ...]]] = {
             "rms_norm": [rows, row],
             "layer_norm": [rows, row, row],
             "add_rms_norm:int8": [rows, rows, row],
             "apply_rope": [q],
             "rope": [q],
             "qk_norm_rope": [q, k, (self.head,), (self.head,)],
-        }.get(self.operation, [rows])
-        drawn = [self._draw(*shape) for shape in shapes]
+        }
+        drawn = [self._draw(*shape) for shape in special.get(self.operation, [rows])]
         if self.operation == "apply_rope":
             return drawn + [table[:, None] for table in self._tables()]
         return [*drawn, self.positions, *self._tables()] if "rope" in self.operation else drawn

@@ -77,10 +77,10 @@ class Rotator {
         is_even(task_.x) && is_even(task_.out) && (!norm_ || is_even(task_.norm->weight));
     if (even) band_tokens_ = std::max<int64_t>(band_rows_ / heads_, 1);
     // The caches are written from k's results, which should not have left the processor's by then.
-    const int64_t near = std::max<int64_t>(4 * kBandElements / (heads_ * width_), 1);
+    const int64_t near = std::max<int64_t>(2 * kBandElements / (heads_ * width_), 1);
     most_tokens_ = std::min(angles_.capacity(), along_tokens_ ? band_rows_ : near);
     // A slice of a packed projection goes on a token later, not after its last head.
-    if (!along_tokens_ && !even && heads_ * width_ <= 4 * kBandElements) x_.lead_by(token_stride);
+    if (!along_tokens_ && !even && heads_ * width_ <= 2 * kBandElements) x_.lead_by(token_stride);
   }
 
   bool can_fuse_norm() const {

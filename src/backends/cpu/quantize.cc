@@ -105,13 +105,18 @@ int64_t QuantizerInput::reach() const {
 
 void QuantizerInput::begin(const Block& band) {
   if (!held_) return;
+  if (prefetched_ != nullptr) lead_ = prefetched_->distance_to_next(band, read(band, Pass::none));
   for_each_block(band, production_reach(),
                  [&](const Block& block) { produce(block, read(block, Pass::none)); });
 }
 
 Tile QuantizerInput::read(const Block& block, Pass pass) {
   if (plain_) return x_.read(block, pass);
-  if (held_) return scratch_.tile(dtype_, task_.grid.columns.count).from(0, block.column);
+  if (held_) {
+    const int64_t width = task_.grid.columns.count;
+    const Tile tile = scratch_.tile(dtype_, width).from(0, block.column);
+    return prefetching(tile, lead_, pass, block.column, width);
+  }
   const Tile tile = scratch_.tile(dtype_, block.extent.columns);
   produce(block, tile);
   return tile;

@@ -29,6 +29,10 @@ class QuantizerInput {
   // The most elements that one read may ask for, and that a band of several rows may have.
   int64_t reach() const;
 
+  // Passes over a held band leave memory idle. They can prefetch an operand of their own dtype.
+  bool can_prefetch(const core::View& view) const { return held_ && view.dense && view.dtype == dtype_; }
+  void prefetch(const Reader& operand) { prefetched_ = &operand; }
+
   void begin(const Block& band);
   Tile read(const Block& block, Pass pass);
 
@@ -45,7 +49,9 @@ class QuantizerInput {
   DType dtype_;
   bool plain_;  // x itself
   bool held_;   // a band fits in the scratch; a wider one is produced again for each pass
-  Scratch<8192> scratch_;
+  const Reader* prefetched_ = nullptr;
+  int64_t lead_ = 0;
+  Scratch<kBandElements> scratch_;
 };
 
 // The quantising stage: one pass for each group's range, and one from the cache for its codes.
@@ -53,6 +59,7 @@ class Quantizer {
  public:
   Quantizer(const Kernels& kernels, const core::RowTask& task, Reader& x, Normalizer* norm);
 
+  QuantizerInput& input() { return input_; }
   int64_t band_rows() const { return spans_.band_rows; }
   void run(const Block& band);
 

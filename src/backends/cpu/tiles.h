@@ -17,7 +17,7 @@ constexpr int64_t kTileRows = kMaxGroups;
 // The most elements that a block may have where nothing is staged.
 constexpr int64_t kAnySize = int64_t{1} << 60;
 // Narrow rows that need no staging go in bands of this size, to spread the cost of a kernel call.
-constexpr int64_t kBandElements = 4096;
+constexpr int64_t kBandElements = 8192;
 
 // Part of a grid. Its rows step along the last row axis, or the one before it.
 struct Block {
@@ -128,6 +128,16 @@ class Operand {
 // With `none`, a kernel only reads, and the hardware prefetches better by itself.
 enum class Pass { none, only, first, second };
 
+// Has a kernel prefetch its pass's share of what lies `lead` bytes past each row of this width.
+inline Tile prefetching(Tile tile, int64_t lead, Pass pass, int64_t first_column, int64_t width) {
+  if (pass == Pass::none) return tile;
+  const int64_t half = size_of(tile.dtype) / 2;
+  tile.ahead = lead;
+  if (pass == Pass::first) tile.ahead -= first_column * half;
+  if (pass == Pass::second) tile.ahead += (width - first_column) * half;
+  return tile;
+}
+
 class Reader : public Operand {
  public:
   Reader(const Kernels& kernels, const core::Grid& grid, const core::View& view, DType as)
@@ -146,12 +156,9 @@ class Reader : public Operand {
   // The same, for a kernel that is to prefetch its share of the next band meanwhile.
   Tile read(const Block& block, Pass pass) {
     Tile tile = read(block);
-    if (!direct_ || pass == Pass::none) return tile;
-    tile.ahead = lead_ != 0 ? lead_ : tile.stride * block.extent.rows;
-    const int64_t half = size_of(tile.dtype) / 2;
-    if (pass == Pass::first) tile.ahead -= block.column * half;
-    if (pass == Pass::second) tile.ahead += (grid_.columns.count - block.column) * half;
-    return tile;
+    if (!direct_) return tile;
+    const int64_t lead = lead_ != 0 ? lead_ : tile.stride * block.extent.rows;
+    return prefetching(tile, lead, pass, block.column, grid_.columns.count);
   }
 
   // For the scalar paths.

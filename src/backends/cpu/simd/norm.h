@@ -27,7 +27,7 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
   constexpr Order kOrder = kCheapOrder<X>;
 #pragma GCC unroll 2
   for (int64_t first = 0; first < kSumLanes / 2; first += unit()) {
-    V sum_a = hn::Zero(df);
+    V sum_a = splat(-0.0F);
     V sum_b = sum_a;
     const auto add_unit = [&](int64_t i, V& square_a, V& square_b) MORTAR_INLINED {
       V a;
@@ -70,13 +70,29 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
   }
 }
 
-template <Centre kCentre, class X>
+// kColumns is the width of a usual head, whose sums then need no branch, and otherwise 0.
+template <Centre kCentre, int64_t kColumns, class X>
 HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* moments) {
+  const int64_t columns = kColumns != 0 ? kColumns : extent.columns;
+  Trees all_sums;
+  Trees all_squares;
+  Moments* owners[Trees::kCapacity];
+  int64_t segments = 0;
+  const auto finish = [&]() MORTAR_INLINED {
+    const double* squares = all_squares.finish(segments);
+    const double* sums = all_sums.finish(kCentre != Centre::none ? segments : 0);
+    for (int64_t i = 0; i < segments; ++i) {
+      owners[i]->squares += squares[i];
+      if constexpr (kCentre != Centre::none) owners[i]->sum += sums[i];
+    }
+    segments = 0;
+  };
   for (int64_t row = 0; row < extent.rows; ++row) {
     const X* from = x.row<X>(row);
     const Prefetcher<X, 2> prefetch(x, row);
-    for (int64_t i = 0; i < extent.columns;) {
-      const int64_t end = std::min(i + kSumSegment, extent.columns);
+    for (int64_t i = 0; i < columns;) {
+      if (segments == Trees::kCapacity) finish();
+      const int64_t end = std::min(i + kSumSegment, columns);
       WideSum sums;
       WideSum squares;
       for (; i + kSumBlock <= end; i += kSumBlock) {
@@ -85,34 +101,31 @@ HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* mo
       }
       if (i < end) {
         prefetch.at(i, end - i);
-        sum_block<kCentre, 0>(from + i, end - i, pivot, sums, squares);
+        sum_block<kCentre, kColumns>(from + i, end - i, pivot, sums, squares);
       }
       i = end;
-      moments[row].squares += squares.total();
-      if constexpr (kCentre != Centre::none) moments[row].sum += sums.total();
+      all_squares.put(segments, squares);
+      if constexpr (kCentre != Centre::none) all_sums.put(segments, sums);
+      owners[segments++] = moments + row;
     }
   }
+  finish();
 }
 
-// The same sums for the usual widths of a head, without a branch.
-template <int64_t kColumns, class X>
-HWY_NOINLINE void sum_heads(const Tile x, int64_t rows, Moments* moments) {
-  for (int64_t row = 0; row < rows; ++row) {
-    WideSum unused;
-    WideSum squares;
-    Prefetcher<X, 2>(x, row).at(0, kColumns);
-    sum_block<Centre::none, kColumns>(x.row<X>(row), kColumns, 0, unused, squares);
-    moments[row].squares += squares.total();
+template <Centre kCentre, class X>
+HWY_INLINE auto* choose_summer(int64_t columns) {
+  if constexpr (kTunes) {
+    if (columns == 64) return sum_rows<kCentre, 64, X>;
+    if (columns == 128) return sum_rows<kCentre, 128, X>;
   }
+  return sum_rows<kCentre, 0, X>;
 }
 
 inline void moments(const Tile& x, Extent extent, bool centre, float pivot, Moments* moments) {
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
-    if (!centre && extent.columns == 64) return sum_heads<64, X>(x, extent.rows, moments);
-    if (!centre && extent.columns == 128) return sum_heads<128, X>(x, extent.rows, moments);
-    if (!centre) return sum_rows<Centre::none, X>(x, extent, 0, moments);
-    if (pivot == 0) return sum_rows<Centre::zero, X>(x, extent, 0, moments);
-    sum_rows<Centre::pivot, X>(x, extent, pivot, moments);
+    if (!centre) return choose_summer<Centre::none, X>(extent.columns)(x, extent, 0, moments);
+    if (pivot == 0) return choose_summer<Centre::zero, X>(extent.columns)(x, extent, 0, moments);
+    sum_rows<Centre::pivot, 0, X>(x, extent, pivot, moments);
   });
 }
 

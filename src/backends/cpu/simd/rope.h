@@ -21,7 +21,7 @@ inline void phases(const uint64_t* HWY_RESTRICT turns, const int64_t* positions,
   }
 }
 
-// Taylor series within an eighth of a turn of the nearest axis. The error is under 2e-7.
+// Minimax polynomials within an eighth of a turn of the nearest axis. The error is under 2e-7.
 inline void cos_sin(const uint32_t* phases, int64_t count, float gain, float* cos, float* sin) {
   constexpr auto kRadiansPerPhase = static_cast<float>(std::numbers::pi * 0x1p-31);
   for (int64_t i = 0; i < count; i += lanes()) {
@@ -30,12 +30,10 @@ inline void cos_sin(const uint32_t* phases, int64_t count, float gain, float* co
     const auto rest = hn::BitCast(hn::RebindToSigned<DF>(), hn::Sub(phase, axis));
     const V r = hn::Mul(hn::ConvertTo(df, rest), splat(kRadiansPerPhase));
     const V r2 = hn::Mul(r, r);
-    V c = splat(-1.0F / 3628800);
-    for (const float term : {1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F}) {
-      c = fused(c, r2, splat(term));
-    }
-    V s = splat(1.0F / 362880);
-    for (const float term : {-1.0F / 5040, 1.0F / 120, -1.0F / 6}) s = fused(s, r2, splat(term));
+    V c = splat(-0.0013597823F);
+    for (const float term : {0.041656293F, -0.49999896F, 1.0F}) c = fused(c, r2, splat(term));
+    V s = splat(-0.00019495636F);
+    for (const float term : {0.008331979F, -0.16666651F}) s = fused(s, r2, splat(term));
     s = fused(hn::Mul(s, r2), r, r);
 
     // A quarter turn swaps the two and negates the cosine. A half turn negates both.

@@ -14,13 +14,15 @@ constexpr int64_t kSumLanes = 64;
 constexpr int64_t kSumBlock = 256;
 constexpr int64_t kWideLanes = 16;
 
+constexpr hn::CappedTag<double, kMaxLanes / 2> dd;
+using VD = hn::Vec<std::remove_const_t<decltype(dd)>>;
+HWY_INLINE int64_t wide_lanes() { return static_cast<int64_t>(hn::Lanes(dd)); }
+
 class WideSum {
  public:
-  // GCC would clear the array with a string instruction, which takes as long as a short row's sum.
+  // Adding to -0 changes nothing, so the compiler can leave a first addition out.
   HWY_INLINE WideSum() {
-    for (size_t i = 0; i < kWideLanes; i += hn::Lanes(kWide)) {
-      hn::Store(hn::Zero(kWide), kWide, lanes_ + i);
-    }
+    for (int64_t i = 0; i < kWideLanes; i += wide_lanes()) hn::Store(hn::Set(dd, -0.0), dd, lanes_ + i);
   }
 
   // Adds the sum of each pair of neighbouring lanes, for the unit that starts at lane `first`.
@@ -29,9 +31,8 @@ class WideSum {
     if constexpr (kOrder == Order::natural) deal_even_odd(df, a, b);
     alignas(kCacheLine) float folded[kMaxLanes];
     hn::Store(hn::Add(a, b), df, folded);
-    constexpr auto dd = kWide;
-    const hn::Rebind<float, std::remove_const_t<decltype(kWide)>> half;
-    for (int64_t i = 0; i < lanes(); i += static_cast<int64_t>(hn::Lanes(dd))) {
+    const hn::Rebind<float, std::remove_const_t<decltype(dd)>> half;
+    for (int64_t i = 0; i < lanes(); i += wide_lanes()) {
       double* sums = lanes_ + first / 2 + i;
       hn::Store(hn::Add(hn::Load(dd, sums), hn::PromoteTo(dd, hn::Load(half, folded + i))), dd,
                 sums);
@@ -48,9 +49,52 @@ class WideSum {
     return (four[0] + four[2]) + (four[1] + four[3]);
   }
 
+  // The first step of another tree, which `Trees` ends.
+  HWY_INLINE void fold(double* eight) const {
+    for (int64_t i = 0; i < kWideLanes / 2; i += wide_lanes()) {
+      const VD sum = hn::Add(hn::Load(dd, lanes_ + i), hn::Load(dd, lanes_ + kWideLanes / 2 + i));
+      hn::Store(sum, dd, eight + i);
+    }
+  }
+
  private:
-  static constexpr hn::CappedTag<double, kMaxLanes / 2> kWide{};
   alignas(kCacheLine) double lanes_[kWideLanes];
+};
+
+// Ends the sums of several segments at once. One tree alone is a chain of shuffles that takes longer
+// than a head's squares.
+class Trees {
+ public:
+  static constexpr int64_t kCapacity = 32;
+
+  HWY_INLINE void put(int64_t segment, const WideSum& sum) { sum.fold(leaves_ + segment * kLeaves); }
+
+  // Returns the totals of the first `count` segments.
+  HWY_INLINE const double* finish(int64_t count) {
+    for (int64_t i = 0; i < count; i += wide_lanes()) {
+      hn::Store(add_neighbours<kLeaves>(leaves_ + i * kLeaves), dd, totals_ + i);
+    }
+    return totals_;
+  }
+
+ private:
+  static constexpr int64_t kLeaves = kWideLanes / 2;
+
+  // Each lane is the sum of kRun adjacent numbers.
+  template <int64_t kRun>
+  static HWY_INLINE VD add_neighbours(const double* from) {
+    if constexpr (kRun == 1) {
+      return hn::Load(dd, from);
+    } else {
+      VD a = add_neighbours<kRun / 2>(from);
+      VD b = add_neighbours<kRun / 2>(from + kRun / 2 * wide_lanes());
+      deal_even_odd(dd, a, b);
+      return hn::Add(a, b);
+    }
+  }
+
+  alignas(kCacheLine) double leaves_[kCapacity * kLeaves];
+  alignas(kCacheLine) double totals_[kCapacity];
 };
 
 }  // namespace mortar::cpu::HWY_NAMESPACE
