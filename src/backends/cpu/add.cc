@@ -22,14 +22,14 @@ void Adder::run(const Block& band) {
   const int64_t reach = std::min({x_.reach(), residual_.reach(), out_.reach()});
   for_each_tile(grid_, band, reach, [&](const Block& block) {
     out_.write(block, [&](const Tile& sum) {
-      kernels_.add(x_.read(block, pass_), residual_.read(block), sum,
+      kernels_.add(x_.read(block, Pass::only), residual_.read(block), sum,
                    copy.from(block.row - band.row, block.column), block.extent);
     });
   });
   if (sums_ == nullptr) return;
   if (copies_) sums_->hold(band.row, copy);
 
-  // The passes over the sums prefetch the residual, which has their dtype.
+  // This pass prefetched x. Those over the sums prefetch the residual, which has their dtype.
   sums_->lead_by(residual_.distance_to_next(band, copies_ ? copy : out_.locate(band)));
 }
 

@@ -12,12 +12,7 @@ class Adder {
   // `sums` is the later stages' reader, or null if there are none.
   Adder(const Kernels& kernels, const core::RowTask& task, Reader* sums);
 
-  // Leaves the next band of x to a later stage to prefetch, and returns its reader.
-  const Reader& hand_over_prefetching() {
-    pass_ = Pass::none;
-    return x_;
-  }
-
+  const Reader& x() const { return x_; }
   void run(const Block& band);
 
  private:
@@ -29,7 +24,6 @@ class Adder {
   const core::Grid& grid_;
   Reader* sums_;
   bool copies_;
-  Pass pass_ = Pass::only;
   Reader x_;
   Reader residual_;
   Writer out_;

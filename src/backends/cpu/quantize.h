@@ -29,9 +29,11 @@ class QuantizerInput {
   // The most elements that one read may ask for, and that a band of several rows may have.
   int64_t reach() const;
 
-  // Passes over a held band leave memory idle. They can prefetch an operand of their own dtype.
-  bool can_prefetch(const core::View& view) const { return held_ && view.dense && view.dtype == dtype_; }
-  void prefetch(const Reader& operand) { prefetched_ = &operand; }
+  // Passes over a held band leave memory idle, so they ask again for the next band of an operand of
+  // their dtype: a busy core drops some prefetches.
+  void prefetch(const Reader& operand) {
+    if (operand.view().dense && operand.view().dtype == dtype_) prefetched_ = &operand;
+  }
 
   void begin(const Block& band);
   Tile read(const Block& block, Pass pass);

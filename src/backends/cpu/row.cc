@@ -27,9 +27,7 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
 
   if (task.quant) {
     Quantizer quantizer(kernels, task, x, norm.get());
-    if (adder && quantizer.input().can_prefetch(task.x)) {
-      quantizer.input().prefetch(adder->hand_over_prefetching());
-    }
+    if (adder) quantizer.input().prefetch(adder->x());
     return run_bands(quantizer.band_rows(), [&](const Block& band) { quantizer.run(band); });
   }
   if (!norm || !task.out) {

@@ -6,7 +6,7 @@ namespace mortar::cpu {
 namespace {
 
 // A smaller output is likely to be in the last-level cache still when the next operation reads it.
-constexpr int64_t kLeastStreamedBytes = int64_t{8} << 20;
+constexpr int64_t kLeastStreamedBytes = int64_t{16} << 20;
 
 // Calls move(element of the view, element of the tile) for each element of a block.
 template <class Move>
