@@ -12,6 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace mortar::cpu::HWY_NAMESPACE {
 
+constexpr int64_t kUsualHead = 128;
+
 // The compiler vectorises this.
 inline void phases(const uint64_t* HWY_RESTRICT turns, const int64_t* positions, Extent extent,
                    uint32_t* HWY_RESTRICT phases) {
@@ -149,6 +151,27 @@ HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
   });
 }
 
+#if HWY_TARGET == HWY_AVX3
+// The usual head fits the registers, and so its lines can be written in order: a tenth faster in
+// f32.
+template <class X, class How>
+HWY_NOINLINE void rotate_usual_heads(const Tile x, const Tile out, Extent extent,
+                                     const Rotation rotation) {
+  constexpr int64_t kVectors = kUsualHead / kMaxLanes;
+  for_each_head<X, false>(extent, rotation, [&](int64_t row, const auto turn) MORTAR_INLINED {
+    V head[kVectors];
+    Prefetcher<X, 1>(x, row).at(0, kUsualHead);
+    for (int64_t i = 0; i < kVectors; i += 2) {
+      load<Order::natural>(x.row<X>(row) + i * kMaxLanes, Whole{}, head[i], head[i + 1]);
+    }
+    for (int64_t i = 0; i < kVectors / 2; ++i) turn(i * kMaxLanes, head[i], head[kVectors / 2 + i]);
+    for (int64_t i = 0; i < kVectors; i += 2) {
+      store<Order::natural>(head[i], head[i + 1], out.row<X>(row) + i * kMaxLanes, How{});
+    }
+  });
+}
+#endif
+
 template <bool kStepwise, class X, class Out>
 HWY_INLINE auto* choose_rotator(Pairing pairing) {
   if (pairing == Pairing::half) return rotate_rows<Pairing::half, kStepwise, X, Out>;
@@ -175,6 +198,11 @@ inline void rotate(const Tile& x, const Tile& out, Extent extent, const Rotation
       if (rotation.transposed && rotation.pairing == Pairing::interleave_half) {
         kernel = rotate_rows<Pairing::half, false, X, Out, true>;
       }
+#if HWY_TARGET == HWY_AVX3
+      if (kernel == rotate_rows<Pairing::half, false, X, X> && extent.columns == kUsualHead) {
+        kernel = out.streams ? rotate_usual_heads<X, Streamed> : rotate_usual_heads<X, Whole>;
+      }
+#endif
       kernel(x, out, extent, rotation);
     });
   });
@@ -221,7 +249,8 @@ inline void normalize_and_rotate(const Tile& x, const Tile& out, Extent extent, 
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
     auto* kernel = normalize_and_rotate_rows<0, false, X>;
     if constexpr (kTunes) {
-      if (extent.columns == 128) kernel = normalize_and_rotate_rows<64, false, X>;
+      if (extent.columns == kUsualHead)
+        kernel = normalize_and_rotate_rows<kUsualHead / 2, false, X>;
     }
     if (rotation.round_each_step) kernel = normalize_and_rotate_rows<0, true, X>;
     kernel(x, out, extent, norm, rotation);
