@@ -3,7 +3,8 @@ VENV := .venv/installed
 CONDA := $(shell command -v micromamba || command -v conda)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh' '*.glsl' '*.comp')
 
-.PHONY: run test quick lint format sanitize check-cuda check-vulkan bench bench-torch bench-onnxruntime clean release dev arm sanitized
+.PHONY: run test quick lint format sanitize check-cuda check-vulkan check-ggml clean
+.PHONY: bench bench-torch bench-onnxruntime bench-ggml release dev arm sanitized llama-cpp
 
 run: release
 	build/release/bin/mortar info
@@ -18,7 +19,7 @@ quick: dev
 	ctest --test-dir build/dev --output-on-failure
 	$(BIN)/pytest -q -m "not slow"
 
-lint: dev
+lint: dev llama-cpp
 	$(BIN)/clang-format --dry-run --Werror $(SOURCES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
@@ -37,8 +38,14 @@ sanitize: sanitized
 check-cuda check-vulkan: check-%: sanitized dev
 	$(BIN)/python scripts/check-back-end $*
 
-bench: release
-	build/release/bin/mortar bench
+check-ggml: dev llama-cpp
+	$(BIN)/python scripts/check-ggml
+
+bench: dev
+	PYTHONPATH=build/dev/python:bench $(BIN)/python -m cpu $(ARGS)
+
+bench-ggml: dev
+	$(BIN)/python scripts/check-ggml bench
 
 bench-torch: dev
 	PYTHONPATH=build/dev/python $(BIN)/python bench/torch_peers.py
@@ -64,6 +71,10 @@ arm: $(VENV)
 build/onnxruntime:
 	$(if $(CONDA),$(CONDA) create -q -y -p $(CURDIR)/$@ -c conda-forge 'onnxruntime-cpp=1.24.2=*cpu',\
 	  @echo "Going on without the ONNX Runtime provider, whose headers need micromamba or conda")
+
+# Its source, which two targets would otherwise race to fetch.
+llama-cpp: $(VENV)
+	$(BIN)/python scripts/check-ggml configure
 
 sanitized:
 	scripts/setup test

@@ -144,13 +144,7 @@ bool Checker::add(const char* name, const mortar_tensor& tensor, const DTypes& d
     return fail(Status::overflow, "%s must lie within the address space, got shape %s at %p", name,
                 ShapeText(tensor).c_str(), tensor.data);
   }
-  // The same tensor may also be passed under another name, and as that it must stay intact.
-  uint32_t replaces = 0;
-  for (int i = 0; !may_replace[0].empty() && i < count_; ++i) {
-    if (std::ranges::count(may_replace, std::string_view(operands_[i].name)) > 0)
-      replaces |= 1U << i;
-  }
-  operands_[count_] = {name, &tensor, replaces, written, begin, end};
+  operands_[count_] = {name, &tensor, may_replace, written, begin, end};
   ++count_;
   return true;
 }
@@ -206,7 +200,11 @@ bool Checker::disjoint() {
     for (int j = 0; out.written && j < count_; ++j) {
       const Footprint& other = operands_[j];
       if (i == j || out.end <= other.begin || other.end <= out.begin) continue;
-      const bool replaceable = ((out.replaces >> j) & 1) != 0;
+      // By name, since the same tensor may also be passed under another, and as that must stay
+      // intact.
+      const bool replaceable = std::ranges::any_of(out.replaces, [&](const char* name) {
+        return name != nullptr && std::strcmp(name, other.name) == 0;
+      });
       if (replaceable && coincides(*out.tensor, *other.tensor)) continue;
       if (!overlaps(*out.tensor, *other.tensor)) continue;
       return fail(Status::overlap, "%s must %sshare no memory with %s, got an overlap", out.name,

@@ -38,13 +38,13 @@ struct Named {
 };
 
 // The names of the inputs that an output may lie exactly on.
-using Replaceable = std::array<std::string_view, 2>;
+using Replaceable = std::array<const char*, 2>;
 
 // A tensor that is not empty, and the addresses that it spans.
 struct Footprint {
   const char* name;
   const mortar_tensor* tensor;
-  uint32_t replaces;  // a bit for each operand that it may be exactly in place of
+  Replaceable replaces;
   bool written;
   uintptr_t begin;
   uintptr_t end;

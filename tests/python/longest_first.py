@@ -1,6 +1,12 @@
 """A pytest plug-in that starts the longest tests first, so that the workers finish together."""
 
-FILES = ["test_other_cpus.py", "test_install.py", "test_torch_sharded.py", "test_examples.py"]
+FILES = [
+    "test_other_cpus.py",
+    "test_install.py",
+    "test_torch_sharded.py",
+    "test_examples.py",
+    "test_onnxruntime_models.py",
+]
 
 
 def pytest_collection_modifyitems(items):

@@ -25,6 +25,7 @@ def pip_builds(python, *words, options=""):
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
         setting = f"--config-settings=build-dir={os.path.relpath(folder, ROOT)}"
         environment = {"CXX": os.environ.get("CXX", "c++"), "CMAKE_ARGS": options}
+        environment["NVCC_APPEND_FLAGS"] = "-Ofc=max"  # these images are never run
         run(python, "-m", "pip", *words, setting, cwd=folder, **environment)
 
 

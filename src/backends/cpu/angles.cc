@@ -120,7 +120,32 @@ void AngleCache::fill(int64_t first_token, int64_t tokens, Piece piece) {
   }
 }
 
+// Whole units need no slack, and f32 arithmetic is not upset by a NaN's payload.
+bool AngleCache::can_read_in_place() const {
+  if (!task_.tables || task_.tables->ids || task_.transposed) return false;
+  const auto is_ready = [&](const core::View& table) {
+    const int axis = task_.grid.rows.rank - 2;
+    return table.dense && table.dtype == DType::f32 &&
+           table.row_strides[axis] == task_.tables->cos.view.row_strides[axis];
+  };
+  return task_.x.dtype == DType::f32 && task_.pairing == Pairing::half &&
+         task_.pairs % kMaxUnit == 0 && is_ready(task_.tables->cos.view) &&
+         is_ready(task_.tables->sin.view);
+}
+
 Rotation AngleCache::load(int64_t first_token, int64_t tokens, Piece piece) {
+  if (piece.pairs == task_.pairs && can_read_in_place()) {
+    const Block token{first_token * task_.heads(), 0, {}, 1};
+    const Tile cos = Operand(kernels_, task_.grid, task_.tables->cos.view).locate(token);
+    const Tile sin = Operand(kernels_, task_.grid, task_.tables->sin.view).locate(token);
+    return {cos.row<float>(0),
+            sin.row<float>(0),
+            cos.stride / size_of(DType::f32),
+            layout(),
+            task_.pairing,
+            task_.round_each_step,
+            false};
+  }
   if (first_token < first_token_ || first_token + tokens > end_token_ ||
       piece.first != first_pair_) {
     fill(first_token, tokens, piece);

@@ -51,6 +51,7 @@ class AngleCache {
 
   Table layout() const { return task_.tables ? task_.tables->layout : Table::pair; }
   int64_t width(int64_t pairs) const { return layout() == Table::column ? 2 * pairs : pairs; }
+  bool can_read_in_place() const;
   void fill(int64_t first_token, int64_t tokens, Piece piece);
   void load_tables(const Block& tokens, Piece piece, const Tile& cos, const Tile& sin) const;
   void load_entries(const core::AngleTable& table, const Block& tokens, int64_t id, Piece piece,

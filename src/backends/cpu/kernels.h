@@ -79,8 +79,9 @@ struct GroupParams {
   float zero_point[kMaxGroups];
 };
 
-// The tables have slack, and no NaN with a payload. With an entry per column, the entries of the
-// pairs' first members come before those of their second members, even when pairs are neighbours.
+// The tables have slack for a last part of a unit, and for bf16 no NaN with a payload. With an
+// entry per column, the entries of the pairs' first members come before those of their second
+// members, even when pairs are neighbours.
 struct Rotation {
   const float* cos;
   const float* sin;

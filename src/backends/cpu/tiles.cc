@@ -38,6 +38,8 @@ void copy(const Kernels& kernels, const Tile& from, const Tile& to, Extent exten
   for (int64_t row = 0; row < extent.rows; ++row) {
     if (to.streams) {
       kernels.stream(from.row<std::byte>(row), to.row<std::byte>(row), bytes);
+    } else if (extent.columns == 1) {  // what is left of an odd head
+      copy_element(from.row<std::byte>(row), to.row<std::byte>(row), bytes);
     } else {
       std::memcpy(to.row<void>(row), from.row<void>(row), bytes);
     }
