@@ -27,5 +27,20 @@ TEST_F(Errors, ACardThatIsNotThere) {
   expect_error(Status::unsupported, "cuda", [] { const Context none({.device = "cuda:999"}); });
 }
 
+TEST_F(OnGpu, AStreamIsMadeThatCanBeCaptured) {
+  EXPECT_EQ(create_stream(reference), nullptr);
+  const std::shared_ptr<void> stream = create_stream(gpu);
+  const InContext current;
+  CUgraph graph = nullptr;
+  auto* const handle = static_cast<CUstream>(stream.get());
+  ASSERT_EQ(DRIVER(cuStreamBeginCapture)(handle, CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+  must(DRIVER(cuStreamEndCapture)(handle, &graph));
+  must(DRIVER(cuGraphDestroy)(graph));
+  expect_error(Status::invalid_argument, "context must be given", [] {
+    void* made = nullptr;
+    detail::call(mortar_stream_create, nullptr, &made);
+  });
+}
+
 }  // namespace
 }  // namespace mortar::tools

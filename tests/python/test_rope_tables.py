@@ -63,6 +63,18 @@ def test_tables_and_ids_broadcast(rng, shape, table_shape):
         assert_same_bits(mortar.apply_rope(x, cos, sin, position_ids=np.array(ids, dtype)), got)
 
 
+@pytest.mark.parametrize("heads", [1, 3])
+@pytest.mark.parametrize("pairing", PAIRINGS)
+def test_a_token_is_turned_as_if_alone_among_runs_of_ids(rng, pairing, heads):
+    ids = np.r_[5:40, 39, 39, 3:0:-1, 0:9][:, None]
+    x, (cos, sin) = normal(rng, (len(ids), heads, 128)), tables(rng, (40, 128))
+    got = mortar.apply_rope(x, cos, sin, pairing=pairing, position_ids=ids)
+    assert_accurate(got, oracle.rope_table(x, cos[ids], sin[ids], PAIRINGS[pairing]))
+    spaced = np.repeat(sin[ids], 2, axis=0)[::2]
+    for sines in (sin[ids], spaced):
+        assert_same_bits(mortar.apply_rope(x, cos[ids], sines, pairing=pairing), got)
+
+
 def test_cos_and_sin_may_differ_in_dtype_and_shape(rng):
     x, cos, sin = (
         normal(rng, (4, 5, 64)),
