@@ -47,6 +47,12 @@ def test_options_can_serve_again_and_mortar_comes_first():
         assert [node.op_type for (node,) in provider.taken(session)] == ["LpNormalization"]
 
 
+def test_leaving_nodes_to_the_runtime_is_not_warned_of(capfd):
+    made = model("(float[4] x) => (float[4] y)", "t = Sin (x) y = LpNormalization (t)")
+    assert taken(provider.session(made.SerializeToString())) == [["LpNormalization"]]
+    assert capfd.readouterr().err == ""
+
+
 def test_bad_arguments_are_named():
     settings = options()
     settings.add_provider("CPUExecutionProvider", {})

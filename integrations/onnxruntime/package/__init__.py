@@ -69,7 +69,16 @@ def _add_provider(options: ort.SessionOptions, device: str, stream: int | None) 
         raise error("invalid_argument", "session: stream must go with a CUDA device")
     settings = {} if stream is None else {"user_compute_stream": str(stream)}
     options.add_provider_for_devices([_find(device)], settings)
+    if not _forbids_fallback(options):  # the runtime would add it too, but with a warning
+        options.add_provider("CPUExecutionProvider", {})
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+
+
+def _forbids_fallback(options: ort.SessionOptions) -> bool:
+    try:
+        return bool(options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1")
+    except RuntimeError:  # there is no such entry
+        return False
 
 
 def _find(device: str) -> ort.OrtEpDevice:

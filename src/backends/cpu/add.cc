@@ -15,7 +15,10 @@ Adder::Adder(const Kernels& kernels, const core::RowTask& task, Reader* sums)
       copies_(sums != nullptr && bypasses(task, true)),
       x_(kernels, grid_, task.x, task.x.dtype),
       residual_(kernels, grid_, task.add->residual, task.add->residual.dtype),
-      out_(kernels, grid_, task.add->sum, grid_.columns.count, bypasses(task, sums != nullptr)) {}
+      out_(kernels, grid_, task.add->sum, grid_.columns.count, bypasses(task, sums != nullptr)) {
+  x_.prefetch_output_if_under(kLeastColdInputBytes, task.add->sum);
+  residual_.prefetch_output_if_under(kLeastColdInputBytes, task.out);
+}
 
 void Adder::run(const Block& band) {
   const Tile copy = copies_ ? copy_.tile(out_.view().dtype, band.extent.columns) : Tile{};

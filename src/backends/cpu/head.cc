@@ -68,6 +68,7 @@ class Rotator {
     const int64_t token_stride = task_.x.row_strides[token_axis];
     token_run_ = task_.grid.rows.shape[token_axis];
     if (token_run_ == 1 || heads_ == 0) return;
+    x_.prefetch_output_if_under(kLeastColdInputBytes, task_.out);
     along_tokens_ =
         heads_ == 1 || std::abs(token_stride) < std::abs(task_.x.row_strides[token_axis + 1]);
     const auto is_even = [&](const core::View& view) {

@@ -35,6 +35,7 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
   }
   Writer out(kernels, grid, task.out, grid.columns.count,
              should_bypass(grid, task.out, {&task.x, task.add ? &task.add->residual : &task.x}));
+  if (!adder) x.prefetch_output_if_under(kLeastStreamedBytes, task.out);
   const int64_t reach = std::min(norm->reach(), out.reach());
   run_bands(rows_per_band(grid.columns.count, reach), [&](const Block& band) {
     for_each_block(band, reach, [&](const Block& block) {

@@ -5,8 +5,9 @@
 namespace mortar::cpu {
 namespace {
 
-// A smaller output is likely to be in the last-level cache still when the next operation reads it.
-constexpr int64_t kLeastStreamedBytes = int64_t{16} << 20;
+int64_t bytes_of(const core::Grid& grid, const core::View& view) {
+  return grid.rows.count * grid.columns.count * size_of(view.dtype);
+}
 
 // Calls move(element of the view, element of the tile) for each element of a block.
 template <class Move>
@@ -83,9 +84,15 @@ Tile Reader::stage(Block block) {
   return tile;
 }
 
+void Reader::prefetch_output_if_under(int64_t bytes, const core::View& out) {
+  if (out.dense && out.row_strides == view_.row_strides && bytes_of(grid_, out) < bytes) {
+    skew_ = reinterpret_cast<intptr_t>(out.data) - reinterpret_cast<intptr_t>(view_.data);
+  }
+}
+
 bool should_bypass(const core::Grid& grid, const core::View& out,
                    std::initializer_list<const core::View*> inputs) {
-  return grid.rows.count * grid.columns.count * size_of(out.dtype) >= kLeastStreamedBytes &&
+  return bytes_of(grid, out) >= kLeastStreamedBytes &&
          std::ranges::none_of(inputs, [&](const core::View* in) { return in->data == out.data; });
 }
 

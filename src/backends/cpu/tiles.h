@@ -158,7 +158,7 @@ class Reader : public Operand {
     Tile tile = read(block);
     if (!direct_) return tile;
     const int64_t lead = lead_ != 0 ? lead_ : tile.stride * block.extent.rows;
-    return prefetching(tile, lead, pass, block.column, grid_.columns.count);
+    return prefetching(tile, lead + skew_, pass, block.column, grid_.columns.count);
   }
 
   // For the scalar paths.
@@ -170,12 +170,16 @@ class Reader : public Operand {
   // Where the band after this one starts, for a kernel that reads `tile` to prefetch.
   int64_t distance_to_next(const Block& band, const Tile& tile) const {
     const Tile own = locate(band);
-    return reinterpret_cast<intptr_t>(own.data) + own.stride * band.extent.rows -
+    return reinterpret_cast<intptr_t>(own.data) + skew_ + own.stride * band.extent.rows -
            reinterpret_cast<intptr_t>(tile.data);
   }
 
   // What comes after a band lies this many bytes past it, instead of next to it.
   void lead_by(int64_t bytes) { lead_ = bytes; }
+
+  // Between matrix products a small input has just been written, and it is the output's lines that
+  // must come from memory. So those are prefetched instead, where they lie as the input's do.
+  void prefetch_output_if_under(int64_t bytes, const core::View& out);
 
   // Reads come from this copy of the band that starts at `row`.
   void hold(int64_t row, const Tile& band) {
@@ -189,10 +193,16 @@ class Reader : public Operand {
   DType as_;
   bool direct_;
   int64_t lead_ = 0;
+  int64_t skew_ = 0;
   int64_t held_row_ = 0;
   Tile held_;
   Scratch<> scratch_;
 };
+
+// A smaller output is likely to be in the last-level cache still when the next operation reads it.
+constexpr int64_t kLeastStreamedBytes = int64_t{16} << 20;
+// From here on, a kernel with one pass measured faster when it prefetched its input.
+constexpr int64_t kLeastColdInputBytes = int64_t{4} << 20;
 
 // Whether an output is large, and so should bypass the cache. One that replaces an input should
 // not, as its lines are there already.
