@@ -22,7 +22,8 @@ class WideSum {
  public:
   // Adding to -0 changes nothing, so the compiler can leave a first addition out.
   HWY_INLINE WideSum() {
-    for (int64_t i = 0; i < kWideLanes; i += wide_lanes()) hn::Store(hn::Set(dd, -0.0), dd, lanes_ + i);
+    for (int64_t i = 0; i < kWideLanes; i += wide_lanes())
+      hn::Store(hn::Set(dd, -0.0), dd, lanes_ + i);
   }
 
   // Adds the sum of each pair of neighbouring lanes, for the unit that starts at lane `first`.
@@ -61,13 +62,15 @@ class WideSum {
   alignas(kCacheLine) double lanes_[kWideLanes];
 };
 
-// Ends the sums of several segments at once. One tree alone is a chain of shuffles that takes longer
-// than a head's squares.
+// Ends the sums of several segments at once. One tree alone is a chain of shuffles that takes
+// longer than a head's squares.
 class Trees {
  public:
   static constexpr int64_t kCapacity = 32;
 
-  HWY_INLINE void put(int64_t segment, const WideSum& sum) { sum.fold(leaves_ + segment * kLeaves); }
+  HWY_INLINE void put(int64_t segment, const WideSum& sum) {
+    sum.fold(leaves_ + segment * kLeaves);
+  }
 
   // Returns the totals of the first `count` segments.
   HWY_INLINE const double* finish(int64_t count) {
