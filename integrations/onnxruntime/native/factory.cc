@@ -34,7 +34,8 @@ class Factory : public OrtEpFactory {
     CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const*,
                   const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions* options,
                   const OrtLogger* logger, OrtEp** made) noexcept {
-      return guarded([&] { *made = new Provider(of(self).device_, options, logger); });
+      return guarded(
+          [&] { *made = std::make_unique<Provider>(of(self).device_, options, logger).release(); });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept { delete static_cast<Provider*>(ep); };
     serve_outside_sessions();
@@ -42,7 +43,7 @@ class Factory : public OrtEpFactory {
 
   Factory(const Factory&) = delete;
   Factory& operator=(const Factory&) = delete;
-  ~Factory() { Ort::GetEpApi().ReleaseHardwareDevice(card_); }
+  ~Factory() { provider_api().ReleaseHardwareDevice(card_); }
 
  private:
   static Factory& of(OrtEpFactory* self) { return *static_cast<Factory*>(self); }
@@ -75,7 +76,7 @@ class Factory : public OrtEpFactory {
   // The runtime's list often lacks a container's GPUs, and does not number them as CUDA does.
   const OrtHardwareDevice* find_hardware(std::span<const OrtHardwareDevice* const> listed) {
     if (device_->is_gpu) {
-      Ort::ThrowOnError(Ort::GetEpApi().CreateHardwareDevice(
+      Ort::ThrowOnError(provider_api().CreateHardwareDevice(
           OrtHardwareDeviceType_GPU, kNvidia, device_->ordinal, "NVIDIA", nullptr, &card_));
       return card_;
     }
@@ -92,7 +93,7 @@ class Factory : public OrtEpFactory {
     Ort::ConstHardwareDevice hardware(find_hardware(listed));
     Ort::EpDevice offered(*this, hardware, metadata.GetConst());
     if (device_->is_gpu) {
-      Ort::ThrowOnError(Ort::GetEpApi().EpDevice_AddAllocatorInfo(offered, device_->memory));
+      Ort::ThrowOnError(provider_api().EpDevice_AddAllocatorInfo(offered, device_->memory));
     }
     return offered.release();
   }

@@ -58,7 +58,7 @@ class Transfer : public OrtDataTransferImpl {
 
  private:
   std::optional<Direction> direction(const OrtMemoryDevice* from, const OrtMemoryDevice* to) const {
-    const OrtEpApi& api = Ort::GetEpApi();
+    const OrtEpApi& api = provider_api();
     const auto is_here = [&](const OrtMemoryDevice* place) {
       return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_GPU &&
              api.MemoryDevice_GetMemoryType(place) == OrtDeviceMemoryType_DEFAULT &&
@@ -75,7 +75,7 @@ class Transfer : public OrtDataTransferImpl {
   }
 
   void copy_one(const OrtValue* from, OrtValue* to, OrtSyncStream* stream) const {
-    const OrtEpApi& api = Ort::GetEpApi();
+    const OrtEpApi& api = provider_api();
     const CopyArgs args{
         direction(api.Value_GetMemoryDevice(from), api.Value_GetMemoryDevice(to)).value(),
         Ort::ConstValue(from).GetTensorRawData(), Ort::UnownedValue(to).GetTensorMutableRawData(),

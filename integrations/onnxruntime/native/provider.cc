@@ -123,8 +123,8 @@ void Provider::choose(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
     std::vector<const OrtNode*> nodes(found->nodes.size());
     std::ranges::transform(found->nodes, nodes.begin(), &Node::get);
     taken.insert(nodes.begin(), nodes.end());
-    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(),
-                                                                        nodes.size(), nullptr));
+    Ort::ThrowOnError(provider_api().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(),
+                                                                       nodes.size(), nullptr));
     chosen_[found->outputs[0].name()] = {names_of(found->inputs), names_of(found->outputs),
                                          found->kernel};
   }

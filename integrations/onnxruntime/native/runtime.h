@@ -10,6 +10,9 @@ namespace mortar::ort {
 
 constexpr const char* kProviderName = "MortarExecutionProvider";
 
+// A runtime that loads providers has it.
+inline const OrtEpApi& provider_api() { return *Ort::GetApi().GetEpApi(); }
+
 // None where Mortar has no such type.
 inline DType dtype_of(ONNXTensorElementDataType type) {
   switch (type) {

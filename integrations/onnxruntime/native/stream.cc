@@ -33,7 +33,9 @@ struct Stream : OrtSyncStreamImpl {
     Flush = [](Self* self) noexcept { return static_cast<Stream*>(self)->queue->wait(); };
     OnSessionRunEnd = [](Self*) noexcept -> OrtStatus* { return nullptr; };
     CreateNotification = [](Self* self, OrtSyncNotificationImpl** made) noexcept {
-      return guarded([&] { *made = new Notification(static_cast<Stream*>(self)->queue); });
+      return guarded([&] {
+        *made = std::make_unique<Notification>(static_cast<Stream*>(self)->queue).release();
+      });
     };
   }
 
