@@ -23,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--dtype", action="append")
     add("--tokens", action="append", type=int)
     add("--threads", action="append", type=int, help="by default one, and all")
-    add("--rounds", type=int, default=11)
+    add("--rounds", type=int, default=7)
     add("--ggml", type=Path, help="a libggml-cpu.so; by default one is built for this CPU")
     add("--publish", action="store_true")
     options = parser.parse_args()
