@@ -58,12 +58,13 @@ def busy_cores(count: int) -> Iterator[None]:
             spinner.communicate()
 
 
-def when_busy(call: Call, threads: int) -> float:
-    """The busy time is a mean, since a median would hide the calls that lose their core."""
-    count = max(int(0.2 / seconds(call, 3)), 5)
+def when_busy(call: Call, threads: int) -> tuple[float, float]:
+    """The median call, and the mean, which also counts the time that the scheduler gives away."""
+    count = max(int(0.2 / seconds(call, 3)), 9)
     quiet = statistics.median(seconds(call, 1) for _ in range(count))
     with busy_cores(threads):
-        return seconds(call, count) / quiet
+        busy = [seconds(call, 1) for _ in range(count)]
+    return statistics.median(busy) / quiet, statistics.mean(busy) / quiet
 
 
 def measure(operation: str, dtype: str, threads: int, rounds: int) -> Figures:
@@ -75,6 +76,7 @@ def measure(operation: str, dtype: str, threads: int, rounds: int) -> Figures:
     mortar.set_num_threads(threads)
     figures["Per element, 81,920 tokens over 8192"] = per_element(operation, dtype, 81920, 4096)
     figures["Per element, width 40,960 over 4096"] = per_element(operation, dtype, 8192, 40960)
-    return figures | {
-        f"Busy over quiet, {n} tokens": when_busy(calls[n], threads) for n in BUSY_TOKENS
-    }
+    for n in BUSY_TOKENS:
+        name = f"Busy over quiet, {n} tokens"
+        figures[f"{name}: median"], figures[f"{name}: mean"] = when_busy(calls[n], threads)
+    return figures

@@ -47,13 +47,17 @@ def test_against_float64(rng, pairing):
 
 
 @pytest.mark.parametrize("fmt", FORMATS)
-@pytest.mark.parametrize("width", [40, 128])
+@pytest.mark.parametrize(("width", "rotated"), [(40, 40), (128, 128), (129, 128), (256, 64)])
 @pytest.mark.parametrize("roundings", [("once", "once"), ("before_weight", "each_step")])
-def test_the_usual_models_give_the_bytes_of_the_separate_calls(rng, roundings, width, fmt):
+def test_the_usual_models_give_the_bytes_of_the_separate_calls(rng, roundings, width, rotated, fmt):
     """The CPU has a kernel for these alone. It must still hand over a head that f32 can't sum."""
     q, k = (normal(rng, (1, 19, heads, width), fmt) for heads in (7, 1))
     q[0, 17, 2] *= DTYPES[fmt](1 if fmt == "f16" else 1e30)
-    weight, rope, positions = normal(rng, width, fmt), Rope(width), np.arange(19)
+    weight, rope, positions = (
+        normal(rng, width, fmt),
+        Rope(width, rotary_dim=rotated),
+        np.arange(19),
+    )
     options = {"norm_rounding": roundings[0], "rope_rounding": roundings[1], "weight_offset": 1}
     got = mortar.qk_norm_rope(q, k, rope, positions, q_weight=weight, k_weight=weight, **options)
     for y, x in zip(got, (q, k), strict=True):

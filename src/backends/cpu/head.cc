@@ -87,7 +87,7 @@ class Rotator {
   bool can_fuse_norm() const {
     const core::View& weight = task_.norm->weight;
     const auto is_shared = [](int64_t stride) { return stride == 0; };
-    return task_.pairing == Pairing::half && 2 * task_.pairs == width_ && width_ <= kTileElements &&
+    return task_.pairing == Pairing::half && width_ <= kTileElements &&
            task_.out.dtype == task_.x.dtype && task_.positions && !task_.transposed &&
            task_.norm->round_before_weight == task_.round_each_step && weight &&
            std::ranges::all_of(weight.row_strides, is_shared);
@@ -131,10 +131,14 @@ class Rotator {
     Heads scratch;
     Tile x = scratch.tile(task_.x.dtype, width_);
     if (norm_) norm_->measure(block);
+    const Extent rotated{block.extent.rows, 2 * task_.pairs};
     if (fuses_norm_ && norm_->rare_rows() == 0) {
       return out_.write(block, [&](const Tile& out) {
-        kernels_.normalize_and_rotate(x_.read(block, Pass::second), out, block.extent,
+        kernels_.normalize_and_rotate(x_.read(block, Pass::second), out, rotated,
                                       {norm_->scales(), weight_.floats}, rotation);
+        if (rotated.columns == width_) return;
+        norm_->apply(block.columns(rotated.columns, width_ - rotated.columns),
+                     out.from(0, rotated.columns));
       });
     }
     if (norm_ || saves_input_) {
@@ -142,7 +146,6 @@ class Rotator {
     } else {
       x = x_.read(block, Pass::only);
     }
-    const Extent rotated{block.extent.rows, 2 * task_.pairs};
     out_.write(block, [&](const Tile& out) {
       write_through(kernels_, x.dtype, out, rotated,
                     [&](const Tile& native) { kernels_.rotate(x, native, rotated, rotation); });

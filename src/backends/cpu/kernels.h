@@ -171,7 +171,7 @@ struct Kernels {
   void (*unzip)(const float* from, int64_t pairs, float* to);
   // The extent's columns are all rotated. Writes f32 or x's dtype; in place unless interleave-half.
   void (*rotate)(const Tile& x, const Tile& out, Extent extent, const Rotation& rotation);
-  // The bits of `normalize` and then `rotate`, for whole heads paired by halves, in one dtype.
+  // The bits of `normalize` and then `rotate`, for heads paired by halves, in one dtype.
   void (*normalize_and_rotate)(const Tile& x, const Tile& out, Extent extent, HeadNorm norm,
                                const Rotation& rotation);
 

@@ -100,7 +100,8 @@ int64_t QuantizerInput::production_reach() const {
 int64_t QuantizerInput::reach() const {
   if (plain_) return x_.reach();
   const int64_t width = task_.grid.columns.count;
-  return held_ ? std::max(width, std::min(production_reach(), kBandElements)) : kTileElements;
+  const int64_t at_once = std::min(production_reach(), kBandElements);
+  return held_ ? std::max(width, at_once) : at_once;
 }
 
 void QuantizerInput::begin(const Block& band) {
