@@ -43,6 +43,8 @@ def set_up_fairly(avx2: bool) -> None:
     }
     if avx2:
         os.environ |= {"MORTAR_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}
+        # Inductor would reuse the code that it made for wider vectors, which then gives NaN.
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(ROOT / "build" / "bench" / "inductor-avx2")
     # Freed memory is kept, or a peer would mostly be timed on the page faults of its new outputs.
     trim_threshold, mmap_max = -1, -4
     libc = ctypes.CDLL(None)

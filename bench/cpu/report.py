@@ -67,7 +67,8 @@ def summary(cells: list[Cell], ggml: str, isa: str) -> str:
     spreads = [(c.speed_up.high - c.speed_up.low) / c.speed_up.middle for c in cells]
     threads, slower = max(c.threads for c in cells), [c for c in cells if c.speed_up.middle < 1]
     return (
-        f"{model[1] if model else 'An unknown CPU'}, {threads} threads, Mortar on {isa}.\n"
+        f"{model[1] if model else 'An unknown CPU'}, {threads} thread{'s' * (threads > 1)}, "
+        f"Mortar on {isa}.\n"
         f"Peers: {', '.join(versions)}, ggml {ggml}.\n\n"
         f"The geometric mean of the {len(cells)} cells is **{mean(cells)}**. "
         f"{len(slower)} are under 1, {sum(map(loses, slower))} of them in three rounds of four.\n"
