@@ -48,10 +48,12 @@ target_include_directories(mortar
 target_link_libraries(mortar PRIVATE Threads::Threads)
 set_target_properties(mortar PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 if(BUILD_SHARED_LIBS AND NOT APPLE)
-  target_link_options(mortar PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  target_link_options(mortar PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(mortar PROPERTIES LINK_DEPENDS ${exports})
 endif()
 if(NOT SKBUILD) # a wheel can't hold the symbolic links
-  set_target_properties(mortar PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  set_target_properties(mortar PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
 endif()
 
 function(mortar_add_kernels isa highway_target)

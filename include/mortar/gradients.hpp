@@ -87,7 +87,7 @@ inline void apply_rope_backward(const Context& context, const ApplyRopeBackwardA
   detail::run(mortar_apply_rope_backward, context, c, launch);
 }
 
-// See mortar_rotate_backward_args.
+// See mortar_rope_backward_args.
 struct RopeBackwardArgs {
   Tensor dy;
   Tensor positions;
@@ -98,14 +98,14 @@ struct RopeBackwardArgs {
 
 inline void rope_backward(const Context& context, const Rope& rope, const RopeBackwardArgs& args,
                           const Launch& launch = {}) {
-  auto c = detail::sized<mortar_rotate_backward_args>();
+  auto c = detail::sized<mortar_rope_backward_args>();
   c.rope = rope.get();
   c.dy = args.dy.get();
   c.positions = args.positions.get();
   c.layout = detail::code(args.layout);
   c.shift = detail::code(args.shift);
   c.dx = args.dx.get();
-  detail::run(mortar_rotate_backward, context, c, launch);
+  detail::run(mortar_rope_backward, context, c, launch);
 }
 
 // See mortar_qk_norm_rope_backward_args.

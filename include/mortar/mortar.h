@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MORTAR_VERSION "0.1.0"
+#define MORTAR_VERSION "1.0.0"
 #define MORTAR_MAX_RANK 8
 #define MORTAR_API __attribute__((visibility("default")))
 
@@ -156,7 +156,6 @@ typedef struct mortar_quant {
   const float* eps;                       /* the least scale; NULL: the scheme's own */
   const mortar_tensor* static_scale;      /* f32; broadcasts to `scale` */
   const mortar_tensor* static_zero_point; /* int32 or f32; likewise */
-  const mortar_tensor* smooth;            /* multiplies the row first; broadcasts to x */
   const mortar_tensor* values;            /* out: x's shape; NULL only chooses the parameters */
   const mortar_tensor* scale;             /* out: f32 [..., groups]; optional when static */
   const mortar_tensor* zero_point;        /* out: int32 or f32 [..., groups]; optional if all 0 */
@@ -166,7 +165,8 @@ typedef struct mortar_quant {
 typedef struct mortar_quantize_args {
   size_t size;
   const mortar_tensor* x;
-  mortar_dtype out_dtype; /* the float type that x is rounded to first; 0: its own */
+  const mortar_tensor* smooth; /* optional; multiplies x first, and broadcasts to it */
+  mortar_dtype out_dtype;      /* the float type that x is rounded to first; 0: its own */
   const mortar_quant* quant;
   const mortar_tensor* stats; /* optional: the range of a split row */
 } mortar_quantize_args;
@@ -355,20 +355,20 @@ typedef struct mortar_config_rope_options {
 
 MORTAR_API mortar_status mortar_rope_create(const mortar_rope_options* options, mortar_rope** rope,
                                             mortar_error* error);
-MORTAR_API mortar_status mortar_rope_create_ggml(const mortar_ggml_rope_options* options,
+MORTAR_API mortar_status mortar_rope_from_ggml(const mortar_ggml_rope_options* options,
+                                               mortar_rope** rope, mortar_error* error);
+MORTAR_API mortar_status mortar_rope_from_config(const mortar_config_rope_options* options,
                                                  mortar_rope** rope, mortar_error* error);
-MORTAR_API mortar_status mortar_rope_create_config(const mortar_config_rope_options* options,
-                                                   mortar_rope** rope, mortar_error* error);
 MORTAR_API void mortar_rope_destroy(mortar_rope* rope);
 
 /* For people: how each setting was read, a line each, or "". It lives as long as the rope. */
-MORTAR_API const char* mortar_rope_explain(const mortar_rope* rope);
+MORTAR_API const char* mortar_rope_explanation(const mortar_rope* rope);
 
 /* Fills in options that would make the same rope. The arrays live as long as the rope. */
 MORTAR_API mortar_status mortar_rope_describe(const mortar_rope* rope, mortar_rope_options* options,
                                               mortar_error* error);
 
-typedef struct mortar_rotate_args {
+typedef struct mortar_rope_rotate_args {
   size_t size;
   const mortar_rope* rope;
   const mortar_tensor* x;
@@ -378,7 +378,7 @@ typedef struct mortar_rotate_args {
   int32_t rounding;
   int32_t shift;            /* 1: x is an earlier output; turn it further, without the gain */
   const mortar_tensor* out; /* may be x */
-} mortar_rotate_args;
+} mortar_rope_rotate_args;
 
 typedef struct mortar_rope_tables_args {
   size_t size;
@@ -389,9 +389,9 @@ typedef struct mortar_rope_tables_args {
   const mortar_tensor* sin;
 } mortar_rope_tables_args;
 
-MORTAR_API mortar_status mortar_rotate(const mortar_context* context,
-                                       const mortar_rotate_args* args, const mortar_launch* launch,
-                                       mortar_error* error);
+MORTAR_API mortar_status mortar_rope_rotate(const mortar_context* context,
+                                            const mortar_rope_rotate_args* args,
+                                            const mortar_launch* launch, mortar_error* error);
 MORTAR_API mortar_status mortar_rope_tables(const mortar_context* context,
                                             const mortar_rope_tables_args* args,
                                             const mortar_launch* launch, mortar_error* error);
@@ -403,7 +403,7 @@ typedef struct mortar_qk_norm_rope_args {
   const mortar_rope* rope;
   const mortar_tensor* q; /* q, k and v share their tokens and their layout */
   const mortar_tensor* k;
-  const mortar_tensor* positions; /* as in mortar_rotate_args */
+  const mortar_tensor* positions; /* as in mortar_rope_rotate_args */
   int32_t layout;
   int32_t rope_rounding;
   int32_t norm; /* 1: RMSNorm over each head first */
@@ -469,7 +469,7 @@ typedef struct mortar_apply_rope_backward_args {
   const mortar_tensor* dsin; /* with dcos, of the same shape */
 } mortar_apply_rope_backward_args;
 
-typedef struct mortar_rotate_backward_args {
+typedef struct mortar_rope_backward_args {
   size_t size;
   const mortar_rope* rope;
   const mortar_tensor* dy;
@@ -477,7 +477,7 @@ typedef struct mortar_rotate_backward_args {
   int32_t layout;
   int32_t shift;
   const mortar_tensor* dx;
-} mortar_rotate_backward_args;
+} mortar_rope_backward_args;
 
 typedef struct mortar_qk_norm_rope_backward_args {
   size_t size;
@@ -506,9 +506,9 @@ MORTAR_API mortar_status mortar_apply_rope_backward(const mortar_context* contex
                                                     const mortar_apply_rope_backward_args* args,
                                                     const mortar_launch* launch,
                                                     mortar_error* error);
-MORTAR_API mortar_status mortar_rotate_backward(const mortar_context* context,
-                                                const mortar_rotate_backward_args* args,
-                                                const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_rope_backward(const mortar_context* context,
+                                              const mortar_rope_backward_args* args,
+                                              const mortar_launch* launch, mortar_error* error);
 MORTAR_API mortar_status mortar_qk_norm_rope_backward(const mortar_context* context,
                                                       const mortar_qk_norm_rope_backward_args* args,
                                                       const mortar_launch* launch,

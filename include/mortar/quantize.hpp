@@ -61,10 +61,10 @@ struct QuantizeArgs {
 };
 
 inline void quantize(const Context& context, const QuantizeArgs& args, const Launch& launch = {}) {
-  mortar_quant quant = detail::lower(args.quant, args.out);
-  quant.smooth = args.smooth.get();
+  const mortar_quant quant = detail::lower(args.quant, args.out);
   auto c = detail::sized<mortar_quantize_args>();
   c.x = args.x.get();
+  c.smooth = args.smooth.get();
   c.out_dtype = detail::code(args.out_dtype);
   c.quant = &quant;
   c.stats = args.stats.get();

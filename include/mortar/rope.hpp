@@ -49,7 +49,7 @@ struct RopeOptions {
 };
 
 // See mortar_config_rope_options.
-struct ConfigOptions {
+struct ConfigRopeOptions {
   std::string path;  // one of these two
   std::string_view json;
   std::string layer_type;
@@ -58,7 +58,7 @@ struct ConfigOptions {
   Angles angles = Angles::exact;
 };
 
-struct FrequencyOptions {
+struct FrequencyRopeOptions {
   int64_t head_dim = 0;
   std::span<const double> frequencies;
   std::span<const int32_t> axes;  // empty, or one per frequency
@@ -68,7 +68,7 @@ struct FrequencyOptions {
   Angles angles = Angles::exact;
 };
 
-struct GgmlOptions {
+struct GgmlRopeOptions {
   int64_t head_dim = 0;
   int64_t n_dims = 0;
   int32_t mode = 0;
@@ -84,8 +84,8 @@ struct GgmlOptions {
   Angles angles = Angles::exact;
 };
 
-// See mortar_rotate_args.
-struct RotateArgs {
+// See mortar_rope_rotate_args.
+struct RopeRotateArgs {
   Tensor x;
   Tensor positions;
   Layout layout = Layout::bshd;
@@ -93,14 +93,14 @@ struct RotateArgs {
   Tensor out;
 };
 
-struct ShiftArgs {
+struct RopeShiftArgs {
   Tensor x;
   Tensor delta;
   Layout layout = Layout::bshd;
   Tensor out;
 };
 
-struct TablesArgs {
+struct RopeTablesArgs {
   Tensor positions;
   Table table = Table::column;
   Tensor cos;
@@ -122,7 +122,7 @@ class Rope {
     *this = Rope(mortar_rope_create, c);
   }
 
-  static Rope from_config(const ConfigOptions& options) {
+  static Rope from_config(const ConfigRopeOptions& options) {
     const int32_t pairing = detail::code(options.pairing.value_or(Pairing::half));
     auto c = detail::sized<mortar_config_rope_options>();
     c.path = or_null(options.path);
@@ -132,10 +132,10 @@ class Rope {
     c.seq_len = options.seq_len;
     c.pairing = options.pairing ? &pairing : nullptr;
     c.angles = detail::code(options.angles);
-    return {mortar_rope_create_config, c};
+    return {mortar_rope_from_config, c};
   }
 
-  static Rope from_frequencies(const FrequencyOptions& options) {
+  static Rope from_frequencies(const FrequencyRopeOptions& options) {
     if (options.frequencies.empty() ||
         (!options.axes.empty() && options.axes.size() != options.frequencies.size())) {
       const std::string message = "Rope: frequencies and axes must have an entry per pair, got " +
@@ -155,7 +155,7 @@ class Rope {
     return {mortar_rope_create, c};
   }
 
-  static Rope from_ggml(const GgmlOptions& options) {
+  static Rope from_ggml(const GgmlRopeOptions& options) {
     auto c = detail::sized<mortar_ggml_rope_options>();
     c.head_dim = options.head_dim;
     c.n_dims = options.n_dims;
@@ -171,22 +171,23 @@ class Rope {
     c.beta_slow = options.beta_slow;
     c.freq_factors = options.freq_factors.empty() ? nullptr : options.freq_factors.data();
     c.num_freq_factors = std::ssize(options.freq_factors);
-    return {mortar_rope_create_ggml, c};
+    return {mortar_rope_from_ggml, c};
   }
 
-  void operator()(const Context& context, const RotateArgs& args, const Launch& launch = {}) const {
-    detail::run(mortar_rotate, context, lower(args), launch);
+  void operator()(const Context& context, const RopeRotateArgs& args,
+                  const Launch& launch = {}) const {
+    detail::run(mortar_rope_rotate, context, lower(args), launch);
   }
 
   // Turns an earlier output further, without applying the gain again.
-  void shift(const Context& context, const ShiftArgs& args, const Launch& launch = {}) const {
-    const RotateArgs rotation{args.x, args.delta, args.layout, Rounding::once, args.out};
-    mortar_rotate_args c = lower(rotation);
+  void shift(const Context& context, const RopeShiftArgs& args, const Launch& launch = {}) const {
+    const RopeRotateArgs rotation{args.x, args.delta, args.layout, Rounding::once, args.out};
+    mortar_rope_rotate_args c = lower(rotation);
     c.shift = 1;
-    detail::run(mortar_rotate, context, c, launch);
+    detail::run(mortar_rope_rotate, context, c, launch);
   }
 
-  void tables(const Context& context, const TablesArgs& args, const Launch& launch = {}) const {
+  void tables(const Context& context, const RopeTablesArgs& args, const Launch& launch = {}) const {
     auto c = detail::sized<mortar_rope_tables_args>();
     c.rope = get();
     c.positions = args.positions.get();
@@ -204,7 +205,7 @@ class Rope {
   double gain() const { return *settled_.gain; }
   Pairing pairing() const { return Pairing{settled_.pairing}; }
   Angles angles() const { return Angles{settled_.angles}; }
-  const char* explanation() const { return mortar_rope_explain(get()); }
+  const char* explanation() const { return mortar_rope_explanation(get()); }
   const mortar_rope* get() const { return handle_.get(); }
 
  private:
@@ -223,8 +224,8 @@ class Rope {
 
   size_t pairs() const { return static_cast<size_t>(settled_.rotary_dim / 2); }
 
-  mortar_rotate_args lower(const RotateArgs& args) const {
-    auto c = detail::sized<mortar_rotate_args>();
+  mortar_rope_rotate_args lower(const RopeRotateArgs& args) const {
+    auto c = detail::sized<mortar_rope_rotate_args>();
     c.rope = get();
     c.x = args.x.get();
     c.positions = args.positions.get();

@@ -24,6 +24,10 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
+inline const char* name_of(Status status) {
+  return mortar_status_name(static_cast<mortar_status>(status));
+}
+
 namespace detail {
 
 // Calls a C function, whose last parameter is the error, and throws if it fails.

@@ -32,9 +32,9 @@ MORTAR_API mortar_status mortar_vulkan_context_create(const mortar_vulkan_option
 /* Gives a storage buffer an address, to which a tensor's `data` adds its offset in bytes. The host
  * can't read it. `bytes` is a multiple of 4. mortar_free forgets it, and leaves the buffer alone.
  */
-MORTAR_API mortar_status mortar_vulkan_import(const mortar_context* context,
-                                              struct VkBuffer_T* buffer, uint64_t bytes,
-                                              void** address, mortar_error* error);
+MORTAR_API mortar_status mortar_vulkan_import_buffer(const mortar_context* context,
+                                                     struct VkBuffer_T* buffer, uint64_t bytes,
+                                                     void** address, mortar_error* error);
 
 /* ---- Recording ---- */
 

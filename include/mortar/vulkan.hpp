@@ -34,7 +34,7 @@ inline Context context(const Options& options) {
 inline std::shared_ptr<std::byte> import_buffer(const Context& context, VkBuffer_T* buffer,
                                                 uint64_t bytes) {
   void* address = nullptr;
-  detail::call(mortar_vulkan_import, context.get(), buffer, bytes, &address);
+  detail::call(mortar_vulkan_import_buffer, context.get(), buffer, bytes, &address);
   return {static_cast<std::byte*>(address),
           [owner = context.get()](std::byte* memory) { mortar_free(owner, memory); }};
 }

@@ -12,7 +12,7 @@ void raise_in_python(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const char* status = mortar_status_name(static_cast<mortar_status>(error.status()));
+    const char* status = mortar::name_of(error.status());
     // A quoted name may have been cut short in the middle of a character.
     const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
     const nb::object raised = nb::module_::import_("mortar._errors").attr("error")(status, message);

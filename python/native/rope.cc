@@ -37,9 +37,9 @@ Rope from_config(const std::optional<nb::bytes>& path, const std::optional<nb::b
                  const std::optional<std::string>& layer_type, std::optional<int64_t> seq_len,
                  nb::handle pairing, nb::handle angles) {
   const char* operation = "Rope.from_config";
-  ConfigOptions options{.layer_type = layer_type.value_or(""),
-                        .seq_len = size_or_default({operation, "seq_len"}, seq_len),
-                        .angles = kAngles.parse(operation, angles)};
+  ConfigRopeOptions options{.layer_type = layer_type.value_or(""),
+                            .seq_len = size_or_default({operation, "seq_len"}, seq_len),
+                            .angles = kAngles.parse(operation, angles)};
   if (path) options.path = path->c_str();
   if (json) options.json = {json->c_str(), json->size()};
   if (!pairing.is_none()) options.pairing = kPairings.parse(operation, pairing);
@@ -67,24 +67,25 @@ Rope from_ggml(int64_t head_dim, int64_t n_dims, int64_t mode, std::array<int32_
 void rotate(const Rope& rope, nb::handle x, nb::handle positions, nb::handle layout,
             nb::handle rounding, nb::handle out) {
   Call call("rope");
-  const RotateArgs args{call.input("x", x), call.indices("positions", positions),
-                        kLayouts.parse(call.operation, layout),
-                        kRoundings.parse(call.operation, rounding), call.output("out", out)};
+  const RopeRotateArgs args{call.input("x", x), call.indices("positions", positions),
+                            kLayouts.parse(call.operation, layout),
+                            kRoundings.parse(call.operation, rounding), call.output("out", out)};
   call.run(rope, args);
 }
 
 void shift(const Rope& rope, nb::handle x, nb::handle delta, nb::handle layout, nb::handle out) {
   Call call("shift");
-  const ShiftArgs args{call.input("x", x), call.indices("delta", delta),
-                       kLayouts.parse(call.operation, layout), call.output("out", out)};
+  const RopeShiftArgs args{call.input("x", x), call.indices("delta", delta),
+                           kLayouts.parse(call.operation, layout), call.output("out", out)};
   call.run(std::bind_front(&Rope::shift, &rope), args);
 }
 
 void tables(const Rope& rope, nb::handle positions, nb::handle table, nb::handle cos,
             nb::handle sin) {
   Call call("tables");
-  const TablesArgs args{call.input("positions", positions), kTables.parse(call.operation, table),
-                        call.output("cos", cos), call.output("sin", sin)};
+  const RopeTablesArgs args{call.input("positions", positions),
+                            kTables.parse(call.operation, table), call.output("cos", cos),
+                            call.output("sin", sin)};
   call.run(std::bind_front(&Rope::tables, &rope), args);
 }
 

@@ -16,22 +16,29 @@ constexpr int64_t kChunksPerThread = 8;
 // The size of the caller's own pool is unknown, so the work alone decides, up to this.
 constexpr int64_t kChunksForCaller = 256;
 
-inline bool choose_schedule(ops::Checker& check, const mortar_context& context,
-                            const mortar_launch& launch, core::Schedule& schedule) {
-  if (launch.part != 0 || launch.parts != 0) {
-    schedule.part = launch.part;
-    schedule.parts = launch.parts;
-    return (launch.part >= 0 && launch.part < launch.parts) ||
-           check.fail(Status::out_of_range,
-                      "launch.part must be from 0 to parts - 1, got %" PRId64 " of %" PRId64,
-                      launch.part, launch.parts);
-  }
-  if (launch.parallel_for != nullptr) {
-    schedule = {launch.parallel_for, launch.user, kChunksForCaller};
-  } else if (const int64_t threads = context.pool->threads(); threads > 1) {
-    schedule = {core::Pool::parallel_for, context.pool.get(), threads * kChunksPerThread};
-  }
-  return true;
+// The launch is optional.
+inline bool read_launch(ops::Checker& check, const mortar_launch* given, mortar_launch& launch) {
+  launch = {};
+  if (given == nullptr) return true;
+  if (!check.read("launch", given, launch) || !check.option("launch.prepare", launch.prepare, 1))
+    return false;
+  return (launch.part == 0 && launch.parts == 0) ||
+         (launch.part >= 0 && launch.part < launch.parts) ||
+         check.fail(Status::out_of_range,
+                    "launch.part must be from 0 to parts - 1, got %" PRId64 " of %" PRId64,
+                    launch.part, launch.parts);
+}
+
+inline bool is_query(const mortar_launch& launch) {
+  return launch.plan != nullptr || launch.prepare != 0;
+}
+
+inline core::Schedule schedule_of(const mortar_context& context, const mortar_launch& launch) {
+  if (launch.parts != 0) return {.part = launch.part, .parts = launch.parts};
+  if (launch.parallel_for != nullptr) return {launch.parallel_for, launch.user, kChunksForCaller};
+  const int64_t threads = context.pool->threads();
+  if (threads == 1) return {};
+  return {core::Pool::parallel_for, context.pool.get(), threads * kChunksPerThread};
 }
 
 // A forward task needs no workspace. These three have overloads for the backward passes.
@@ -95,29 +102,25 @@ template <class Task, class Args>
 mortar_status call(const char* operation, const char* family, const mortar_context* context,
                    const Args* given_args, const mortar_launch* given_launch, mortar_error* error) {
   ops::Checker check(operation, error);
-  mortar_launch launch{};
-  if (given_launch != nullptr && !check.read("launch", given_launch, launch)) return check.status();
-  if (!check.given("context", context) || !check.option("launch.prepare", launch.prepare, 1))
+  mortar_launch launch;
+  if (!check.given("context", context) || !read_launch(check, given_launch, launch))
     return check.status();
-  const bool is_query = launch.plan != nullptr || launch.prepare != 0;
-  if (is_query) check.ignore_data();
+  if (is_query(launch)) check.ignore_data();
   if (context->gpu != nullptr && !context->host_tensors) check.ignore_values();
 
   Args args;
   Task task;
-  core::Schedule schedule;
   size_t workspace_bytes = 0;
   if (!check.read("args", given_args, args) || !ops::lower(check, args, task) ||
-      !choose_schedule(check, *context, launch, schedule) ||
       !place_workspace(check, *context->backend, launch, task, workspace_bytes)) {
     return check.status();
   }
-  if (is_query) {
+  if (is_query(launch)) {
     answer(check, *context, family, task, workspace_bytes, launch);
   } else if (context->gpu != nullptr) {
     run_on_gpu(check, *context, launch, task);
   } else {
-    run(*context->backend, task, schedule);
+    run(*context->backend, task, schedule_of(*context, launch));
   }
   return check.status();
 }

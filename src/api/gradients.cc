@@ -101,9 +101,9 @@ mortar_status mortar_apply_rope_backward(const mortar_context* context,
   return api::call<ops::Backward>("apply_rope_backward", "head", context, args, launch, error);
 }
 
-mortar_status mortar_rotate_backward(const mortar_context* context,
-                                     const mortar_rotate_backward_args* args,
-                                     const mortar_launch* launch, mortar_error* error) {
+mortar_status mortar_rope_backward(const mortar_context* context,
+                                   const mortar_rope_backward_args* args,
+                                   const mortar_launch* launch, mortar_error* error) {
   return api::call<ops::Backward>("rope_backward", "head", context, args, launch, error);
 }
 

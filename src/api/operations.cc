@@ -39,8 +39,8 @@ mortar_status mortar_apply_rope(const mortar_context* context, const mortar_appl
   return api::call<core::HeadTask>("apply_rope", "head", context, args, launch, error);
 }
 
-mortar_status mortar_rotate(const mortar_context* context, const mortar_rotate_args* args,
-                            const mortar_launch* launch, mortar_error* error) {
+mortar_status mortar_rope_rotate(const mortar_context* context, const mortar_rope_rotate_args* args,
+                                 const mortar_launch* launch, mortar_error* error) {
   return api::call<core::HeadTask>("rope", "head", context, args, launch, error);
 }
 

@@ -9,19 +9,19 @@ mortar_status mortar_rope_create(const mortar_rope_options* options, mortar_rope
   return api::create("Rope", options, rope, error, ops::config::build);
 }
 
-mortar_status mortar_rope_create_ggml(const mortar_ggml_rope_options* options, mortar_rope** rope,
-                                      mortar_error* error) {
+mortar_status mortar_rope_from_ggml(const mortar_ggml_rope_options* options, mortar_rope** rope,
+                                    mortar_error* error) {
   return api::create("Rope.from_ggml", options, rope, error, ops::build);
 }
 
-mortar_status mortar_rope_create_config(const mortar_config_rope_options* options,
-                                        mortar_rope** rope, mortar_error* error) {
+mortar_status mortar_rope_from_config(const mortar_config_rope_options* options, mortar_rope** rope,
+                                      mortar_error* error) {
   return api::create("Rope.from_config", options, rope, error, ops::config::build);
 }
 
 void mortar_rope_destroy(mortar_rope* rope) { delete rope; }
 
-const char* mortar_rope_explain(const mortar_rope* rope) {
+const char* mortar_rope_explanation(const mortar_rope* rope) {
   return rope != nullptr ? rope->explanation.c_str() : "";
 }
 

@@ -134,9 +134,9 @@ mortar_status mortar_vulkan_context_create(const mortar_vulkan_options* options,
   return api::create("context", options, context, error, api::embed);
 }
 
-mortar_status mortar_vulkan_import(const mortar_context* context, VkBuffer_T* buffer,
-                                   uint64_t bytes, void** address, mortar_error* error) {
-  ops::Checker check("import", error);
+mortar_status mortar_vulkan_import_buffer(const mortar_context* context, VkBuffer_T* buffer,
+                                          uint64_t bytes, void** address, mortar_error* error) {
+  ops::Checker check("import_buffer", error);
   if (!check.given("the result's address", static_cast<void*>(address))) return check.status();
   *address = nullptr;
   const vulkan::Backend* backend = api::backend_of(check, context);
@@ -181,14 +181,13 @@ mortar_status mortar_vulkan_choose_qparams(const mortar_context* context,
                                            const mortar_launch* given_launch, mortar_error* error) {
   ops::Checker check("choose_qparams", error);
   api::Args args;
-  mortar_launch launch{};
+  mortar_launch launch;
   const vulkan::Backend* backend = api::backend_of(check, context);
   if (backend == nullptr || !check.read("args", given, args) ||
-      (given_launch != nullptr && !check.read("launch", given_launch, launch))) {
+      !api::read_launch(check, given_launch, launch)) {
     return check.status();
   }
-  core::Stream stream{launch.stream, launch.plan != nullptr || launch.prepare != 0,
-                      launch.prepare != 0};
+  core::Stream stream{launch.stream, api::is_query(launch), launch.prepare != 0};
   if (stream.is_query) check.ignore_data();
   vulkan::ImageTask task;
   if (!api::lower(check, args, task)) return check.status();

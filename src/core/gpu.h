@@ -8,6 +8,8 @@
 
 namespace mortar::core {
 
+constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
 // The message is "<what>: <why>". Both outlive the call.
 struct [[nodiscard]] Outcome {
   Status status = Status::ok;

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <initializer_list>
 #include <span>
-#include <string_view>
 
 #include "core/gpu.h"
 #include "mortar/enums.hpp"

@@ -196,13 +196,13 @@ bool lower(Checker& check, const mortar_apply_rope_backward_args& args, Backward
   return check.disjoint();
 }
 
-bool lower(Checker& check, const mortar_rotate_backward_args& args, Backward& backward) {
-  const mortar_rotate_args forward{.rope = args.rope,
-                                   .x = args.dy,
-                                   .positions = args.positions,
-                                   .layout = args.layout,
-                                   .shift = args.shift,
-                                   .out = args.dx};
+bool lower(Checker& check, const mortar_rope_backward_args& args, Backward& backward) {
+  const mortar_rope_rotate_args forward{.rope = args.rope,
+                                        .x = args.dy,
+                                        .positions = args.positions,
+                                        .layout = args.layout,
+                                        .shift = args.shift,
+                                        .out = args.dx};
   core::HeadTask& turn = backward.turns[0].emplace();
   turn.transposed = true;
   return lower(check, forward, turn);

@@ -15,7 +15,7 @@ struct Backward {
 // A norm whose turned dy has no dx to lie in gets a row-major view without data, for the workspace.
 bool lower(Checker& check, const mortar_norm_backward_args& args, Backward& backward);
 bool lower(Checker& check, const mortar_apply_rope_backward_args& args, Backward& backward);
-bool lower(Checker& check, const mortar_rotate_backward_args& args, Backward& backward);
+bool lower(Checker& check, const mortar_rope_backward_args& args, Backward& backward);
 bool lower(Checker& check, const mortar_qk_norm_rope_backward_args& args, Backward& backward);
 
 }  // namespace mortar::ops

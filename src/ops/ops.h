@@ -16,7 +16,7 @@ bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task
 bool lower(Checker& check, const mortar_dequantize_args& args, core::DequantizeTask& task);
 // For a task that is transposed already, these two take dy as x, and an optional dx as out.
 bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& task);
-bool lower(Checker& check, const mortar_rotate_args& args, core::HeadTask& task);
+bool lower(Checker& check, const mortar_rope_rotate_args& args, core::HeadTask& task);
 bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask& task);
 bool lower(Checker& check, const mortar_qk_norm_rope_args& args, core::QkvTask& task);
 

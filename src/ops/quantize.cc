@@ -205,8 +205,6 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   const bool valid =
       check.dtype("out_dtype", out_dtype, kFloats) && choose_codebook(check, quant, stage.book) &&
       choose_group(check, shape.last(), stage.group_size) &&
-      check.input("smooth", quant.smooth, kFloats) &&
-      check.broadcasts("smooth", quant.smooth, shape) &&
       check.output("values", quant.values, {{stage.book.dtype}, name_of(stage.book.dtype)}, shape);
   if (!valid) return false;
   const Shape groups = shape.leading().followed_by(shape.last() / stage.group_size);
@@ -216,7 +214,6 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   }
 
   lowering.bind(task.out, quant.values);
-  lowering.bind(stage.smooth, quant.smooth);
   lowering.bind(stage.static_scale, quant.static_scale);
   lowering.bind(stage.static_zero_point, quant.static_zero_point);
   lowering.bind(stage.scale, quant.scale);
@@ -229,13 +226,17 @@ bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task
   mortar_quant quant;
   if (!check.read("quant", args.quant, quant)) return false;
   if (quant.values == nullptr) check.rename("choose_qparams");
-  if (!check.rows("x", args.x, kFloats)) return false;
+  if (!check.rows("x", args.x, kFloats) || !check.input("smooth", args.smooth, kFloats) ||
+      !check.broadcasts("smooth", args.smooth, Shape::of(*args.x))) {
+    return false;
+  }
   Lowering lowering(task.grid, Shape::of(*args.x), args.x->rank - 1);
   lowering.bind(task.x, args.x);
   if (!lower_quant(check, &quant, *args.x, args.out_dtype, lowering, task) ||
       !lower_split_range(check, args, lowering, *task.quant)) {
     return false;
   }
+  lowering.bind(task.quant->smooth, args.smooth);
   lowering.merge_rows();
   return check.disjoint();
 }

@@ -93,7 +93,7 @@ bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& t
   return true;
 }
 
-bool lower(Checker& check, const mortar_rotate_args& args, core::HeadTask& task) {
+bool lower(Checker& check, const mortar_rope_rotate_args& args, core::HeadTask& task) {
   const bool shift = args.shift != 0;
   if (shift) check.rename(task.transposed ? "shift_backward" : "shift");
   const char* name = task.transposed ? "dy" : "x";

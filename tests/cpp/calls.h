@@ -37,12 +37,12 @@ struct Calls {
       .size = sizeof(dequantize), .values = &codes, .scale = &scale, .out = &out};
   mortar_apply_rope_args apply_rope{
       .size = sizeof(apply_rope), .x = &x, .cos = &row, .sin = &row, .out = &out};
-  mortar_rotate_args rotate{.size = sizeof(rotate),
-                            .rope = rope.get(),
-                            .x = &x,
-                            .positions = &positions,
-                            .layout = MORTAR_LAYOUT_THD,
-                            .out = &out};
+  mortar_rope_rotate_args rotate{.size = sizeof(rotate),
+                                 .rope = rope.get(),
+                                 .x = &x,
+                                 .positions = &positions,
+                                 .layout = MORTAR_LAYOUT_THD,
+                                 .out = &out};
   mortar_rope_tables_args tables{.size = sizeof(tables),
                                  .rope = rope.get(),
                                  .positions = &positions,
@@ -87,7 +87,7 @@ struct Calls {
        &out, &dequantize.size},
       {"apply_rope", caller(mortar_apply_rope, apply_rope), &apply_rope.x, "x", &x, &out,
        &apply_rope.size},
-      {"rope", caller(mortar_rotate, rotate), &rotate.x, "x", &x, &out, &rotate.size},
+      {"rope", caller(mortar_rope_rotate, rotate), &rotate.x, "x", &x, &out, &rotate.size},
       {"tables", caller(mortar_rope_tables, tables), &tables.positions, "positions", &positions,
        &cos_out, &tables.size},
       {"add", caller(mortar_add, add), &add.x, "x", &x, &out, &add.size},

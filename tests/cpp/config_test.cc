@@ -39,7 +39,7 @@ TEST(Config, BadOptionsGiveAStatusAndNoRope) {
       {.size = kSize, .json = "{}", .json_bytes = 2, .pairing = &no_pairing}};
   mortar_rope* rope = nullptr;
   for (const mortar_config_rope_options& options : bad) {
-    EXPECT_EQ(mortar_rope_create_config(&options, &rope, nullptr), MORTAR_INVALID_ARGUMENT);
+    EXPECT_EQ(mortar_rope_from_config(&options, &rope, nullptr), MORTAR_INVALID_ARGUMENT);
     EXPECT_EQ(rope, nullptr);
   }
   const double gain = 2;

@@ -60,7 +60,8 @@ TEST_F(Capture, AGraphOutlivesItsRopeAndItsContext) {
   const Array positions = Array::of(DType::int32, {2}, {131071, 7});
   const Array y(DType::f32, x.sizes());
   Mirror mirror(gpu);
-  const RotateArgs args{.x = mirror.of(x), .positions = mirror.of(positions), .out = mirror.of(y)};
+  const RopeRotateArgs args{
+      .x = mirror.of(x), .positions = mirror.of(positions), .out = mirror.of(y)};
   const Graph graph(Stream(), [&](const Launch& launch) {
     Rope({.head_dim = 128})(Context({.device = "cuda"}), args, launch);
   });

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMostRopes = 256;
 
 // What YaRN multiplies a pair's frequency by. Rope::from_ggml knows only the rounded ramp.
-double unrounded_yarn(const GgmlOptions& options, size_t pair) {
+double unrounded_yarn(const GgmlRopeOptions& options, size_t pair) {
   const auto dims = static_cast<double>(options.n_dims);
   const auto pair_with = [&](double turns) {
     const double radians = 2 * std::numbers::pi * turns;
@@ -32,22 +32,22 @@ double unrounded_yarn(const GgmlOptions& options, size_t pair) {
 Rope make_rope(const RopeSettings& settings, std::span<const float> factors) {
   const RopeParameters& given = settings.parameters;
   const std::vector<double> wide_factors(factors.begin(), factors.end());
-  const GgmlOptions options{.head_dim = settings.head_dim,
-                            .n_dims = given.n_dims,
-                            .mode = given.mode,
-                            .sections = given.sections,
-                            .n_ctx_orig = given.n_ctx_orig,
-                            .freq_base = given.freq_base,
-                            .freq_scale = given.freq_scale,
-                            .ext_factor = given.ext_factor,
-                            .attn_factor = given.attn_factor,
-                            .beta_fast = given.beta_fast,
-                            .beta_slow = given.beta_slow,
-                            .freq_factors = wide_factors};
+  const GgmlRopeOptions options{.head_dim = settings.head_dim,
+                                .n_dims = given.n_dims,
+                                .mode = given.mode,
+                                .sections = given.sections,
+                                .n_ctx_orig = given.n_ctx_orig,
+                                .freq_base = given.freq_base,
+                                .freq_scale = given.freq_scale,
+                                .ext_factor = given.ext_factor,
+                                .attn_factor = given.attn_factor,
+                                .beta_fast = given.beta_fast,
+                                .beta_slow = given.beta_slow,
+                                .freq_factors = wide_factors};
   const Rope rope = Rope::from_ggml(options);
   std::vector<double> frequencies(rope.frequencies().begin(), rope.frequencies().end());
   if (given.unrounded_ramp != 0 && given.ext_factor != 0) {
-    GgmlOptions unscaled = options;
+    GgmlRopeOptions unscaled = options;
     unscaled.freq_scale = 1;
     const Rope plain = Rope::from_ggml(unscaled);
     for (size_t pair = 0; pair < frequencies.size(); ++pair) {

@@ -50,7 +50,7 @@ Launch launch_on(Device device) {
 }
 
 void raise_in_torch(const Error& error) {
-  const char* status = mortar_status_name(static_cast<mortar_status>(error.status()));
+  const char* status = mortar::name_of(error.status());
   throw std::runtime_error(std::string(error.what()) + " [mortar." + status + "]");
 }
 

@@ -56,8 +56,8 @@ std::tuple<Given, Given> q_and_k_from_tables(const Given& q, const Given& k, con
 
 void rope_into(const Given& x, const Given& positions, const std::string& rope, int64_t layout,
                bool shift, int64_t rounding, const Given& out) {
-  const RotateArgs args{view(x), view(positions), as<Layout>(layout), as<Rounding>(rounding),
-                        view(out)};
+  const RopeRotateArgs args{view(x), view(positions), as<Layout>(layout), as<Rounding>(rounding),
+                            view(out)};
   run(x, [&](const Context& context, const Launch& launch) {
     if (!shift) return rope_of(rope)(context, args, launch);
     rope_of(rope).shift(context, {args.x, args.positions, args.layout, args.out}, launch);
@@ -73,7 +73,7 @@ Given from_positions(const Given& x, const Given& positions, const std::string& 
 
 void tables_into(const Given& positions, const std::string& rope, int64_t table, const Given& cos,
                  const Given& sin) {
-  const TablesArgs args{view(positions), as<Table>(table), view(cos), view(sin)};
+  const RopeTablesArgs args{view(positions), as<Table>(table), view(cos), view(sin)};
   run(positions, [&](const Context& context, const Launch& launch) {
     rope_of(rope).tables(context, args, launch);
   });

@@ -58,7 +58,7 @@ struct Kernels {
   Faults faults;
 };
 
-constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+using core::divide_up;
 
 // The threads for a row of which each takes `columns`, as far as a block has that many (N6).
 constexpr int32_t team_size(int64_t width, int columns) {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/vulkan/programs.h"
+#include "core/gpu.h"
 #include "core/tasks.h"
 
 namespace mortar::vulkan {
@@ -13,7 +14,7 @@ constexpr int kBlockAxis = MORTAR_MAX_RANK;
 constexpr int kEntryAxis = kBlockAxis + 1;
 using PerAxis = std::array<int64_t, kEntryAxis + 1>;
 
-constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+using core::divide_up;
 
 // The invocations for these columns, at two chunks each (N6).
 constexpr uint32_t team_size(int64_t width) {
