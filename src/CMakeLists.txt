@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 include(${PROJECT_SOURCE_DIR}/cmake/highway.cmake)
 
-add_library(mortar_core OBJECT core/pool.cc)
+add_library(mortar_core OBJECT core/cores.cc core/pool.cc)
 target_include_directories(mortar_core PRIVATE .)
 target_link_libraries(mortar_core PUBLIC Threads::Threads)
 
@@ -56,7 +56,12 @@ if(NOT SKBUILD) # a wheel can't hold the symbolic links
   set_target_properties(mortar PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
 endif()
 
+set(MORTAR_ISAS avx512 avx2 sve neon CACHE STRING "The instruction sets to build beside portable")
+
 function(mortar_add_kernels isa highway_target)
+  if(NOT isa STREQUAL "portable" AND NOT isa IN_LIST MORTAR_ISAS)
+    return()
+  endif()
   add_library(mortar_${isa} OBJECT backends/cpu/simd/kernels.cc)
   target_include_directories(mortar_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(mortar_${isa} PRIVATE mortar_highway)

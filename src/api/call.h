@@ -33,9 +33,23 @@ inline bool is_query(const mortar_launch& launch) {
   return launch.plan != nullptr || launch.prepare != 0;
 }
 
-inline core::Schedule schedule_of(const mortar_context& context, const mortar_launch& launch) {
+// The caller's pool runs in the caller's floating-point state, which any thread that it starts
+// inherits.
+struct CallersPool {
+  const mortar_launch& launch;
+  const core::FloatState& state;
+
+  static void parallel_for(void* pool, int64_t count, void (*task)(void*, int64_t), void* data) {
+    const auto& [launch, state] = *static_cast<CallersPool*>(pool);
+    const core::FloatScope callers(state);
+    launch.parallel_for(launch.user, count, task, data);
+  }
+};
+
+inline core::Schedule schedule_of(const mortar_context& context, const mortar_launch& launch,
+                                  CallersPool& callers) {
   if (launch.parts != 0) return {.part = launch.part, .parts = launch.parts};
-  if (launch.parallel_for != nullptr) return {launch.parallel_for, launch.user, kChunksForCaller};
+  if (launch.parallel_for != nullptr) return {CallersPool::parallel_for, &callers, kChunksForCaller};
   const int64_t threads = context.pool->threads();
   if (threads == 1) return {};
   return {core::Pool::parallel_for, context.pool.get(), threads * kChunksPerThread};
@@ -101,6 +115,7 @@ void answer(ops::Checker& check, const mortar_context& context, const char* fami
 template <class Task, class Args>
 mortar_status call(const char* operation, const char* family, const mortar_context* context,
                    const Args* given_args, const mortar_launch* given_launch, mortar_error* error) {
+  const core::FloatScope standard;
   ops::Checker check(operation, error);
   mortar_launch launch;
   if (!check.given("context", context) || !read_launch(check, given_launch, launch))
@@ -120,7 +135,8 @@ mortar_status call(const char* operation, const char* family, const mortar_conte
   } else if (context->gpu != nullptr) {
     run_on_gpu(check, *context, launch, task);
   } else {
-    run(*context->backend, task, schedule_of(*context, launch));
+    CallersPool callers{launch, standard.outer()};
+    run(*context->backend, task, schedule_of(*context, launch, callers));
   }
   return check.status();
 }

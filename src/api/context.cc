@@ -14,6 +14,7 @@
 #include "backends/cuda/backend.h"
 #include "backends/reference/backend.h"
 #include "backends/vulkan/backend.h"
+#include "core/cores.h"
 
 namespace mortar::api {
 namespace {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <new>
 
+#include "core/float_state.h"
 #include "ops/checker.h"
 
 namespace mortar::api {
@@ -11,6 +12,7 @@ namespace mortar::api {
 template <class Object, class Options>
 mortar_status create(const char* operation, const Options* given, Object** result,
                      mortar_error* error, bool (*build)(ops::Checker&, const Options&, Object&)) {
+  const core::FloatScope standard;
   ops::Checker check(operation, error);
   if (!check.given("the result's address", static_cast<void*>(result))) return check.status();
   *result = nullptr;

@@ -1,9 +1,7 @@
 #include "core/pool.h"
 
-#include <sched.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
 #include <exception>
 
@@ -36,14 +34,6 @@ bool spin_until(const Predicate& done) {
 }
 
 }  // namespace
-
-int64_t usable_cores() {
-#if defined(__linux__)
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return std::max(1U, std::thread::hardware_concurrency());
-}
 
 Pool::Pool(int64_t threads) : shares_(threads), owner_(getpid()) {
   crew_->workers.reserve(threads - 1);

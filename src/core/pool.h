@@ -12,9 +12,6 @@
 
 namespace mortar::core {
 
-// The cores that this process may run on.
-int64_t usable_cores();
-
 // The default threads. The caller works too, and waits for chunks, never for workers: one that is
 // asleep, descheduled or lost to fork() simply claims none. Each thread starts on a share of its
 // own, so that it meets the rows that its cache holds from the last call, and then helps the

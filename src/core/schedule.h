@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/float_state.h"
 #include "core/gpu.h"
 #include "mortar/mortar.h"
 
@@ -41,6 +42,7 @@ void for_each_chunk(const Schedule& schedule, int64_t count, int64_t item_bytes,
     body(first + share_start(items, index, chunks), first + share_start(items, index + 1, chunks));
   };
   const auto task = [](void* data, int64_t index) {
+    const FloatScope standard;
     (*static_cast<decltype(chunk)*>(data))(index);
   };
   schedule.parallel_for(schedule.user, chunks, task, &chunk);

@@ -22,8 +22,8 @@ bool always() { return true; }
 
 // These cover what Highway lets the compiler use for each target. Asking Highway would mean linking
 // its library, which Debian ships only as a shared one.
-#if defined(MORTAR_HAS_AVX2)
-bool has_avx2() {
+#if defined(__x86_64__)
+[[maybe_unused]] bool has_avx2() {
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
@@ -34,15 +34,17 @@ bool has_avx2() {
          (ecx & bit_F16C) != 0;
 }
 
-bool has_avx512() {
+[[maybe_unused]] bool has_avx512() {
   return has_avx2() && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
          __builtin_cpu_supports("avx512bw");
 }
 #endif
 
 constexpr Isa kIsas[] = {
-#if defined(MORTAR_HAS_AVX2)
+#if defined(MORTAR_HAS_AVX512)
     {"avx512", kernels_avx512, has_avx512},
+#endif
+#if defined(MORTAR_HAS_AVX2)
     {"avx2", kernels_avx2, has_avx2},
 #endif
 #if defined(MORTAR_HAS_SVE)
