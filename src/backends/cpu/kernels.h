@@ -150,6 +150,10 @@ struct Kernels {
   // The tiles may mix f32 with one 16-bit dtype.
   void (*normalize)(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
                     const Affine& affine);
+  // `normalize` beside the moments about 0 of as many next rows, so that memory is read and written
+  // at once. All tiles are f32, and the output streams.
+  void (*normalize_and_sum)(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
+                            const Affine& affine, const Tile& next, bool centre, Moments* moments);
 
   // Sets the ranges, or with `widen` adds to them.
   void (*range)(const Tile& x, Extent extent, int64_t group_size, bool widen, Ranges& ranges);

@@ -73,25 +73,23 @@ void Normalizer::settle_in_f64(const core::RowMoments& moments, int64_t i) {
 }
 
 void Normalizer::measure_here(const Block& band) {
-  std::array<Moments, kTileRows> moments;
-  sum(band, 0, moments.data());
+  if (band.row != summed_row_) sum(band, 0, moments_.data());
   const uint64_t unsettled =
-      kernels_.settle(rule_, moments.data(), band.extent.rows, scales_.data(), statistics_.data());
+      kernels_.settle(rule_, moments_.data(), band.extent.rows, scales_.data(), statistics_.data());
   for (int64_t i = 0; (unsettled != 0 || may_cancel_) && i < band.extent.rows; ++i) {
     if (((unsettled >> i) & 1) == 0 && !may_cancel_) continue;
     const Block row = row_of(grid_, band, i);
-    Spread spread = rule_.spread_of(0, moments[i]);
+    Spread spread = rule_.spread_of(0, moments_[i]);
     if (!refine(row, spread) || !settle(spread, i)) settle_in_f64(moments_in_f64(row.row), i);
   }
 }
 
 void Normalizer::measure_shard(const Block& band) {
-  std::array<Moments, kTileRows> moments;
-  sum(band, 0, moments.data());
+  sum(band, 0, moments_.data());
   const double width = rule_.width;
   for (int64_t i = 0; i < band.extent.rows; ++i) {
     const Block row = row_of(grid_, band, i);
-    Spread spread = rule_.spread_of(0, moments[i]);
+    Spread spread = rule_.spread_of(0, moments_[i]);
     core::StatsRecord(grid_, norm_.split.partial, row.row)
         .store(core::tag_of(core::stats_kind(norm_.kind)),
                refine(row, spread)
@@ -131,12 +129,30 @@ void Normalizer::apply(const Block& block, const Tile& out) {
   }
 }
 
+// In 16 bits the arithmetic takes as long as memory does, and there is nothing to gain.
+void Normalizer::apply_and_look_ahead(const Block& band, const Tile& out) {
+  if (!out.streams || narrow_ != DType::f32 || rare_rows_ != 0 || norm_.split.combined) {
+    return apply(band, out);
+  }
+  const Block next{band.row + band.extent.rows, 0, band.extent};
+  Tile x = x_.read(band, Pass::second);
+  x.ahead += x.stride * band.extent.rows;
+  std::fill_n(moments_.begin(), band.extent.rows, Moments{});
+  kernels_.normalize_and_sum(x, out, band.extent, scales_.data(), affine(band),
+                             x_.read(next, Pass::first), norm_.kind == NormKind::layer,
+                             moments_.data());
+  summed_row_ = next.row;
+}
+
+Affine Normalizer::affine(const Block& block) {
+  return {weight_.read(block), bias_.read(block), norm_.weight_offset, norm_.round_before_weight};
+}
+
 void Normalizer::apply_usual(const Block& block, const Tile& out, const RowScale* scales) {
   const Tile x = x_.read(block, Pass::second);
-  const Affine affine{weight_.read(block), bias_.read(block), norm_.weight_offset,
-                      norm_.round_before_weight};
+  const Affine operands = affine(block);
   write_through(kernels_, narrow_, out, block.extent, [&](const Tile& native) {
-    kernels_.normalize(x, native, block.extent, scales, affine);
+    kernels_.normalize(x, native, block.extent, scales, operands);
   });
 }
 

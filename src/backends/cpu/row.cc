@@ -37,7 +37,11 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
              should_bypass(grid, task.out, {&task.x, task.add ? &task.add->residual : &task.x}));
   if (!adder) x.prefetch_output_if_under(kLeastStreamedBytes, task.out);
   const int64_t reach = std::min(norm->reach(), out.reach());
+  const bool looks_ahead = !adder && reach == kAnySize && grid.rows.rank == 1;
   run_bands(rows_per_band(grid.columns.count, reach), [&](const Block& band) {
+    if (looks_ahead && band.row + 2 * band.extent.rows <= end) {
+      return out.write(band, [&](const Tile& tile) { norm->apply_and_look_ahead(band, tile); });
+    }
     for_each_block(band, reach, [&](const Block& block) {
       out.write(block, [&](const Tile& tile) { norm->apply(block, tile); });
     });

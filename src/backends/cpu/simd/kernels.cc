@@ -20,6 +20,7 @@ const Kernels MORTAR_KERNELS = {
     .moments = simd::moments,
     .settle = simd::settle,
     .normalize = simd::normalize,
+    .normalize_and_sum = simd::normalize_and_sum,
     .range = simd::range,
     .choose = simd::choose,
     .encode = simd::encode,

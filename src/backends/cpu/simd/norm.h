@@ -21,9 +21,10 @@ HWY_INLINE void zero_past(Part part, V& a, V& b) {
 }
 
 // kColumns is the block's width where that is a known multiple of kSumLanes, and otherwise 0.
-template <Centre kCentre, int64_t kColumns, class X>
-HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sums,
-                          WideSum& squares) {
+// Calls beside(column) with each whole unit.
+template <Centre kCentre, int64_t kColumns, class X, class Beside>
+HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sums, WideSum& squares,
+                          const Beside& beside) {
   constexpr Order kOrder = kCheapOrder<X>;
 #pragma GCC unroll 2
   for (int64_t first = 0; first < kSumLanes / 2; first += unit()) {
@@ -36,6 +37,7 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
       const bool whole = kColumns != 0 || part.count >= unit();
       if (whole) {
         load<kOrder>(x + i, Whole{}, a, b);
+        beside(i);
       } else if (part.count > 0) {
         load<kOrder>(x + i, part, a, b);
       } else {
@@ -71,8 +73,10 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
 }
 
 // kColumns is the width of a usual head, whose sums then need no branch, and otherwise 0.
-template <Centre kCentre, int64_t kColumns, class X>
-HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* moments) {
+// work_for(row) gives what else is done at each whole unit of a row.
+template <Centre kCentre, int64_t kColumns, class X, class WorkFor>
+HWY_INLINE void sum_rows_beside(const Tile& x, Extent extent, float pivot, Moments* moments,
+                                const WorkFor& work_for) {
   const int64_t columns = kColumns != 0 ? kColumns : extent.columns;
   Trees all_sums;
   Trees all_squares;
@@ -90,18 +94,20 @@ HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* mo
   for (int64_t row = 0; row < extent.rows; ++row) {
     const X* from = x.row<X>(row);
     const Prefetcher<X, 2> prefetch(x, row);
+    const auto work = work_for(row);
     for (int64_t i = 0; i < columns;) {
+      const auto beside = [&](int64_t column) MORTAR_INLINED { work(i + column); };
       if (segments == Trees::kCapacity) finish();
       const int64_t end = std::min(i + kSumSegment, columns);
       WideSum sums;
       WideSum squares;
       for (; i + kSumBlock <= end; i += kSumBlock) {
         prefetch.at(i, kSumBlock);
-        sum_block<kCentre, kSumBlock>(from + i, kSumBlock, pivot, sums, squares);
+        sum_block<kCentre, kSumBlock>(from + i, kSumBlock, pivot, sums, squares, beside);
       }
       if (i < end) {
         prefetch.at(i, end - i);
-        sum_block<kCentre, kColumns>(from + i, end - i, pivot, sums, squares);
+        sum_block<kCentre, kColumns>(from + i, end - i, pivot, sums, squares, beside);
       }
       i = end;
       all_squares.put(segments, squares);
@@ -110,6 +116,13 @@ HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* mo
     }
   }
   finish();
+}
+
+template <Centre kCentre, int64_t kColumns, class X>
+HWY_NOINLINE void sum_rows(const Tile x, Extent extent, float pivot, Moments* moments) {
+  sum_rows_beside<kCentre, kColumns, X>(x, extent, pivot, moments, [](int64_t) MORTAR_INLINED {
+    return [](int64_t) MORTAR_INLINED {};
+  });
 }
 
 template <Centre kCentre, class X>
@@ -154,44 +167,47 @@ enum Steps : uint32_t {
   kAny = 32
 };
 
+// Gives a function that normalises the unit of this row that starts at a column.
 template <uint32_t kSteps, class X, class W, class Out>
-HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent,
-                                 const RowScale* scales, const Affine affine, uint32_t steps) {
-  constexpr Order kOrder = kCheapOrder<X, W, Out>;
-  const auto has = [&](Steps step) { return ((kSteps == kAny ? steps : kSteps) & step) != 0; };
-  const auto tamed = [](V y) MORTAR_INLINED {
-    constexpr bool kToBf16 = std::is_same_v<X, BF16> || std::is_same_v<Out, BF16>;
-    return kToBf16 && kCheapOrder<X, W> == Order::natural ? plain_nan(y) : y;
-  };
-  for (int64_t row = 0; row < extent.rows; ++row) {
-    const X* from = x.row<X>(row);
-    const W* weight = affine.weight.row<W>(row);
-    const W* bias = affine.bias.row<W>(row);
-    Out* to = out.row<Out>(row);
-    const RowScale scale = scales[row];
-    const Prefetcher<X, 2> prefetch(x, row);
+HWY_INLINE auto unit_normalizer(const Tile& x, const Tile& out, int64_t row, const RowScale* scales,
+                                const Affine& affine, uint32_t steps) {
+  return [from = x.row<X>(row), weight = affine.weight.row<W>(row), bias = affine.bias.row<W>(row),
+          to = out.row<Out>(row), scale = scales[row], offset = affine.weight_offset,
+          steps](int64_t i, auto count) MORTAR_INLINED {
+    constexpr Order kOrder = kCheapOrder<X, W, Out>;
+    const auto has = [&](Steps step) { return ((kSteps == kAny ? steps : kSteps) & step) != 0; };
+    const auto tamed = [](V y) MORTAR_INLINED {
+      constexpr bool kToBf16 = std::is_same_v<X, BF16> || std::is_same_v<Out, BF16>;
+      return kToBf16 && kCheapOrder<X, W> == Order::natural ? plain_nan(y) : y;
+    };
     const auto finish = [&](V n, V gain, V shift) MORTAR_INLINED {
       if (has(kPivot)) n = hn::Sub(n, splat(scale.pivot));
       n = fused(n, splat(scale.scale), splat(scale.shift));
-      if (has(kOffset)) gain = hn::Add(gain, splat(affine.weight_offset));
+      if (has(kOffset)) gain = hn::Add(gain, splat(offset));
       if (has(kStepwise)) n = round_to<X>(n);
       if (!has(kBias)) return has(kWeight) ? hn::Mul(n, gain) : n;
       if (!has(kStepwise)) return fused(n, gain, shift);
       return hn::Add(round_to<X>(tamed(hn::Mul(n, gain))), shift);
     };
-    for_each_unit(extent.columns, out.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
-      V a;
-      V b;
-      V gain_a = splat(1);
-      V gain_b = gain_a;
-      V bias_a = gain_a;
-      V bias_b = gain_a;
-      load<kOrder>(from + i, count, a, b);
-      if (has(kWeight)) load<kOrder>(weight + i, count, gain_a, gain_b);
-      if (has(kBias)) load<kOrder>(bias + i, count, bias_a, bias_b);
-      store<kOrder>(tamed(finish(a, gain_a, bias_a)), tamed(finish(b, gain_b, bias_b)), to + i,
-                    count);
-    });
+    V a;
+    V b;
+    V gain_a = splat(1);
+    V gain_b = gain_a;
+    V bias_a = gain_a;
+    V bias_b = gain_a;
+    load<kOrder>(from + i, count, a, b);
+    if (has(kWeight)) load<kOrder>(weight + i, count, gain_a, gain_b);
+    if (has(kBias)) load<kOrder>(bias + i, count, bias_a, bias_b);
+    store<kOrder>(tamed(finish(a, gain_a, bias_a)), tamed(finish(b, gain_b, bias_b)), to + i, count);
+  };
+}
+
+template <uint32_t kSteps, class X, class W, class Out>
+HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent,
+                                 const RowScale* scales, const Affine affine, uint32_t steps) {
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    for_each_unit(extent.columns, out.streams, Prefetcher<X, 2>(x, row),
+                  unit_normalizer<kSteps, X, W, Out>(x, out, row, scales, affine, steps));
   }
 }
 
@@ -207,17 +223,21 @@ HWY_INLINE auto* choose_loop(uint32_t steps) {
   return normalize_rows<kAny, X, W, Out>;
 }
 
-inline void normalize(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
-                      const Affine& affine) {
-  const bool has_weight = affine.weight.data != nullptr;
+inline uint32_t steps_of(const Affine& affine, const RowScale* scales, int64_t rows) {
   uint32_t steps = 0;
-  if (has_weight) steps |= affine.weight_offset != 0 ? kWeight | kOffset : kWeight;
+  if (affine.weight.data != nullptr) steps |= affine.weight_offset != 0 ? kWeight | kOffset : kWeight;
   if (affine.bias.data != nullptr) steps |= kBias;
   if (affine.round_before_weight) steps |= kStepwise;
-  for (int64_t row = 0; row < extent.rows; ++row) {
+  for (int64_t row = 0; row < rows; ++row) {
     if (scales[row].pivot != 0) steps |= kPivot;
   }
-  const DType weight = has_weight ? affine.weight.dtype : affine.bias.dtype;
+  return steps;
+}
+
+inline void normalize(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
+                      const Affine& affine) {
+  const uint32_t steps = steps_of(affine, scales, extent.rows);
+  const DType weight = affine.weight.data != nullptr ? affine.weight.dtype : affine.bias.dtype;
   with_float_type(narrow_dtype({x.dtype, out.dtype, weight}), [&]<class T>(T) MORTAR_INLINED {
     with_f32_or<T>(x.dtype, [&]<class X>(X) MORTAR_INLINED {
       with_f32_or<T>(weight, [&]<class W>(W) MORTAR_INLINED {
@@ -227,6 +247,35 @@ inline void normalize(const Tile& x, const Tile& out, Extent extent, const RowSc
       });
     });
   });
+}
+
+template <Centre kCentre, uint32_t kSteps>
+HWY_NOINLINE void normalize_and_sum_rows(const Tile x, const Tile out, Extent extent,
+                                         const RowScale* scales, const Affine affine,
+                                         const Tile next, Moments* moments) {
+  sum_rows_beside<kCentre, 0, float>(next, extent, 0, moments, [&](int64_t row) MORTAR_INLINED {
+    return [prefetch = Prefetcher<float, 2>(x, row),
+            normalize_unit = unit_normalizer<kSteps, float, float, float>(
+                x, out, row, scales, affine, kSteps)](int64_t i) MORTAR_INLINED {
+      prefetch.at(i, 2 * hn::MaxLanes(df));
+      normalize_unit(i, Streamed{});
+    };
+  });
+}
+
+inline void normalize_and_sum(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
+                              const Affine& affine, const Tile& next, bool centre, Moments* sums) {
+  if constexpr (kTunes) {
+    const uint32_t steps = steps_of(affine, scales, extent.rows);
+    const auto with = [&](auto* loop) { loop(x, out, extent, scales, affine, next, sums); };
+    if (!centre && steps == 0) return with(normalize_and_sum_rows<Centre::none, 0>);
+    if (!centre && steps == kWeight) return with(normalize_and_sum_rows<Centre::none, kWeight>);
+    if (centre && steps == (kWeight | kBias)) {
+      return with(normalize_and_sum_rows<Centre::zero, (kWeight | kBias)>);
+    }
+  }
+  normalize(x, out, extent, scales, affine);
+  moments(next, extent, centre, 0, sums);
 }
 
 }  // namespace mortar::cpu::HWY_NAMESPACE
