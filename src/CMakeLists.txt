@@ -52,6 +52,11 @@ if(BUILD_SHARED_LIBS AND NOT APPLE)
   target_link_options(mortar PRIVATE LINKER:--version-script=${exports})
   set_target_properties(mortar PROPERTIES LINK_DEPENDS ${exports})
 endif()
+if(MORTAR_TESTS) # libabigail reads the ABI's types from the entry points' debug information
+  get_target_property(entry_points mortar SOURCES)
+  list(FILTER entry_points INCLUDE REGEX "^api/")
+  set_source_files_properties(${entry_points} PROPERTIES COMPILE_OPTIONS -g)
+endif()
 if(NOT SKBUILD) # a wheel can't hold the symbolic links
   set_target_properties(mortar PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
 endif()

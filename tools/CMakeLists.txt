@@ -23,6 +23,7 @@ add_executable(mortar_command
   bench/workloads.cc
   check/accuracy.cc
   check/cases.cc
+  check/float_state.cc
   check/fusions.cc
   check/gradients.cc
   check/invariance.cc

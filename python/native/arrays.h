@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "errors.h"
+#include "gil.h"
 
 namespace mortar::python {
 
@@ -37,7 +38,7 @@ class Call {
   void run(const Function& function, const Args& args) const {
     constexpr double kLongCall = 1 << 15;
     const Place place = gpu_ ? place_on_gpu() : place_on_host();
-    std::optional<nb::gil_scoped_release> released;
+    std::optional<WithoutGil> released;
     if (place.waits || most_elements_ >= kLongCall) released.emplace();
     function(*place.context, args, place.launch);
     if (place.waits) synchronize(*place.context, place.launch);

@@ -26,7 +26,7 @@ Context open(const std::string& device, const std::optional<std::string>& isa, i
 }
 
 void wait_for(const Context& context, uintptr_t stream) {
-  const nb::gil_scoped_release while_waiting;
+  const WithoutGil while_waiting;
   synchronize(context, {.stream = std::bit_cast<void*>(stream)});
 }
 

@@ -43,7 +43,7 @@ Rope from_config(const std::optional<nb::bytes>& path, const std::optional<nb::b
   if (path) options.path = path->c_str();
   if (json) options.json = {json->c_str(), json->size()};
   if (!pairing.is_none()) options.pairing = kPairings.parse(operation, pairing);
-  const nb::gil_scoped_release while_reading;
+  const WithoutGil while_reading;
   return Rope::from_config(options);
 }
 

@@ -55,7 +55,8 @@ constexpr GpuKind kGpuKinds[] = {
 constexpr const char* kHostDevices[] = {"cpu", "reference"};
 
 const std::vector<std::string>& gpu_names() {
-  static const std::vector<std::string> names = [] {
+  // Never destroyed, since a host's threads may outlive its main().
+  static const auto& names = *new std::vector([] {
     std::vector<std::string> all;
     for (const GpuKind& kind : kGpuKinds) {
       for (int ordinal = 0, count = kind.count(); ordinal < count; ++ordinal) {
@@ -64,7 +65,7 @@ const std::vector<std::string>& gpu_names() {
       }
     }
     return all;
-  }();
+  }());
   return names;
 }
 

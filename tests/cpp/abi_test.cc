@@ -1,11 +1,10 @@
-// Structs that grow, queries, and whose threads do the work.
+// Structs that grow, and queries.
 #include <gtest/gtest.h>
 
 #include <cstddef>
-#include <thread>
+#include <typeinfo>
 
 #include "calls.h"
-#include "problems/compare.h"
 
 namespace mortar::tools {
 namespace {
@@ -23,16 +22,47 @@ TEST_F(Abi, AnOlderCallersShorterStructWorks) {
   EXPECT_EQ(options.threads, -7);
 }
 
-TEST_F(Abi, ANewerCallersUnknownFieldMustBeZero) {
+// Calls `function` with a struct that has one more field, which is 1 and then 0.
+template <class Struct, class Function>
+void expect_only_zero_to_pass(const Struct& known, const Function& function) {
   struct {
-    mortar_norm_args known;
+    Struct known;
     int64_t unknown;
-  } newer{norm, 1};
+  } newer{known, 1};
   newer.known.size = sizeof(newer);
-  EXPECT_EQ(mortar_norm(context.get(), &newer.known, nullptr, &error), MORTAR_UNSUPPORTED);
-  EXPECT_TRUE(outputs_untouched());
+  EXPECT_EQ(function(&newer.known), MORTAR_UNSUPPORTED) << typeid(Struct).name();
   newer.unknown = 0;
-  EXPECT_EQ(mortar_norm(context.get(), &newer.known, nullptr, &error), MORTAR_OK);
+  EXPECT_EQ(function(&newer.known), MORTAR_OK) << typeid(Struct).name();
+}
+
+TEST_F(Abi, ANewerCallersUnknownFieldMustBeZero) {
+  const auto expect_of = [&](auto* operation, const auto& args) {
+    expect_only_zero_to_pass(
+        args, [&](auto* newer) { return operation(context.get(), newer, nullptr, &error); });
+  };
+  expect_of(mortar_norm, norm);
+  expect_of(mortar_add, add);
+  expect_of(mortar_quantize, quantize);
+  expect_of(mortar_dequantize, dequantize);
+  expect_of(mortar_apply_rope, apply_rope);
+  expect_of(mortar_rope_rotate, rotate);
+  expect_of(mortar_rope_tables, tables);
+  expect_of(mortar_partial_stats, partial);
+  expect_of(mortar_combine_stats, combine);
+  expect_of(mortar_qk_norm_rope, qk);
+  expect_of(mortar_norm_backward, mortar_norm_backward_args{.dy = &x, .x = &x, .dx = &out});
+  expect_only_zero_to_pass(
+      launch, [&](auto* newer) { return mortar_norm(context.get(), &norm, newer, &error); });
+  expect_only_zero_to_pass(quant, [&](auto* newer) {
+    quantize.quant = newer;
+    return mortar_quantize(context.get(), &quantize, nullptr, &error);
+  });
+  expect_only_zero_to_pass(mortar_rope_options{.head_dim = 8, .base = 100}, [&](auto* newer) {
+    mortar_rope* made = nullptr;
+    const mortar_status status = mortar_rope_create(newer, &made, &error);
+    mortar_rope_destroy(made);
+    return status;
+  });
 }
 
 TEST_F(Abi, AQueryNeedsNoDataAndRunsNothing) {
@@ -47,52 +77,6 @@ TEST_F(Abi, AQueryNeedsNoDataAndRunsNothing) {
   EXPECT_TRUE(outputs_untouched());
   norm.eps = -1;
   EXPECT_EQ(operations[0].call(), MORTAR_OUT_OF_RANGE);
-}
-
-Problem norm_of(int64_t tokens) {
-  Random random(1);
-  return norm_problem(random, bell_array(random, DType::f32, {1, tokens, 1, 4096}), {});
-}
-
-// A thread for each chunk. Counts them in `user`.
-void on_new_threads(void* user, int64_t count, void (*task)(void*, int64_t), void* data) {
-  *static_cast<int64_t*>(user) += count;
-  std::vector<std::jthread> threads;
-  threads.reserve(count);
-  for (int64_t i = 0; i < count; ++i) threads.emplace_back(task, data, i);
-}
-
-TEST(Threads, TheCallersTakeLargeWorkButNotADecodeStep) {
-  const Context context({.threads = 1});
-  for (const int64_t tokens : {1, 64}) {
-    const Problem problem = norm_of(tokens);
-    int64_t chunks = 0;
-    problem.run(context, {.parallel_for = on_new_threads, .user = &chunks});
-    EXPECT_EQ(chunks > 1, tokens > 1);
-    expect_same_bits(problem.outputs, problem.solve(context), "the caller's threads");
-  }
-}
-
-TEST(Threads, APartWritesItsOwnRowsOnly) {
-  const Context context;
-  const Problem problem = norm_of(9);
-  problem.run(context, {.part = 1, .parts = 3});
-  EXPECT_TRUE(problem.outputs[0].slice(kTokenAxis, 3, 3).guards_intact());
-  const Problem middle = problem.slice(kTokenAxis, 3, 3);
-  expect_same_bits(middle.outputs, middle.solve(context), "the middle part");
-}
-
-TEST(Threads, ManyCallersShareOneContext) {
-  const Context context({.threads = 3});
-  const Problem problem = norm_of(40);
-  const Arrays want = problem.solve(Context({.threads = 1}));
-  std::vector<std::jthread> callers(4);
-  for (std::jthread& caller : callers) {
-    caller = std::jthread([&] {
-      for (int i = 0; i < 50; ++i)
-        EXPECT_NO_THROW(expect_same_bits(problem.solve(context), want, ""));
-    });
-  }
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ import gpus
 import mortar
 from measures import assert_same_bits, normal
 from mortar._devices import context
+from project import WITH_MORTAR, run
 
 
 @pytest.fixture
@@ -80,3 +81,29 @@ def test_a_forked_child_works(rng):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_same_bits(pool.apply_async(mortar.rms_norm, (x,)).get(60), want)
         assert pool.apply(mortar.get_num_threads) == 3
+
+
+LEAVES_WORK_RUNNING = """
+import atexit, threading, time
+import numpy as np
+import mortar
+
+def work(x):
+    while True:
+        mortar.rms_norm(x, out=x)
+
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)  # a worker asks for the lock while the interpreter ends
+
+mortar.set_num_threads(3)
+for rows in (16, 500):
+    threading.Thread(target=work, args=[np.ones((rows, 4096), np.float32)], daemon=True).start()
+atexit.register(lambda: print(mortar.rms_norm(np.ones((500, 4096), np.float32), eps=0).sum()))
+time.slow = Slow()
+time.sleep(0.05)
+"""
+
+
+def test_the_interpreter_exits_while_threads_are_in_calls():
+    assert float(run(sys.executable, "-c", LEAVES_WORK_RUNNING, **WITH_MORTAR)) == 500 * 4096

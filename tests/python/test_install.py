@@ -131,7 +131,9 @@ def test_only_the_c_abi_is_exported(prefix):
     (library,) = prefix.glob("lib*/**/libmortar.so")
     exported = set(run("nm", "-D", "--defined-only", "-j", library).split())
     header = "".join(path.read_text() for path in prefix.glob("include/mortar/*.h"))
-    assert exported == set(re.findall(r"^MORTAR_API [^(]*?(\w+)\(", header, re.MULTILINE))
+    declared = re.findall(r"^MORTAR_API [^(]*?(\w+)\(", header, re.MULTILINE)
+    functions = [name.split("@@MORTAR_") for name in exported if not name.startswith("MORTAR_")]
+    assert {name for name, _version in functions} == set(declared)
 
 
 def test_a_static_library_would_hide_none_of_the_vulkan_loaders_names():

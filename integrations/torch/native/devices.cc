@@ -28,9 +28,9 @@ void on_torch_threads(void*, int64_t count, void (*task)(void*, int64_t), void* 
 }  // namespace
 
 const Context& context_on(Device device) {
-  static const Context without_threads({.threads = 1});
+  // Never destroyed: at exit, a daemon thread may be in a call, and the driver may have gone first.
+  static const auto& without_threads = *new Context({.threads = 1});
   if (!is_cuda(device)) return without_threads;
-  // Never destroyed: at exit, the driver may have gone first.
   static auto& gpus = *new std::map<int32_t, Context>;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);

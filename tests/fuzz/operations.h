@@ -1,0 +1,22 @@
+// Each draws the arguments of some C functions, and calls one.
+#pragma once
+
+#include "call.h"
+
+namespace mortar::fuzz {
+
+void norm(Call& call);
+void norm_backward(Call& call);
+void add(Call& call);
+void quantize(Call& call);
+void dequantize(Call& call);
+void partial_stats(Call& call);
+void combine_stats(Call& call);
+
+void apply_rope(Call& call);
+void rope(Call& call);
+void rope_tables(Call& call);
+void qk_norm_rope(Call& call);
+void qk_norm_rope_backward(Call& call);
+
+}  // namespace mortar::fuzz

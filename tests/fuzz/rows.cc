@@ -1,0 +1,198 @@
+#include <array>
+
+#include "core/stats.h"
+#include "operations.h"
+
+namespace mortar::fuzz {
+namespace {
+
+// A shape whose axes from `axis` on form a row.
+struct Rows {
+  Shape shape;
+  size_t axis;
+  const int32_t* given_axis = nullptr;
+
+  explicit Rows(Call& call) : shape(call.sizes() + call.width()), axis(shape.size() - 1) {
+    if (!call.choose.sometimes()) return;
+    axis = call.choose.below(std::ssize(shape));
+    const int64_t named = static_cast<int64_t>(axis) - (call.choose.often() ? std::ssize(shape) : 0);
+    given_axis = call.with.keep(std::vector{static_cast<int32_t>(call.choose.integer(named))});
+  }
+
+  Shape counted() const { return {shape.begin(), shape.begin() + static_cast<int64_t>(axis)}; }
+  Shape kept() const {
+    Shape ones = counted();
+    ones.resize(shape.size(), 1);
+    return ones;
+  }
+};
+
+// Records with the right tag, and rarely any numbers after it.
+Tensor stats(Call& call, const Shape& rows, StatsKind kind) {
+  std::array<double, MORTAR_STATS_WIDTH> record{core::tag_of(kind), 64, 0, 0, 0, 2, 0, 0};
+  if (kind == StatsKind::range) record = {core::tag_of(kind), -6, 6};
+  while (call.choose.sometimes()) record[1 + call.choose.below(7)] = call.choose.wild_number();
+  return call.with.checked(rows + MORTAR_STATS_WIDTH, MORTAR_F32,
+                           [&](int64_t i) { return record[i % MORTAR_STATS_WIDTH]; });
+}
+
+Tensor norm_stats(Call& call, const Rows& rows, int32_t kind) {
+  return call.choose.sometimes() ? stats(call, rows.counted(), core::stats_kind(NormKind{kind}))
+                                 : nullptr;
+}
+
+struct Groups {
+  int64_t size;
+  Shape shape;
+
+  Groups(Call& call, const Shape& x) : size(call.choose.among({0, 0, 1, 2, 32, 128})) {
+    if (size != 0 && x.back() % size != 0) size = 0;
+    shape = leading(x) + (size != 0 ? x.back() / size : 1);
+    size = call.choose.integer(size);
+  }
+};
+
+mortar_dtype code_type(Call& call) { return MORTAR_INT8 + call.choose.among({0, 0, 1, 2, 3}); }
+mortar_dtype zero_type(Call& call) { return call.choose.among({MORTAR_INT32, MORTAR_F32}); }
+
+const mortar_quant* quant(Call& call, const Shape& shape) {
+  Choices& choose = call.choose;
+  Operands& with = call.with;
+  const Groups groups(call, shape);
+  mortar_quant quant{.dtype = code_type(call),
+                     .group_size = groups.size,
+                     .eps = with.optional(choose.number(1e-5))};
+  if (quant.dtype <= MORTAR_UINT8 || choose.rarely()) {
+    quant.scheme = choose.option(MORTAR_SCHEME_ONNX + 1);
+    const int64_t least = quant.dtype == MORTAR_INT8 ? -choose.below(129) : choose.below(8);
+    quant.quant_min = with.optional(static_cast<int32_t>(choose.integer(least)));
+    quant.quant_max = with.optional(choose.option(128));
+    if (choose.often()) quant.code_sums = with.output(groups.shape, MORTAR_INT32);
+  }
+  if (choose.sometimes()) {
+    const double scale = choose.among<double>({0.5, FLT_MIN, FLT_MAX});
+    quant.static_scale =
+        with.checked(call.broadcast(groups.shape), MORTAR_F32, [&](int64_t) { return scale; });
+    if (choose.often()) {
+      quant.static_zero_point =
+          with.checked(call.broadcast(groups.shape), zero_type(call), [](int64_t) { return 0; });
+    }
+  }
+  if (choose.below(8) != 1) quant.values = with.output(shape, quant.dtype);
+  quant.scale = with.output(groups.shape, MORTAR_F32);
+  if (!choose.sometimes()) quant.zero_point = with.output(groups.shape, zero_type(call));
+  return with.sized(quant);
+}
+
+mortar_dtype out_dtype(Call& call) { return call.choose.option(MORTAR_BF16 + 1); }
+
+}  // namespace
+
+void norm(Call& call) {
+  const Rows rows(call);
+  Choices& choose = call.choose;
+  mortar_norm_args args{.kind = choose.option(4),
+                        .rounding = choose.option(2),
+                        .x = call.input(rows.shape),
+                        .weight = call.maybe_operand(rows.shape),
+                        .bias = call.maybe_operand(rows.shape),
+                        .eps = choose.number(1e-6),
+                        .weight_offset = choose.number(choose.below(2)),
+                        .axis = rows.given_axis};
+  args.stats = norm_stats(call, rows, args.kind);
+  if (choose.sometimes()) args.inv_std = call.with.output(rows.kept(), MORTAR_F32);
+  if (args.kind == MORTAR_NORM_LAYER && choose.often()) {
+    args.mean = call.with.output(rows.kept(), MORTAR_F32);
+  }
+  if (choose.often()) {
+    const mortar_dtype dtype = call.float_type();
+    args.residual = call.with.input(rows.shape, dtype);
+    args.residual_out = call.with.output(rows.shape, dtype, args.residual);
+  }
+  if (choose.often()) {
+    args.out_dtype = out_dtype(call);
+    args.quant = quant(call, rows.shape);
+  } else {
+    args.out = call.output(rows.shape, args.x);
+  }
+  call.run(mortar_norm, args);
+}
+
+void norm_backward(Call& call) {
+  const Rows rows(call);
+  const Shape summed = call.summed(rows.shape, rows.axis);
+  mortar_norm_backward_args args{.kind = call.choose.option(4),
+                                 .dy = call.input(rows.shape),
+                                 .x = call.input(rows.shape),
+                                 .weight = call.maybe_operand(rows.shape),
+                                 .eps = call.choose.number(1e-6),
+                                 .weight_offset = call.choose.number(call.choose.below(2)),
+                                 .axis = rows.given_axis,
+                                 .dsum = call.maybe_input(rows.shape),
+                                 .dx = call.maybe_output(rows.shape),
+                                 .dresidual = call.maybe_output(rows.shape),
+                                 .dweight = call.maybe_output(summed),
+                                 .dbias = call.maybe_output(summed)};
+  args.stats = norm_stats(call, rows, args.kind);
+  if (args.stats != nullptr) {
+    args.row_sums = call.with.input(rows.counted() + 2, MORTAR_F32);
+    if (call.choose.often()) args.row_sums_out = call.with.output(rows.counted() + 2, MORTAR_F32);
+  }
+  call.run(mortar_norm_backward, args);
+}
+
+void add(Call& call) {
+  const Shape shape = call.sizes() + call.width();
+  const mortar_dtype dtype = call.float_type();
+  mortar_add_args args{.x = call.input(shape), .residual = call.with.input(shape, dtype)};
+  args.out = call.with.output(shape, dtype, call.choose.often() ? args.x : args.residual);
+  call.run(mortar_add, args);
+}
+
+void quantize(Call& call) {
+  const Shape shape = call.sizes() + call.width();
+  call.run(mortar_quantize,
+           {.x = call.input(shape),
+            .smooth = call.maybe_operand(shape),
+            .out_dtype = out_dtype(call),
+            .quant = quant(call, shape),
+            .stats = call.choose.sometimes() ? stats(call, leading(shape), StatsKind::range)
+                                             : nullptr});
+}
+
+void dequantize(Call& call) {
+  const Shape shape = call.sizes() + call.width();
+  const Groups groups(call, shape);
+  mortar_dequantize_args args{.values = call.with.input(shape, code_type(call)),
+                              .scale = call.with.input(call.broadcast(groups.shape), MORTAR_F32),
+                              .group_size = groups.size,
+                              .out = call.output(shape)};
+  if (call.choose.often()) {
+    args.zero_point = call.with.input(call.broadcast(groups.shape), zero_type(call));
+  }
+  call.run(mortar_dequantize, args);
+}
+
+void partial_stats(Call& call) {
+  const Rows rows(call);
+  mortar_partial_stats_args args{
+      .kind = call.choose.option(4),
+      .axis = rows.given_axis,
+      .x = call.input(rows.shape),
+      .out = call.with.output(rows.counted() + MORTAR_STATS_WIDTH, MORTAR_F32)};
+  if (args.kind == MORTAR_STATS_RANGE || call.choose.rarely()) {
+    args.out_dtype = out_dtype(call);
+    args.smooth = call.maybe_operand(rows.shape);
+  }
+  call.run(mortar_partial_stats, args);
+}
+
+void combine_stats(Call& call) {
+  const Shape rows = call.sizes();
+  Shape parts = rows;
+  parts.insert(parts.begin(), call.size());
+  call.run(mortar_combine_stats, {.parts = stats(call, parts, StatsKind{call.choose.below(4)}),
+                                  .out = call.with.output(rows + MORTAR_STATS_WIDTH, MORTAR_F32)});
+}
+
+}  // namespace mortar::fuzz
