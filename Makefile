@@ -3,7 +3,8 @@ VENV := .venv/installed
 CONDA := $(shell command -v micromamba || command -v conda)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh' '*.glsl' '*.comp')
 
-.PHONY: run test quick lint format sanitize check-cuda check-vulkan check-ggml clean
+.PHONY: run test quick lint format sanitize fuzz clean
+.PHONY: check-threads check-cuda check-vulkan check-ggml check-huge check-release
 .PHONY: bench bench-torch bench-onnxruntime bench-ggml release dev arm sanitized llama-cpp
 
 run: release
@@ -34,6 +35,21 @@ format: $(VENV)
 
 sanitize: sanitized
 	ctest --test-dir build/sanitize --output-on-failure -j 2
+
+check-threads: $(VENV)
+	cmake --preset threads && cmake --build --preset threads
+	ctest --test-dir build/threads --output-on-failure -R threads
+
+fuzz: $(VENV)
+	cmake --preset $@ && cmake --build --preset $@
+	$(BIN)/python scripts/fuzz $(ARGS)
+
+check-huge: dev
+	cmake --build --preset dev --target mortar_huge_tests
+	build/dev/tests/mortar_huge_tests
+
+check-release: dev
+	$(BIN)/pytest -m release --release
 
 check-cuda check-vulkan: check-%: sanitized dev
 	$(BIN)/python scripts/check-back-end $*

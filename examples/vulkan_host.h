@@ -119,12 +119,20 @@ class Device {
     throw std::runtime_error("the device has no such memory");
   }
 
-  // Records and submits a command buffer, and waits until the host can read what it wrote.
   void submit(const std::function<void(VkCommandBuffer)>& record) const {
+    record(begin());
+    finish();
+  }
+
+  VkCommandBuffer begin() const {
     must(vkResetCommandPool(handle, pool_, 0));
-    const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-    must(vkBeginCommandBuffer(commands_, &begin));
-    record(commands_);
+    const VkCommandBufferBeginInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+    must(vkBeginCommandBuffer(commands_, &info));
+    return commands_;
+  }
+
+  // Submits what was recorded, and waits until the host can read what it wrote.
+  void finish() const {
     const VkMemoryBarrier written{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr,
                                   VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT,
                                   VK_ACCESS_HOST_READ_BIT};

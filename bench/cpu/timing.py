@@ -41,7 +41,7 @@ def seconds(call: Call, count: int) -> float:
 def race(
     calls: Mapping[str, Call], rounds: int, rivals: frozenset[str] = frozenset()
 ) -> dict[str, list[float]]:
-    """Each round's seconds per call. A rival that twice takes double the best one's time drops out.
+    """Each round's seconds per call. A rival that is twice as slow for three rounds drops out.
 
     A turn begins with a pause, in which the last contestant's workers go to sleep. A short call
     then runs untimed for a while, which wakes its own and fills the cache.
@@ -57,7 +57,7 @@ def race(
             if counts[name] > 0:
                 seconds(calls[name], max(counts[name], 4))
             times[name].append(seconds(calls[name], max(counts[name], 1)))
-        if turn == 1 and rivals:
+        if turn == 2 and rivals:
             best = min(min(times[name]) for name in rivals)
             running = [n for n in running if n not in rivals or min(times[n]) < 2 * best]
     return times

@@ -49,7 +49,8 @@ struct CallersPool {
 inline core::Schedule schedule_of(const mortar_context& context, const mortar_launch& launch,
                                   CallersPool& callers) {
   if (launch.parts != 0) return {.part = launch.part, .parts = launch.parts};
-  if (launch.parallel_for != nullptr) return {CallersPool::parallel_for, &callers, kChunksForCaller};
+  if (launch.parallel_for != nullptr)
+    return {CallersPool::parallel_for, &callers, kChunksForCaller};
   const int64_t threads = context.pool->threads();
   if (threads == 1) return {};
   return {core::Pool::parallel_for, context.pool.get(), threads * kChunksPerThread};

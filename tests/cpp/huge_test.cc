@@ -12,7 +12,6 @@ namespace mortar::tools {
 namespace {
 
 constexpr int64_t kPast = (int64_t{1} << 31) + (1 << 20);
-constexpr int64_t kMostBytesPerElement = 8;
 
 Context under_test() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
@@ -38,27 +37,36 @@ void expect_repeats(const Array& all, int axis, const Array& piece, const std::s
   }
 }
 
-// One that fits in memory. It has no cache, and a summed gradient if its family has any, in f32.
+int64_t bytes_that_repeat(const Problem& problem) {
+  int64_t bytes = 0;
+  for (const Array& input : problem.inputs)
+    bytes += input.shape[kTokenAxis] > 1 ? input.bytes() : 0;
+  for (const Array& output : problem.outputs) bytes += output.bytes();
+  return bytes;
+}
+
+// One that fits in memory, and has summed gradients if its family does. Those are in f32.
 Problem draw_piece(const Family& family) {
   Random random(1);
-  const Array x = bell_array(random, DType::bf16, {1, 21, 3, 640});
-  while (true) {
-    const Problem piece = family.draw(random, x);
-    const std::span whole = std::span(piece.outputs).last(piece.whole_outputs);
-    const auto suits = [&](const Array& output) {
-      return !output || (!piece.runs_in_parts && output.type() == DType::f32);
-    };
-    const auto tokens_bytes = [](const Arrays& arrays) {
-      int64_t bytes = 0;
-      for (const Array& array : arrays) bytes += array.shape[kTokenAxis] > 1 ? array.bytes() : 0;
-      return bytes;
-    };
-    const bool should_sum = whole.size() > 0 && piece.name.starts_with("backward");
-    if (tokens_bytes(piece.inputs) + tokens_bytes(piece.outputs) <= kMostBytesPerElement * x.count() &&
-        std::ranges::all_of(whole, suits) && should_sum != piece.runs_in_parts) {
+  const Array x = bell_array(random, DType::bf16, {1, 63, 7, 128});
+  const auto is_f32 = [](const Array& sums) { return !sums || sums.type() == DType::f32; };
+  for (int draw = 0; draw < 1000; ++draw) {
+    Problem piece = family.draw(random, x);
+    if (bytes_that_repeat(piece) > x.bytes() * 17 / 4) continue;
+    if (family.by_rows || !piece.name.starts_with("backward")) return piece;
+    if (!piece.runs_in_parts && std::ranges::all_of(std::span(piece.outputs).last(2), is_f32)) {
       return piece;
     }
   }
+  throw Failure("no problem of this family fits");
+}
+
+// Within half of what one piece adds to the largest sum.
+void expect_sums(const Array& got, const Array& piece, int64_t copies, const std::string& what) {
+  std::vector<double> sums = piece.values();
+  const auto [least, most] = std::ranges::minmax(sums);
+  for (double& sum : sums) sum *= static_cast<double>(copies);
+  expect_near(got, sums, std::max(-least, most) / 2, what);
 }
 
 struct ManyRows : testing::TestWithParam<Family> {};
@@ -85,20 +93,19 @@ TEST_P(ManyRows, GiveWhatAFewDo) {
     if (!want[k]) continue;
     if (k < by_rows) {
       expect_repeats(huge.outputs[k], kBatchAxis, want[k], huge.describe());
-      continue;
+    } else if (piece.runs_in_parts) {  // a cache, whose slots each piece writes again
+      expect_same_bits(huge.outputs[k], want[k], huge.describe());
+    } else {
+      expect_sums(huge.outputs[k], want[k], copies, huge.describe());
     }
-    // A tenth of what one piece would add, had it been lost.
-    std::vector<double> sums = want[k].values();
-    const double tolerance = std::abs(std::ranges::max(sums, {}, [](double sum) { return std::abs(sum); })) / 10;
-    for (double& sum : sums) sum *= static_cast<double>(copies);
-    expect_near(huge.outputs[k], sums, tolerance, huge.describe());
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Huge, ManyRows, testing::ValuesIn(families().begin(), families().end()),
                          [](const auto& info) {
                            std::string name = info.param.name;
-                           std::ranges::replace_if(name, [](char c) { return isalnum(c) == 0; }, '_');
+                           std::ranges::replace_if(
+                               name, [](char c) { return isalnum(c) == 0; }, '_');
                            return name;
                          });
 
@@ -135,7 +142,12 @@ TEST(Huge, TheLastSlotOfACacheAndTheLastRowOfATableAreReached) {
 
   const Array cache(DType::bf16, {rows, 1, 1, 128});
   qk_norm_rope(context, rope,
-               {.q = x, .k = x, .positions = last, .k_cache = cache, .slots = last, .q_out = got,
+               {.q = x,
+                .k = x,
+                .positions = last,
+                .k_cache = cache,
+                .slots = last,
+                .q_out = got,
                 .k_out = want});
   expect_same_bits(cache.slice(0, rows - 1, 1), want, "the cache");
 

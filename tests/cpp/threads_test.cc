@@ -1,4 +1,5 @@
-// Whose threads do the work, and what the pool survives. `make sanitize` runs these under TSan too.
+// Whose threads do the work, and what the pool survives. `make check-threads` runs these under
+// TSan.
 #include <gtest/gtest.h>
 #include <pthread.h>
 #include <sys/resource.h>
@@ -6,6 +7,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -70,7 +72,8 @@ TEST(Threads, ManyCallersShareOneContextAndOneRope) {
       caller = std::jthread([&] {
         std::vector<std::byte> workspace(
             workspace_bytes([&](const Launch& query) { problem.run(context, query); }));
-        EXPECT_NO_THROW(expect_same_bits(problem.solve(context, {.workspace = workspace}), want, ""))
+        EXPECT_NO_THROW(
+            expect_same_bits(problem.solve(context, {.workspace = workspace}), want, ""))
             << problem.describe();
       });
     }

@@ -9,7 +9,8 @@ void infer_sharding(Call& call) {
   const int32_t mesh_rank = choose.option(4);
   const auto per_axis = [&](int64_t count, int64_t choices) {
     std::vector<int32_t> values(std::clamp<int64_t>(count, 0, 16));
-    for (int32_t& value : values) value = static_cast<int32_t>(choose.integer(choose.below(choices) - 1));
+    for (int32_t& value : values)
+      value = static_cast<int32_t>(choose.integer(choose.below(choices) - 1));
     return call.with.keep(values);
   };
   std::vector<const mortar_sharded*> operands(choose.among({2, 1, 3, 0}));

@@ -62,8 +62,8 @@ void Call::run(
   }
   const mortar_status status = call(context, with.can_run() ? with.sized(launch) : &launch);
   require(status != MORTAR_OK || foreseen == MORTAR_OK, "a query accepts every call that works");
-  status == MORTAR_OK && with.can_run() ? with.require_only_outputs_written()
-                                        : with.require_unchanged();
+  status == MORTAR_OK&& with.can_run() ? with.require_only_outputs_written()
+                                       : with.require_unchanged();
 }
 
 }  // namespace mortar::fuzz

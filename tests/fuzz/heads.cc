@@ -105,7 +105,8 @@ void apply_rope(Call& call) {
                         (args.table == MORTAR_TABLE_PAIR ? 2 : 1);
   Shape table = call.broadcast(leading(shape));
   if (call.choose.often()) {
-    args.position_ids = call.with.checked(table, call.index_type(), [](int64_t i) { return i % 3; });
+    args.position_ids =
+        call.with.checked(table, call.index_type(), [](int64_t i) { return i % 3; });
     table = {call.choose.integer(3)};
   }
   args.cos = call.input(table + width);
@@ -195,8 +196,9 @@ void qk_norm_rope(Call& call) {
   if (choose.often()) {
     add_cache(args.k_cache, args.k_scale);
     const auto count = static_cast<int64_t>(static_cast<uint64_t>(tokens.batch) * tokens.length);
-    args.slots = call.with.checked(choose.often() ? Shape{tokens.batch, tokens.length} : Shape{count},
-                                   call.index_type(), [](int64_t i) { return i % 7 - 1; });
+    args.slots =
+        call.with.checked(choose.often() ? Shape{tokens.batch, tokens.length} : Shape{count},
+                          call.index_type(), [](int64_t i) { return i % 7 - 1; });
     if (choose.often()) {
       args.v = call.input(tokens.with_heads(k_heads));
       add_cache(args.v_cache, args.v_scale);

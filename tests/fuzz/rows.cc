@@ -15,7 +15,8 @@ struct Rows {
   explicit Rows(Call& call) : shape(call.sizes() + call.width()), axis(shape.size() - 1) {
     if (!call.choose.sometimes()) return;
     axis = call.choose.below(std::ssize(shape));
-    const int64_t named = static_cast<int64_t>(axis) - (call.choose.often() ? std::ssize(shape) : 0);
+    const int64_t named =
+        static_cast<int64_t>(axis) - (call.choose.often() ? std::ssize(shape) : 0);
     given_axis = call.with.keep(std::vector{static_cast<int32_t>(call.choose.integer(named))});
   }
 
@@ -151,13 +152,13 @@ void add(Call& call) {
 
 void quantize(Call& call) {
   const Shape shape = call.sizes() + call.width();
-  call.run(mortar_quantize,
-           {.x = call.input(shape),
-            .smooth = call.maybe_operand(shape),
-            .out_dtype = out_dtype(call),
-            .quant = quant(call, shape),
-            .stats = call.choose.sometimes() ? stats(call, leading(shape), StatsKind::range)
-                                             : nullptr});
+  call.run(
+      mortar_quantize,
+      {.x = call.input(shape),
+       .smooth = call.maybe_operand(shape),
+       .out_dtype = out_dtype(call),
+       .quant = quant(call, shape),
+       .stats = call.choose.sometimes() ? stats(call, leading(shape), StatsKind::range) : nullptr});
 }
 
 void dequantize(Call& call) {

@@ -15,6 +15,15 @@ BACK_ENDS = [
 ]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--release", action="store_true", help="run the tests marked release too")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("release") and not item.config.getoption("--release"):
+        pytest.skip("`make check-release` runs it")
+
+
 @pytest.fixture(params=BACK_ENDS)
 def back_end(request):
     """Runs a test on each instruction set, on the reference, and on the GPU back ends."""

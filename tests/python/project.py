@@ -9,16 +9,18 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 WITH_MORTAR = {"PYTHONPATH": str(ROOT / "build" / "dev" / "python")}
+LIBRARIES = ROOT / "build" / "dev" / "lib"
+WITH_LIBRARY = [f"-I{ROOT / 'include'}", f"-L{LIBRARIES}", f"-Wl,-rpath,{LIBRARIES}", "-lmortar"]
 NO_VULKAN = {"VK_ICD_FILENAMES": "none"}  # its software drivers are slow
 
 
 def run(*command, cwd=None, **environment):
-    """The output of a command that must succeed."""
-    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    """The output of a command that must succeed. A variable of None is unset."""
+    merged = {**os.environ, "PYTHONPATH": None} | NO_VULKAN | environment
     result = subprocess.run(
         [str(word) for word in command],
         cwd=cwd,
-        env=inherited | NO_VULKAN | environment,
+        env={name: str(value) for name, value in merged.items() if value is not None},
         capture_output=True,
         text=True,
     )

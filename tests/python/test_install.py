@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import sysconfig
 import tempfile
@@ -10,11 +11,12 @@ import pytest
 
 import mortar
 from gpus import EMULATOR
-from project import ROOT, WITH_MORTAR, program, run
+from project import ROOT, program, run
+from samples import first_on_path, said_by, samples, shell
 
 pytestmark = pytest.mark.slow
 
-README_EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+(README_EXAMPLE,) = samples("README.md", "python")
 ONNXRUNTIME = ROOT / "build" / "onnxruntime"
 C_OUTPUT = "0.2 0.2 1.4 1.4\n"
 CPP_OUTPUT = "-97 17 84 127 times 0.01104\n"  # from the formulas in float64
@@ -34,47 +36,49 @@ def assert_installs(source, folder, options=""):
     scripts = folder / "venv" / "bin"
     pip_builds(scripts / "python", "install", source, options=options)
     assert "torch" not in run(scripts / "pip", "list")
-    want = run(sys.executable, "-c", README_EXAMPLE, **WITH_MORTAR)
-    assert run(scripts / "python", "-c", README_EXAMPLE, cwd=folder) == want
+    printed = run(scripts / "python", "-c", README_EXAMPLE, cwd=folder)
+    assert printed.splitlines() == said_by(README_EXAMPLE)
     assert run(scripts / "mortar", "check", "--only", "N4").endswith(" 0 failed, 0 skipped\n")
     (package,) = folder.glob("venv/lib/*/site-packages/mortar")
     assert {"py.typed", "_core.pyi"} <= {path.name for path in package.iterdir()}
-    assert "hwy" not in run("ldd", package / "libmortar.so")
+    needed = re.findall(r"^\s+(lib[\w+]+)\.so", run("ldd", *package.rglob("*.so")), re.MULTILINE)
+    assert set(needed) <= {"libmortar", "libstdc++", "libgcc_s", "libm", "libc"}
+
+
+def with_this_environments_hosts(folder, *command, **environment):
+    """Runs in a folder's own environment. Another PyTorch would be gigabytes to fetch."""
+    path, hosts = first_on_path(folder / "venv" / "bin"), sysconfig.get_path("platlib")
+    return run(*command, cwd=folder, PATH=path, PYTHONPATH=hosts, **environment)
 
 
 def assert_the_torch_plug_in_installs(folder):
-    """It borrows this environment's PyTorch, since another would be gigabytes to fetch."""
     python = folder / "venv" / "bin" / "python"
     assert (
         run(python, "-c", "import mortar; print(hasattr(mortar, 'torch'))", cwd=folder) == "False\n"
     )
-    alone = ("--no-deps", "--no-build-isolation", "--wheel-dir", folder)
-    run(sys.executable, "-m", "pip", "wheel", *alone, ROOT / "integrations" / "torch")
-    (wheel,) = folder.glob(f"mortar_kernels_torch-{mortar.__version__}-*.whl")
-    run(python, "-m", "pip", "install", "--no-deps", wheel)
+    with_this_environments_hosts(folder, *shell("torch.md"))
     code = "import mortar, torch; print(mortar.torch.l2_norm(torch.tensor([3.0, 4.0])))"
-    printed = run(python, "-c", code, cwd=folder, PYTHONPATH=sysconfig.get_path("platlib"))
-    assert printed == "tensor([0.6000, 0.8000])\n"
+    assert with_this_environments_hosts(folder, python, "-c", code) == "tensor([0.6000, 0.8000])\n"
 
 
 def assert_the_onnxruntime_provider_installs(folder):
-    """It borrows this environment's ONNX Runtime too."""
-    python = folder / "venv" / "bin" / "python"
-    source = ROOT / "integrations" / "onnxruntime"
-    run(python, "-m", "pip", "install", source, MORTAR_ONNXRUNTIME_DIR=str(ONNXRUNTIME))
-    page = (ROOT / "docs" / "onnxruntime.md").read_text()
-    sample = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    printed = run(python, "-c", sample, cwd=folder, PYTHONPATH=sysconfig.get_path("platlib"))
-    assert printed.splitlines() == re.findall(r"print.*  # (.*)", sample)
+    scripts = first_on_path(folder / "venv" / "bin")
+    run(*shell("onnxruntime.md"), cwd=folder, PATH=scripts)
+    (code,) = samples("onnxruntime.md", "python")
+    assert with_this_environments_hosts(folder, "python", "-c", code).splitlines() == said_by(code)
 
 
-def test_a_wheel_and_the_plug_ins(tmp_path):
+def test_the_source_distribution_its_wheel_and_the_plug_ins(tmp_path):
+    code = f"from scikit_build_core.build import build_sdist; print(build_sdist('{tmp_path}'))"
+    sdist = tmp_path / run(sys.executable, "-c", code, cwd=ROOT).split()[-1]
+    assert sdist.stat().st_size < 2e6
+    run("tar", "-xf", sdist, "--strip-components=1", cwd=tmp_path)  # for the plug-ins
     one_card = "-DMORTAR_CUDA_ARCHITECTURES=89"
-    pip_builds(sys.executable, "wheel", "--no-deps", "-w", tmp_path, ROOT, options=one_card)
+    pip_builds(sys.executable, "wheel", "--no-deps", "-w", tmp_path, sdist, options=one_card)
     (wheel,) = tmp_path.glob("mortar_kernels-*.whl")
     assert_installs(wheel, tmp_path)
     assert_the_torch_plug_in_installs(tmp_path)
-    if ONNXRUNTIME.exists():
+    if shutil.which("micromamba"):
         assert_the_onnxruntime_provider_installs(tmp_path)
     assert not list(tmp_path.glob("venv/**/libcuda*"))
     if EMULATOR.exists():
@@ -95,6 +99,12 @@ def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
     run("cmake", "--install", ROOT / "build" / "dev", "--prefix", folder / "first")
     return (folder / "first").rename(folder / "moved")
+
+
+def test_the_manuals_commands_install_it(tmp_path):
+    cache = run("ccache", "--get-config=cache_dir").strip() if shutil.which("ccache") else None
+    run(*shell("api-c.md"), cwd=ROOT, HOME=tmp_path, CCACHE_DIR=cache)
+    assert mortar.__version__ in run(tmp_path / ".local" / "bin" / "mortar", "info")
 
 
 def test_a_cmake_project_links_from_c_and_cpp(prefix, tmp_path):

@@ -58,7 +58,8 @@ void a_rope_in_any_state(Trial&) {
     expect(OddState::is_intact(), "the state changed");
     return made;
   }();
-  expect(std::ranges::equal(rope.frequencies(), Rope(yarn).frequencies()), "the frequencies differ");
+  expect(std::ranges::equal(rope.frequencies(), Rope(yarn).frequencies()),
+         "the frequencies differ");
 }
 
 }  // namespace

@@ -99,8 +99,8 @@ void large_output(Trial& trial, const Family& family) {
   }
 }
 
-// A large f32 norm whose rows follow one another sums each band while it stores the last. A few rows
-// are of the kinds that interrupt that.
+// A large f32 norm whose rows follow one another sums each band while it stores the last. A few
+// rows are of the kinds that interrupt that.
 void large_dense_norm(Trial& trial) {
   constexpr int64_t kCopies = 17;
   for (const NormSpec& spec : {NormSpec{.kind = NormKind::l2},

@@ -26,7 +26,8 @@ class Normalizer {
 
   // Normalises a block of the band last measured, into a tile of the dtype `out`.
   void apply(const Block& block, const Tile& out);
-  // The same for a whole band, when as many rows follow it at the same stride and are measured next.
+  // The same for a whole band, when as many rows follow it at the same stride and are measured
+  // next.
   void apply_and_look_ahead(const Block& band, const Tile& out);
 
   // Of row i of the band last measured. A rare row has no scale.
@@ -58,7 +59,7 @@ class Normalizer {
   Reader bias_;
   NormRule rule_;
   bool may_cancel_;
-  uint64_t rare_rows_ = 0;  // a bit for each row of the band that takes the f64 path
+  uint64_t rare_rows_ = 0;   // a bit for each row of the band that takes the f64 path
   int64_t summed_row_ = -1;  // where the band starts whose moments are known already
   std::array<Moments, kTileRows> moments_;
   std::array<RowScale, kTileRows> scales_;

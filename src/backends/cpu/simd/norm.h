@@ -198,7 +198,8 @@ HWY_INLINE auto unit_normalizer(const Tile& x, const Tile& out, int64_t row, con
     load<kOrder>(from + i, count, a, b);
     if (has(kWeight)) load<kOrder>(weight + i, count, gain_a, gain_b);
     if (has(kBias)) load<kOrder>(bias + i, count, bias_a, bias_b);
-    store<kOrder>(tamed(finish(a, gain_a, bias_a)), tamed(finish(b, gain_b, bias_b)), to + i, count);
+    store<kOrder>(tamed(finish(a, gain_a, bias_a)), tamed(finish(b, gain_b, bias_b)), to + i,
+                  count);
   };
 }
 
@@ -225,7 +226,8 @@ HWY_INLINE auto* choose_loop(uint32_t steps) {
 
 inline uint32_t steps_of(const Affine& affine, const RowScale* scales, int64_t rows) {
   uint32_t steps = 0;
-  if (affine.weight.data != nullptr) steps |= affine.weight_offset != 0 ? kWeight | kOffset : kWeight;
+  if (affine.weight.data != nullptr)
+    steps |= affine.weight_offset != 0 ? kWeight | kOffset : kWeight;
   if (affine.bias.data != nullptr) steps |= kBias;
   if (affine.round_before_weight) steps |= kStepwise;
   for (int64_t row = 0; row < rows; ++row) {

@@ -1,0 +1,26 @@
+"""The code samples of the README and the manual."""
+
+import os
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def samples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+
+
+def shell(page):
+    """A command that runs a page's shell samples as they are, and stops at the first failure."""
+    return "bash", "-euc", "\n".join(samples(page, "sh"))
+
+
+def said_by(code):
+    """What the comments after its print calls say that they print."""
+    return re.findall(r"^ *print\(.*\)  # (.*)$", code, re.MULTILINE)
+
+
+def first_on_path(*folders):
+    return os.pathsep.join([*map(str, folders), os.environ["PATH"]])
