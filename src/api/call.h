@@ -19,9 +19,11 @@ constexpr int64_t kChunksForCaller = 256;
 // The launch is optional.
 inline bool read_launch(ops::Checker& check, const mortar_launch* given, mortar_launch& launch) {
   launch = {};
-  if (given == nullptr) return true;
-  if (!check.read("launch", given, launch) || !check.option("launch.prepare", launch.prepare, 1))
-    return false;
+  return given == nullptr ||
+         (check.read("launch", given, launch) && check.option("launch.prepare", launch.prepare, 1));
+}
+
+inline bool check_part(ops::Checker& check, const mortar_launch& launch) {
   return (launch.part == 0 && launch.parts == 0) ||
          (launch.part >= 0 && launch.part < launch.parts) ||
          check.fail(Status::out_of_range,
@@ -128,6 +130,7 @@ mortar_status call(const char* operation, const char* family, const mortar_conte
   Task task;
   size_t workspace_bytes = 0;
   if (!check.read("args", given_args, args) || !ops::lower(check, args, task) ||
+      !check_part(check, launch) ||
       !place_workspace(check, *context->backend, launch, task, workspace_bytes)) {
     return check.status();
   }

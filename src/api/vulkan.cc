@@ -184,7 +184,7 @@ mortar_status mortar_vulkan_choose_qparams(const mortar_context* context,
   mortar_launch launch;
   const vulkan::Backend* backend = api::backend_of(check, context);
   if (backend == nullptr || !check.read("args", given, args) ||
-      !api::read_launch(check, given_launch, launch)) {
+      !api::read_launch(check, given_launch, launch) || !api::check_part(check, launch)) {
     return check.status();
   }
   core::Stream stream{launch.stream, api::is_query(launch), launch.prepare != 0};

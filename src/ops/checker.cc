@@ -66,6 +66,7 @@ bool Checker::read_resized(const char* name, const void* source, void* copy, siz
   }
   std::memset(copy, 0, known);
   std::memcpy(copy, source, std::min(size, known));
+  *static_cast<size_t*>(copy) = known;  // the copy may be read in its turn
   return true;
 }
 
