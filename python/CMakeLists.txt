@@ -27,17 +27,22 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
 target_link_libraries(_core PRIVATE mortar::mortar Python::NumPy)
 target_compile_definitions(_core PRIVATE NPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION)
 
+# The build tree holds the package and its plug-ins too, for PYTHONPATH=build/dev/python: a target,
+# and links to the files that follow.
+function(mortar_place_in_package target folder)
+  set(package ${mortar_BINARY_DIR}/python/${folder})
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  file(MAKE_DIRECTORY ${package})
+  foreach(file ${ARGN})
+    cmake_path(GET file FILENAME name)
+    file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
+  endforeach()
+endfunction()
+
 if(SKBUILD)
   set_target_properties(_core mortar_command PROPERTIES INSTALL_RPATH ${mortar_origin})
   install(TARGETS _core mortar mortar_command LIBRARY DESTINATION mortar RUNTIME DESTINATION mortar)
 else()
-  # The build tree holds the package too, as links to its sources, for PYTHONPATH=build/dev/python.
-  set(package ${CMAKE_CURRENT_BINARY_DIR}/mortar)
-  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-  file(MAKE_DIRECTORY ${package})
   file(GLOB sources CONFIGURE_DEPENDS mortar/*.py)
-  foreach(source ${sources} ${PROJECT_BINARY_DIR}/bin/mortar)
-    cmake_path(GET source FILENAME name)
-    file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
-  endforeach()
+  mortar_place_in_package(_core mortar ${sources} ${PROJECT_BINARY_DIR}/bin/mortar)
 endif()

@@ -111,6 +111,18 @@ def _new_parameters(x: Array, shape: tuple[int, ...], quant: Quant) -> tuple[Arr
     return empty(x, groups, "f32"), empty(x, groups, quant.zero_point_dtype)
 
 
+def check_quantized(operation: str, quant: Quant, out: object) -> None:
+    if not isinstance(out, Quantized):
+        got = type(out).__name__
+        raise error("invalid_argument", f"{operation}: out must be a Quantized, got {got}")
+    if out.values is None:
+        raise error("invalid_argument", f"{operation}: out must have values, got None")
+    if out.zero_point is None and quant.zero_point is not None:
+        raise error("invalid_argument", f"{operation}: out must have a zero_point, got None")
+    if out.code_sums is None and quant.code_sums:
+        raise error("invalid_argument", f"{operation}: out must have code_sums, got None")
+
+
 def quantized_arrays(
     operation: str, x: Array, quant: Quant, out: Quantized | None
 ) -> QuantizedArrays:
@@ -120,13 +132,7 @@ def quantized_arrays(
         scale, zero_point = _new_parameters(x, shape, quant)
         sums = empty(x, scale.shape, "int32") if quant.code_sums else None
         return empty(x, shape, quant.dtype), scale, zero_point, sums
-    if not isinstance(out, Quantized):
-        got = type(out).__name__
-        raise error("invalid_argument", f"{operation}: out must be a Quantized, got {got}")
-    if out.zero_point is None and quant.zero_point is not None:
-        raise error("invalid_argument", f"{operation}: out must have a zero_point, got None")
-    if out.code_sums is None and quant.code_sums:
-        raise error("invalid_argument", f"{operation}: out must have code_sums, got None")
+    check_quantized(operation, quant, out)
     # Sums that `out` has are written even if unasked, so that they are never stale.
     return out.values, out.scale, out.zero_point, out.code_sums
 

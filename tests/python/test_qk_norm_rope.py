@@ -159,6 +159,9 @@ def test_no_heads(rng, q_heads, k_heads):
     got = mortar.qk_norm_rope(q, k, Rope(8), [4, 5, 6], norm=False, k_cache=cache, slots=[0, 1, 2])
     for y, x in zip((*got, cache), (q, k, k), strict=True):
         assert_same_bits(y, Rope(8)(x, [4, 5, 6]))
+    got = mortar.qk_norm_rope(q, k, Rope(8), [4, 5, 6], q_weight=ones(8), k_weight=ones(8))
+    for y, x in zip(got, (q, k), strict=True):
+        assert_same_bits(y, Rope(8)(mortar.rms_norm(x, ones(8)), [4, 5, 6]))
 
 
 Q, K, V, CACHE = ones(2, 3, 4, 8), ones(2, 3, 2, 8), ones(2, 3, 2, 8), ones(4, 2, 2, 8)

@@ -101,13 +101,13 @@ void large_output(Trial& trial, const Family& family) {
 
 // A large f32 norm whose rows follow one another sums each band while it stores the last. A few
 // rows are of the kinds that interrupt that.
+template <int64_t kCopies>  // of a mebibyte
 void large_dense_norm(Trial& trial) {
-  constexpr int64_t kCopies = 17;
   for (const NormSpec& spec : {NormSpec{.kind = NormKind::l2},
                                {.weight = DType::f32, .statistics = true},
                                {.weight = DType::f32, .weight_offset = 1},
                                {NormKind::layer, DType::f32, DType::f32}}) {
-    const int64_t width = trial.random.pick({96, 128, 896, 1040, 4096, 9008});
+    const int64_t width = trial.random.pick({2048, 2080, 4096, 9024});
     const int64_t tokens = (1 << 18) / width + 1;
     const Array x = bell_array(trial.random, DType::f32, {1, tokens, 1, width});
     for (const auto& [deviation, mean] : {std::pair{1e30, 0.0}, {0.01, 1e4}, {HUGE_VAL, 0.0}}) {
@@ -180,7 +180,8 @@ void add_invariance_checks(Suite& suite) {
   suite.add_where("N6 a large output", large_output<false>, Applies::to_simd, &Family::by_rows);
   suite.add_where("N6 a large aligned output", large_output<true>, Applies::to_simd,
                   &Family::by_rows);
-  suite.add("N6 a large dense norm", large_dense_norm, Applies::to_simd);
+  suite.add("N6 a large dense norm", large_dense_norm<5>, Applies::to_simd);
+  suite.add("N6 a large dense norm that streams", large_dense_norm<17>, Applies::to_simd);
   suite.add_each("N7 every instruction set", every_instruction_set, Applies::to_simd);
   suite.add_where("N10 a NaN or infinity stays in its row", non_finite_stays_in_its_row,
                   Applies::always, &Family::by_rows);

@@ -8,6 +8,7 @@ from torch import Tensor
 from mortar import Quant, Quantized
 from mortar._arrays import DTypeLike
 from mortar._errors import error
+from mortar._quantize import check_quantized
 
 from ._arguments import (
     DTYPE_CODES,
@@ -45,17 +46,7 @@ def quantized_output(operation: str, x: Tensor, quant: Quant, out: Any) -> Quant
         sums = torch.empty_like(scale, dtype=torch.int32) if quant.code_sums else None
         values = x.new_empty(x.shape, dtype=DTYPES[quant.dtype])
         return Quantized(values, scale, zero_point, quant.group_size, sums)
-    if not isinstance(out, Quantized):
-        got = type(out).__name__
-        raise error("invalid_argument", f"{operation}: out must be a Quantized, got {got}")
-    needed = {
-        "values": True,
-        "zero_point": quant.zero_point is not None,
-        "code_sums": quant.code_sums,
-    }
-    for name, is_needed in needed.items():
-        if is_needed and getattr(out, name) is None:
-            raise error("invalid_argument", f"{operation}: out must have {name}, got None")
+    check_quantized(operation, quant, out)
     overwrite(operation, False, out.values, out.scale, out.zero_point, out.code_sums)
     return out
 

@@ -32,7 +32,7 @@ class Rotator {
     if (!writes_natively(task.x.dtype, task.out.dtype) || saves_input_) reach = kTileElements;
     band_rows_ = rows_per_band(width_, reach);
     choose_order();
-    if (norm_ && can_fuse_norm()) stage_weight();
+    if (norm_ && heads_ > 0 && can_fuse_norm()) stage_weight();
   }
 
   // How many of the tokens [token, end) to form angles for at once.

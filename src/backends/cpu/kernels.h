@@ -151,7 +151,7 @@ struct Kernels {
   void (*normalize)(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
                     const Affine& affine);
   // `normalize` beside the moments about 0 of as many next rows, so that memory is read and written
-  // at once. All tiles are f32, and the output streams.
+  // at once. All tiles are f32, and rows are whole units.
   void (*normalize_and_sum)(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
                             const Affine& affine, const Tile& next, bool centre, Moments* moments);
 

@@ -131,7 +131,7 @@ void Normalizer::apply(const Block& block, const Tile& out) {
 
 // In 16 bits the arithmetic takes as long as memory does, and there is nothing to gain.
 void Normalizer::apply_and_look_ahead(const Block& band, const Tile& out) {
-  if (!out.streams || narrow_ != DType::f32 || rare_rows_ != 0 || norm_.split.combined) {
+  if (narrow_ != DType::f32 || rare_rows_ != 0 || norm_.split.combined) {
     return apply(band, out);
   }
   const Block next{band.row + band.extent.rows, 0, band.extent};

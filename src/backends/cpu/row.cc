@@ -7,6 +7,18 @@
 #include "backends/cpu/stage.h"
 
 namespace mortar::cpu {
+namespace {
+
+// Summing the next band while this one is stored measured 10-20% faster on wide rows that no near
+// cache holds, and slower on narrow ones.
+bool gains_by_overlap(const core::RowTask& task) {
+  constexpr int64_t kLeastWidth = 2048;
+  const core::Grid& grid = task.grid;
+  return !task.add && grid.rows.rank == 1 && grid.columns.count >= kLeastWidth &&
+         grid.columns.count % kMaxUnit == 0 && bytes_of(grid, task.x) >= kLeastColdInputBytes;
+}
+
+}  // namespace
 
 void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64_t end) {
   const core::Grid& grid = task.grid;
@@ -37,7 +49,7 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
              should_bypass(grid, task.out, {&task.x, task.add ? &task.add->residual : &task.x}));
   if (!adder) x.prefetch_output_if_under(kLeastStreamedBytes, task.out);
   const int64_t reach = std::min(norm->reach(), out.reach());
-  const bool looks_ahead = !adder && reach == kAnySize && grid.rows.rank == 1;
+  const bool looks_ahead = reach == kAnySize && gains_by_overlap(task);
   run_bands(rows_per_band(grid.columns.count, reach), [&](const Block& band) {
     if (looks_ahead && band.row + 2 * band.extent.rows <= end) {
       return out.write(band, [&](const Tile& tile) { norm->apply_and_look_ahead(band, tile); });

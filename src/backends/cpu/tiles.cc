@@ -5,10 +5,6 @@
 namespace mortar::cpu {
 namespace {
 
-int64_t bytes_of(const core::Grid& grid, const core::View& view) {
-  return grid.rows.count * grid.columns.count * size_of(view.dtype);
-}
-
 // Calls move(element of the view, element of the tile) for each element of a block.
 template <class Move>
 void for_each_element(const core::Grid& grid, const core::View& view, const Block& block,

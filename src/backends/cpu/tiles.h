@@ -199,6 +199,10 @@ class Reader : public Operand {
   Scratch<> scratch_;
 };
 
+inline int64_t bytes_of(const core::Grid& grid, const core::View& view) {
+  return grid.rows.count * grid.columns.count * size_of(view.dtype);
+}
+
 // A smaller output is likely to be in the last-level cache still when the next operation reads it.
 constexpr int64_t kLeastStreamedBytes = int64_t{16} << 20;
 // From here on, a kernel with one pass measured faster when it prefetched its input.

@@ -251,7 +251,7 @@ inline void normalize(const Tile& x, const Tile& out, Extent extent, const RowSc
   });
 }
 
-template <Centre kCentre, uint32_t kSteps>
+template <Centre kCentre, uint32_t kSteps, class How>
 HWY_NOINLINE void normalize_and_sum_rows(const Tile x, const Tile out, Extent extent,
                                          const RowScale* scales, const Affine affine,
                                          const Tile next, Moments* moments) {
@@ -260,21 +260,26 @@ HWY_NOINLINE void normalize_and_sum_rows(const Tile x, const Tile out, Extent ex
             normalize_unit = unit_normalizer<kSteps, float, float, float>(
                 x, out, row, scales, affine, kSteps)](int64_t i) MORTAR_INLINED {
       prefetch.at(i, 2 * hn::MaxLanes(df));
-      normalize_unit(i, Streamed{});
+      normalize_unit(i, How{});
     };
   });
+}
+
+template <class How>
+HWY_INLINE auto choose_overlapped(bool centre, uint32_t steps) {
+  auto* loop = normalize_and_sum_rows<Centre::zero, (kWeight | kBias), How>;
+  if (centre) return steps == (kWeight | kBias) ? loop : nullptr;
+  if (steps == 0) return normalize_and_sum_rows<Centre::none, 0, How>;
+  return steps == kWeight ? normalize_and_sum_rows<Centre::none, kWeight, How> : nullptr;
 }
 
 inline void normalize_and_sum(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
                               const Affine& affine, const Tile& next, bool centre, Moments* sums) {
   if constexpr (kTunes) {
     const uint32_t steps = steps_of(affine, scales, extent.rows);
-    const auto with = [&](auto* loop) { loop(x, out, extent, scales, affine, next, sums); };
-    if (!centre && steps == 0) return with(normalize_and_sum_rows<Centre::none, 0>);
-    if (!centre && steps == kWeight) return with(normalize_and_sum_rows<Centre::none, kWeight>);
-    if (centre && steps == (kWeight | kBias)) {
-      return with(normalize_and_sum_rows<Centre::zero, (kWeight | kBias)>);
-    }
+    auto* loop = out.streams ? choose_overlapped<Streamed>(centre, steps)
+                             : choose_overlapped<Whole>(centre, steps);
+    if (loop != nullptr) return loop(x, out, extent, scales, affine, next, sums);
   }
   normalize(x, out, extent, scales, affine);
   moments(next, extent, centre, 0, sums);
