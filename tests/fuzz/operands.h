@@ -29,7 +29,8 @@ class Operands {
 
   template <class T>
   T* keep(const std::vector<T>& values) {
-    return static_cast<T*>(copy(values.data(), values.size() * sizeof(T)));
+    return static_cast<T*>(
+        copy(static_cast<const void*>(values.data()), values.size() * sizeof(T)));
   }
   template <class T>
   T* optional(T value) {

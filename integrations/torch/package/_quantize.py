@@ -40,7 +40,7 @@ def _new_parameters(x: Tensor, quant: Quant) -> tuple[Tensor, Tensor]:
     return scale, x.new_empty(groups, dtype=DTYPES[quant.zero_point_dtype])
 
 
-def quantized_output(operation: str, x: Tensor, quant: Quant, out: Any) -> Quantized:
+def quantized_output(operation: str, x: Tensor, quant: Quant, out: Quantized | None) -> Quantized:
     if out is None:
         scale, zero_point = _new_parameters(x, quant)
         sums = torch.empty_like(scale, dtype=torch.int32) if quant.code_sums else None
