@@ -89,12 +89,15 @@ bool Backend::run_fused(const ggml_cgraph& graph, int index, const Launch& launc
 }
 
 void Backend::log_tally() const {
-  std::string tally = std::to_string(ran_fused_) + " RMS_NORM+MUL";
+  std::string tally;
+  const auto list = [&](int64_t count, const char* name) {
+    if (count > 0) tally += (tally.empty() ? "" : ", ") + std::to_string(count) + " " + name;
+  };
+  list(ran_fused_, "RMS_NORM+MUL");
   for (int op = 0; op < GGML_OP_COUNT; ++op) {
-    if (ran_alone_[op] == 0) continue;
-    tally += ", " + std::to_string(ran_alone_[op]) + " " + ggml_op_name(static_cast<ggml_op>(op));
+    list(ran_alone_[op], ggml_op_name(static_cast<ggml_op>(op)));
   }
-  GGML_LOG_INFO("Mortar: ran %s\n", tally.c_str());
+  GGML_LOG_INFO("Mortar: ran %s\n", tally.empty() ? "0 nodes" : tally.c_str());
 }
 
 }  // namespace mortar::ggml
