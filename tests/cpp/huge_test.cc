@@ -1,4 +1,4 @@
-// Tensors of more than 2^31 elements, all in memory. `make check-huge` runs these, in 17 GiB.
+// Tensors of more than 2^31 elements, all in memory. `make check-huge` runs these, in 18 GiB.
 // A short piece repeats, and its length is no power of two, so an offset that wraps lands wrong.
 #include <gtest/gtest.h>
 

@@ -6,17 +6,22 @@ namespace {
 // With fewer rows in a chunk, its partial sums would be a noticeable share of the traffic.
 constexpr int64_t kLeastChunkRows = 32;
 constexpr int64_t kLeastChunkElements = int64_t{1} << 16;
-// Enough for any number of threads, and few enough to bound the workspace.
-constexpr int64_t kMostChunks = 256;
+constexpr int64_t kChunksForThreads = 256;
+// The error of an f32 sum grows with its length.
+constexpr int64_t kMostChunkRows = 1024;
+
+int64_t chunks_for(int64_t rows, int64_t width) {
+  const int64_t least_rows = std::max(kLeastChunkRows, kLeastChunkElements / width);
+  return std::max(std::clamp<int64_t>(rows / least_rows, 1, kChunksForThreads),
+                  (rows + kMostChunkRows - 1) / kMostChunkRows);
+}
 
 }  // namespace
 
 ColumnSummer::ColumnSummer(const core::ColumnSums& sums)
     : sums_(sums),
       padded_width_((sums.grid.columns.count + kMaxUnit - 1) / kMaxUnit * kMaxUnit),
-      chunks_per_sum_(std::clamp<int64_t>(
-          sums.summed_rows / std::max(kLeastChunkRows, kLeastChunkElements / padded_width_), 1,
-          kMostChunks)) {}
+      chunks_per_sum_(chunks_for(sums.summed_rows, padded_width_)) {}
 
 float* ColumnSummer::partial_sum(int64_t chunk, int64_t which) const {
   return reinterpret_cast<float*>(sums_.workspace) + (2 * chunk + which) * padded_width_;
