@@ -8,11 +8,7 @@ add_library(mortar_problems STATIC
   problems/problem.cc
   problems/random.cc
   problems/splits.cc)
-# The harness is much of a check's time to build and run, and is not what is checked.
-if(MORTAR_SANITIZE)
-  file(GLOB harness check/*.cc problems/*.cc)
-  set_source_files_properties(${harness} PROPERTIES
-    COMPILE_OPTIONS -fno-sanitize=undefined,float-cast-overflow)
+if(MORTAR_SANITIZE) # drawing values is much of a check's time, and is not what is checked
   set_source_files_properties(problems/random.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 endif()
 # Of src/, the tools use only core/: the scalar formats, and the pool for the benchmark's copy.
