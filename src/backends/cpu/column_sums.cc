@@ -13,14 +13,14 @@ constexpr int64_t kMostChunkRows = 1024;
 int64_t chunks_for(int64_t rows, int64_t width) {
   const int64_t least_rows = std::max(kLeastChunkRows, kLeastChunkElements / width);
   return std::max(std::clamp<int64_t>(rows / least_rows, 1, kChunksForThreads),
-                  (rows + kMostChunkRows - 1) / kMostChunkRows);
+                  core::divide_up(rows, kMostChunkRows));
 }
 
 }  // namespace
 
 ColumnSummer::ColumnSummer(const core::ColumnSums& sums)
     : sums_(sums),
-      padded_width_((sums.grid.columns.count + kMaxUnit - 1) / kMaxUnit * kMaxUnit),
+      padded_width_(core::divide_up(sums.grid.columns.count, kMaxUnit) * kMaxUnit),
       chunks_per_sum_(chunks_for(sums.summed_rows, padded_width_)) {}
 
 float* ColumnSummer::partial_sum(int64_t chunk, int64_t which) const {
@@ -39,7 +39,7 @@ PartialSums ColumnSummer::cleared(int64_t chunk) const {
 
 void ColumnSummer::finish(const Kernels& kernels, const core::Schedule& schedule) const {
   const int64_t width = sums_.grid.columns.count;
-  const int64_t tiles = (width + kTileElements - 1) / kTileElements;
+  const int64_t tiles = core::divide_up(width, kTileElements);
   const auto add_up = [&](const Block& block, int64_t which) {
     const int64_t count = block.extent.columns;
     std::array<double, kTileElements> totals;
