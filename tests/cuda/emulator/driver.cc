@@ -3,33 +3,20 @@
 //
 // MORTAR_EMULATOR_BACKWARD=1 reverses the threads' order. MORTAR_EMULATOR_CARD=75 and
 // MORTAR_EMULATOR_VERSION=11080 make it pose as another card and driver.
-#pragma GCC visibility push(default)
-#include <cuda.h>
-#pragma GCC visibility pop
-
-#include <dlfcn.h>
+#include "emulator/driver.h"
 
 #include <algorithm>
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
 
-#include "emulator/threads.h"
-
 // NOLINTBEGIN(readability-identifier-naming): the names are CUDA's
-struct CUgraphNode_st {
-  CUgraphNodeType type;
-  std::function<void()> run;
-  CUfunction function = nullptr;
-};
-
 struct CUgraph_st {
   std::vector<CUgraphNode_st> nodes;
   bool invalidated = false;
@@ -53,16 +40,10 @@ thread_local int contexts = 0;
 thread_local CUstream capturing = nullptr;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-Order order = Order::forward;
 std::mutex memory_mutex;
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it must outlive other static objects
 auto& allocations = *new std::map<CUdeviceptr, size_t>;
 size_t allocated = 0;
-
-int setting(const char* name, int otherwise) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
-}
 
 void* on_host(CUdeviceptr address) { return std::bit_cast<void*>(address); }
 
@@ -75,7 +56,19 @@ CUresult end_capture_badly(CUstream stream) {
   return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
-// For a call that a capture on this thread does not survive.
+CUresult copy(void* to, const void* from, size_t bytes, CUstream stream) {
+  return enqueue(stream, {CU_GRAPH_NODE_TYPE_MEMCPY, [=] { std::memcpy(to, from, bytes); }});
+}
+
+}  // namespace
+
+namespace mortar::emulator {
+
+int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
+}
+
 CUresult outside_capture() {
   if (contexts == 0) return CUDA_ERROR_INVALID_CONTEXT;
   const bool allowed = capturing == nullptr || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -93,24 +86,11 @@ CUresult enqueue(CUstream stream, const CUgraphNode_st& node) {
   return CUDA_SUCCESS;
 }
 
-CUresult copy(void* to, const void* from, size_t bytes, CUstream stream) {
-  return enqueue(stream, {CU_GRAPH_NODE_TYPE_MEMCPY, [=] { std::memcpy(to, from, bytes); }});
-}
-
-template <class Result, class Value>
-CUresult give(Result* result, Value value) {
-  *result = value;
-  return CUDA_SUCCESS;
-}
-
-}  // namespace
+}  // namespace mortar::emulator
 
 // ---- The card
 
-CUresult cuInit(unsigned) {
-  return give(&order,
-              setting("MORTAR_EMULATOR_BACKWARD", 0) != 0 ? Order::backward : Order::forward);
-}
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 
 CUresult cuGetErrorString(CUresult error, const char** text) {
   switch (error) {
@@ -147,49 +127,12 @@ CUresult cuDeviceGetName(char* name, int bytes, CUdevice) {
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
-  return give(context, reinterpret_cast<CUcontext>(&order));
+  return give(context, reinterpret_cast<CUcontext>(&allocated));
 }
 
 CUresult cuCtxPushCurrent(CUcontext) { return give(&contexts, contexts + 1); }
 CUresult cuCtxPopCurrent(CUcontext*) {
   return contexts > 0 ? give(&contexts, contexts - 1) : CUDA_ERROR_INVALID_CONTEXT;
-}
-
-// ---- Kernels. Every module is this library, which has them all.
-
-CUresult cuModuleLoadData(CUmodule* module, const void*) {
-  if (const CUresult result = outside_capture()) return result;
-  Dl_info self;
-  dladdr(&order, &self);
-  return give(module, static_cast<CUmodule>(dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD)));
-}
-
-CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
-
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  *function = static_cast<CUfunction>(dlsym(module, name));
-  return *function != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
-}
-
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
-                        unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void**, void** extra) {
-  const bool valid = blocks > 0 && blocks <= INT32_MAX && threads > 0 && threads <= 1024 &&
-                     threads % 32 == 0 && grid_y * grid_z * block_y * block_z == 1 &&
-                     shared_bytes <= kMostSharedBytes && extra != nullptr;
-  if (!valid) return CUDA_ERROR_INVALID_VALUE;
-  const auto* given = static_cast<const std::byte*>(extra[1]);
-  const std::vector params(given, given + *static_cast<size_t*>(extra[3]));
-  const auto work = [=] {
-    run(reinterpret_cast<void (*)(const void*)>(function), params.data(),
-        {blocks, threads, shared_bytes}, order);
-  };
-  return enqueue(stream, {CU_GRAPH_NODE_TYPE_KERNEL, work, function});
-}
-
-CUresult cuFuncGetName(const char** name, CUfunction function) {
-  Dl_info symbol;
-  return dladdr(function, &symbol) != 0 ? give(name, symbol.dli_sname) : CUDA_ERROR_INVALID_VALUE;
 }
 
 // ---- Memory. It has no padding, so ASan sees the first byte too many.
