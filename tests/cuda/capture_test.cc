@@ -1,6 +1,7 @@
 // A call only puts kernels on the caller's stream, so a graph can hold it.
 #include <sys/mman.h>
 
+#include "../gpu/expect_error.h"
 #include "gpu.h"
 
 namespace mortar::tools {
@@ -95,24 +96,21 @@ TEST_F(Capture, TheHostReadsNoOperand) {
   munmap(nowhere, bytes);
 }
 
+// While one stream is being captured, the driver refuses this thread any allocation. The card's
+// free memory would count other processes too.
 TEST_F(Capture, EagerCallsTakeNoDeviceMemory) {
-  const auto free_bytes = [] {
-    const InContext current;
-    size_t free = 0;
-    size_t total = 0;
-    must(DRIVER(cuMemGetInfo)(&free, &total));
-    return free;
-  };
   Mirror mirror(gpu);
   std::vector<Problem> problems;
   for_each_problem(random, 4,
                    [&](const Problem& problem) { problems.push_back(mirror.of(problem)); });
-  const size_t before = free_bytes();
-  for (const Problem& problem : problems) problem.run(gpu);
-  synchronize(gpu);
-  EXPECT_EQ(free_bytes(), before);
-  const auto more = allocate(gpu, size_t{64} << 20);
-  EXPECT_LT(free_bytes(), before);
+  const Stream eager;
+  const Graph watch(Stream(), [&](const Launch&) {
+    for (const Problem& problem : problems) problem.run(gpu, eager.launch());
+  });
+  EXPECT_TRUE(watch.kernels().empty());
+  synchronize(gpu, eager.launch());
+  expect_error(Status::device_error, "no device memory",
+               [&] { const Graph spoilt(Stream(), [&](const Launch&) { allocate(gpu, 1); }); });
 }
 
 // In a process of its own, where no test has opened the device yet.
