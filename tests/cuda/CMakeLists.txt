@@ -15,3 +15,7 @@ endif()
 
 add_executable(mortar_planted_tests planted_test.cc)
 target_link_libraries(mortar_planted_tests PRIVATE mortar_emulated_threads GTest::gtest_main)
+
+add_executable(mortar_planted_host_tests planted_host_test.cc)
+target_include_directories(mortar_planted_host_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(mortar_planted_host_tests PRIVATE mortar_problems GTest::gtest_main ${CMAKE_DL_LIBS})

@@ -44,10 +44,10 @@ class InContext {
 
 class Stream {
  public:
-  Stream() {
+  explicit Stream(unsigned flags = CU_STREAM_NON_BLOCKING) {
     const InContext current;
     CUstream made = nullptr;
-    must(DRIVER(cuStreamCreate)(&made, CU_STREAM_NON_BLOCKING));
+    must(DRIVER(cuStreamCreate)(&made, flags));
     handle_.reset(made, DRIVER(cuStreamDestroy));
   }
 
@@ -77,13 +77,19 @@ class Graph {
     must(ended);
   }
 
-  void replay() const {
+  // The driver keeps what it is running, so nothing need wait here.
+  void launch() const {
     const InContext current;
     CUgraphExec ready = nullptr;
     must(DRIVER(cuGraphInstantiateWithFlags)(&ready, graph_.get(), 0));
     must(DRIVER(cuGraphLaunch)(ready, stream_.get()));
-    must(DRIVER(cuStreamSynchronize)(stream_.get()));
     must(DRIVER(cuGraphExecDestroy)(ready));
+  }
+
+  void replay() const {
+    launch();
+    const InContext current;
+    must(DRIVER(cuStreamSynchronize)(stream_.get()));
   }
 
   // It throws at a node of another kind.

@@ -14,7 +14,7 @@ list(TRANSFORM mortar_cuda_kernels REPLACE ".+" ${PROJECT_SOURCE_DIR}/src/backen
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-O1;-include;emulator/builtins.h")
 
-add_library(mortar_emulator SHARED driver.cc modules.cc ${kernels})
+add_library(mortar_emulator SHARED backlog.cc driver.cc memory.cc modules.cc ${kernels})
 target_link_libraries(mortar_emulator PRIVATE mortar_emulated_threads ${CMAKE_DL_LIBS})
 # With a soname, other libraries in the process would take it for the driver.
 set_target_properties(mortar_emulator PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 NO_SONAME ON)

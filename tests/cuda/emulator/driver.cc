@@ -1,18 +1,13 @@
-// A stand-in for libcuda.so.1 with one card, "emulated". Its memory is the host's, and its streams
-// run at once unless they are being captured. It refuses what a driver would.
+// A stand-in for libcuda.so.1 with one card, "emulated". It refuses what a driver would.
 //
 // MORTAR_EMULATOR_BACKWARD=1 reverses the threads' order. MORTAR_EMULATOR_CARD=75 and
 // MORTAR_EMULATOR_VERSION=11080 make it pose as another card and driver.
 #include "emulator/driver.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -25,6 +20,7 @@ struct CUgraph_st {
 struct CUgraphExec_st : CUgraph_st {};
 
 struct CUstream_st {
+  mortar::emulator::Track track;
   std::unique_ptr<CUgraph_st> capture;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -33,19 +29,9 @@ namespace {
 
 using namespace mortar::emulator;
 
-constexpr size_t kMemoryBytes = size_t{16} << 30;
-constexpr size_t kSoiledBytes = size_t{64} << 20;  // new memory holds NaNs up to here
-
 thread_local int contexts = 0;
 thread_local CUstream capturing = nullptr;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-
-std::mutex memory_mutex;
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it must outlive other static objects
-auto& allocations = *new std::map<CUdeviceptr, size_t>;
-size_t allocated = 0;
-
-void* on_host(CUdeviceptr address) { return std::bit_cast<void*>(address); }
 
 bool is_default(CUstream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
@@ -54,10 +40,6 @@ bool is_default(CUstream stream) {
 CUresult end_capture_badly(CUstream stream) {
   stream->capture->invalidated = true;
   return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-}
-
-CUresult copy(void* to, const void* from, size_t bytes, CUstream stream) {
-  return enqueue(stream, {CU_GRAPH_NODE_TYPE_MEMCPY, [=] { std::memcpy(to, from, bytes); }});
 }
 
 }  // namespace
@@ -75,14 +57,26 @@ CUresult outside_capture() {
   return allowed ? CUDA_SUCCESS : end_capture_badly(capturing);
 }
 
-CUresult enqueue(CUstream stream, const CUgraphNode_st& node) {
+bool is_capturing(CUstream stream) { return !is_default(stream) && stream->capture != nullptr; }
+
+Track track_of(CUstream stream) {
+  thread_local const Track of_thread = new_track(true);
+  if (stream == CU_STREAM_PER_THREAD) return of_thread;
+  return is_default(stream) ? kLegacyTrack : stream->track;
+}
+
+CUresult enqueue(CUstream stream, CUgraphNode_st node) {
   if (contexts == 0) return CUDA_ERROR_INVALID_CONTEXT;
-  if (is_default(stream) || stream->capture == nullptr) {
-    node.run();
+  if (is_capturing(stream)) {
+    if (stream->capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    stream->capture->nodes.push_back(std::move(node));
     return CUDA_SUCCESS;
   }
-  if (stream->capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-  stream->capture->nodes.push_back(node);
+  // The legacy stream would have to wait for work that is only being recorded.
+  if (track_of(stream) == kLegacyTrack && capturing != nullptr && capturing->track.blocks) {
+    return end_capture_badly(capturing);
+  }
+  defer(track_of(stream), std::move(node.run));
   return CUDA_SUCCESS;
 }
 
@@ -127,7 +121,8 @@ CUresult cuDeviceGetName(char* name, int bytes, CUdevice) {
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
-  return give(context, reinterpret_cast<CUcontext>(&allocated));
+  static int primary = 0;
+  return give(context, reinterpret_cast<CUcontext>(&primary));
 }
 
 CUresult cuCtxPushCurrent(CUcontext) { return give(&contexts, contexts + 1); }
@@ -135,54 +130,11 @@ CUresult cuCtxPopCurrent(CUcontext*) {
   return contexts > 0 ? give(&contexts, contexts - 1) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
-// ---- Memory. It has no padding, so ASan sees the first byte too many.
-
-CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
-  if (const CUresult result = outside_capture()) return result;
-  const std::lock_guard lock(memory_mutex);
-  void* memory = nullptr;
-  if (bytes > kMemoryBytes - allocated || posix_memalign(&memory, 256, bytes) != 0) {
-    return CUDA_ERROR_OUT_OF_MEMORY;
-  }
-  *address =
-      reinterpret_cast<CUdeviceptr>(std::memset(memory, 0xFF, std::min(bytes, kSoiledBytes)));
-  allocated += allocations[*address] = bytes;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuMemFree(CUdeviceptr address) {
-  if (const CUresult result = outside_capture()) return result;
-  const std::lock_guard lock(memory_mutex);
-  const auto found = allocations.extract(address);
-  if (!found) return CUDA_ERROR_INVALID_VALUE;
-  allocated -= found.mapped();
-  std::free(on_host(address));
-  return CUDA_SUCCESS;
-}
-
-CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned) {
-  return cuMemAlloc(reinterpret_cast<CUdeviceptr*>(memory), bytes);
-}
-
-CUresult cuMemGetInfo(size_t* free, size_t* total) {
-  const std::lock_guard lock(memory_mutex);
-  *total = kMemoryBytes;
-  return give(free, kMemoryBytes - allocated);
-}
-
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
-  return copy(on_host(to), from, bytes, stream);
-}
-CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return copy(to, on_host(from), bytes, stream);
-}
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return copy(on_host(to), on_host(from), bytes, stream);
-}
-
 // ---- Streams and graphs
 
-CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, new CUstream_st); }
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  return give(stream, new CUstream_st{new_track((flags & CU_STREAM_NON_BLOCKING) == 0)});
+}
 
 CUresult cuStreamDestroy(CUstream stream) {
   delete stream;
@@ -190,8 +142,10 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return !is_default(stream) && stream->capture != nullptr ? end_capture_badly(stream)
-                                                           : outside_capture();
+  if (is_capturing(stream)) return end_capture_badly(stream);
+  if (const CUresult result = outside_capture()) return result;
+  finish(track_of(stream));
+  return CUDA_SUCCESS;
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
@@ -228,8 +182,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* ready, CUgraph graph, unsigned
 }
 
 CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) {
-  const auto work = [=] {
-    for (const CUgraphNode_st& node : ready->nodes) node.run();
+  const auto work = [nodes = ready->nodes] {
+    for (const CUgraphNode_st& node : nodes) node.run();
   };
   return enqueue(stream, {CU_GRAPH_NODE_TYPE_GRAPH, work});
 }

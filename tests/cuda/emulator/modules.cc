@@ -34,7 +34,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
   const auto* given = static_cast<const std::byte*>(extra[1]);
   const std::vector params(given, given + *static_cast<size_t*>(extra[3]));
   const auto work = [=] {
-    run(reinterpret_cast<void (*)(const void*)>(function), params.data(),
+    run(reinterpret_cast<void (*)(const void*)>(function), grant(params).data(),
         {blocks, threads, shared_bytes}, order);
   };
   return enqueue(stream, {CU_GRAPH_NODE_TYPE_KERNEL, work, function});

@@ -5,6 +5,12 @@
 
 namespace mortar::cuda {
 
+#ifdef __CUDACC__
+MORTAR_DEVICE std::byte* on_device(std::byte* data) { return data; }
+#else
+std::byte* on_device(std::byte* data);  // the emulator stops at any other address
+#endif
+
 template <class L>
 class Place;
 
@@ -22,8 +28,8 @@ class Place<Aligned> {
   }
 
   MORTAR_DEVICE std::byte* row(const View& view) const {
-    return view.data + (outer_ * view.row_strides[0] + middle_ * view.row_strides[1] +
-                        inner_ * view.row_strides[2]);
+    return on_device(view.data) + (outer_ * view.row_strides[0] + middle_ * view.row_strides[1] +
+                                   inner_ * view.row_strides[2]);
   }
   MORTAR_DEVICE static int64_t step(const View& view) { return view.step; }
   MORTAR_DEVICE std::byte* entry(const View& view, int64_t i) const {
@@ -47,7 +53,7 @@ class Place<Strided> {
   MORTAR_DEVICE Place(const core::Grid& grid, int64_t row) : grid_(&grid), row_(row) {}
 
   MORTAR_DEVICE std::byte* row(const View& view) const {
-    return view.data + offset_of(grid_->rows, view.row_strides, row_);
+    return on_device(view.data) + offset_of(grid_->rows, view.row_strides, row_);
   }
   MORTAR_DEVICE static int64_t step(const View& view) { return view.column_strides[0]; }
   MORTAR_DEVICE std::byte* entry(const View& view, int64_t i) const {
