@@ -11,7 +11,7 @@ import numpy as np
 
 from mortar import _core
 from mortar._errors import error
-from mortar._gpus import library_if
+from mortar._gpus import FP8, library_if
 
 Array: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, or anything with DLPack."""
@@ -64,8 +64,11 @@ def _library_of(array: Array) -> Any:
 def _made_on_gpu(like: Array, function: str, dtype: str, *arguments: Any) -> Array:
     """From `like`'s own library, so that it knows of the memory and puts the work on its stream."""
     if cupy := library_if("cupy", "ndarray", like):
+        make, own_dtype = getattr(cupy, function), _NUMPY_DTYPES[dtype]
         with like.device:
-            return getattr(cupy, function)(*arguments, dtype=_NUMPY_DTYPES[dtype])
+            if own_dtype in FP8:  # CuPy has these only as views
+                return make(*arguments, dtype=np.uint8).view(own_dtype)
+            return make(*arguments, dtype=own_dtype)
     library = library_if("torch", "Tensor", like) or _library_of(like)
     try:
         make, own_dtype = getattr(library, function), getattr(library, _FULL_NAMES[dtype])

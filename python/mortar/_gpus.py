@@ -6,11 +6,16 @@ import sys
 from functools import cache
 from typing import Any
 
+import ml_dtypes
+import numpy as np
+
 from mortar import _core
 from mortar._errors import error
 
 # As DLPack numbers streams. The driver's number for the default one is 0.
 _UNORDERED, _DEFAULT_STREAM = -1, 1
+
+FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 
 
 def library_if(name: str, kind: str, array: Any) -> Any:
@@ -54,6 +59,8 @@ class Loan:
             if in_order:
                 return torch._C._to_dlpack(array)
             array = array.detach()
+        elif library_if("cupy", "ndarray", array) and array.dtype in FP8:
+            array = array.view(np.uint8)  # its DLPack refuses e4m3, and gives e5m2 another type
         stream = _UNORDERED if in_order else self.stream or _DEFAULT_STREAM
         try:
             return array.__dlpack__(stream=stream, max_version=(1, 1))

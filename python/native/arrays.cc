@@ -45,6 +45,13 @@ std::string attribute_text(nb::handle array, const char* name) {
                   attribute_text(array, "dtype"));
 }
 
+// A library that can't export fp8 lends the bytes, and the array's own dtype says what they are.
+DType dtype_of_bytes(nb::handle array) {
+  const std::string name = attribute_text(array, "dtype");
+  const auto* format = std::ranges::find(formats, name, &Format::numpy_name);
+  return format != formats.end() && size_of(format->dtype) == 1 ? format->dtype : DType::uint8;
+}
+
 Tensor start_tensor(const Argument& argument, const void* data, DType dtype, size_t rank) {
   if (rank > MORTAR_MAX_RANK) {
     argument.refuse(Status::invalid_shape, "have at most 8 axes", std::to_string(rank));
@@ -224,7 +231,9 @@ Tensor Call::view_dlpack(const Argument& argument, nb::handle object, bool writt
   }
   const auto* format = std::ranges::find(formats, array.dtype(), &Format::dlpack);
   if (format == formats.end()) refuse_dtype(argument, object);
-  Tensor tensor = start_tensor(argument, array.data(), format->dtype, array.ndim());
+  const DType dtype =
+      gpu_ && format->dtype == DType::uint8 ? dtype_of_bytes(object) : format->dtype;
+  Tensor tensor = start_tensor(argument, array.data(), dtype, array.ndim());
   std::copy_n(array.shape_ptr(), tensor.rank, tensor.shape);
   std::copy_n(array.stride_ptr(), tensor.rank, tensor.strides);
   borrowed_.push_back(std::move(array));

@@ -38,5 +38,6 @@ KIND = DRIVER and _load(DRIVER)
 VULKAN_DRIVERS = os.environ.get("VK_ICD_FILENAMES")  # None for all that are installed
 
 needs_vulkan = pytest.mark.skipif("vulkan" not in mortar.devices(), reason="no Vulkan device")
+needs_cuda = pytest.mark.skipif(not KIND, reason="there is no CUDA device, real or emulated")
 needs_gpu = pytest.mark.skipif(KIND != "real", reason="there is no CUDA GPU")
 needs_emulator = pytest.mark.skipif(KIND != "emulated", reason="the CUDA emulator is not in use")

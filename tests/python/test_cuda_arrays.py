@@ -1,22 +1,23 @@
 """The base package on arrays that lie on a CUDA device."""
 
-import contextlib
-import ctypes
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+import cuda_driver
 import device_arrays
 import gpus
 import mortar
 import oracle
-from device_arrays import ndarray as on_device
+from device_arrays import asarray as on_device
 from measures import FORMATS, assert_accurate, assert_same_bits, assert_turned, normal, refused
 from mortar import Quant
 
 SETTINGS = oracle.GgmlRope(64, oracle.GgmlMode.NEOX)
 ROPE = mortar.Rope(64)
+FP8 = {"fp8_e4m3": ml_dtypes.float8_e4m3fn, "fp8_e5m2": ml_dtypes.float8_e5m2}
 
 
 @pytest.fixture
@@ -32,59 +33,61 @@ def any_library(request):
 
 
 def fetched(array):
-    assert type(array) is on_device
+    assert type(array) is device_arrays.ndarray
     mortar.synchronize(array)
-    return array.host
-
-
-def driver(function, *arguments):
-    assert getattr(ctypes.CDLL(gpus.DRIVER), function)(*arguments) == 0
-
-
-def made_by_driver(function, *arguments):
-    handle = ctypes.c_void_p()
-    driver(function, ctypes.byref(handle), *arguments)
-    return handle
+    return array.get()
 
 
 @pytest.fixture
 def stream(as_cupy, monkeypatch):
     """A side stream, as the library's current one."""
-    driver("cuCtxPushCurrent_v2", made_by_driver("cuDevicePrimaryCtxRetain", 0))
-    made = made_by_driver("cuStreamCreate", 0)
-    monkeypatch.setattr(device_arrays.stream, "ptr", made.value)
-    yield made
-    driver("cuCtxPopCurrent_v2", None)
+    monkeypatch.setattr(device_arrays.stream, "ptr", cuda_driver.new_stream())
+    return device_arrays.stream.ptr
 
 
-@contextlib.contextmanager
-def capturing(stream):
-    """Gives a handle, which afterwards is the graph's."""
-    graph = ctypes.c_void_p()
-    driver("cuStreamBeginCapture_v2", stream, 0)
-    try:
-        yield graph
-    finally:
-        driver("cuStreamEndCapture", stream, ctypes.byref(graph))
+def assert_fp8_is_right(cupy, name, rng):
+    """As a result, as an input, and as a strided view that is written."""
+
+    def bits(array):
+        return array.view(np.uint8).get()
+
+    x, positions = normal(rng, (1, 3, 2, 64)), np.zeros(3, np.int64)
+    with mortar.device("reference"):
+        want = mortar.quantize(x, name)
+    got = mortar.quantize(cupy.asarray(x), name)
+    assert got.values.dtype == FP8[name]
+    assert_same_bits(bits(got.values), want.values.view(np.uint8))
+    assert_accurate(mortar.dequantize(got).get(), np.float64(want.values) * want.scale)
+
+    both = cupy.asarray(np.zeros((1, 6, 2, 64), np.uint8)).view(FP8[name])
+    q, at, slots = map(cupy.asarray, (x, positions, np.arange(3)))
+    caching = {"k_cache": both[:, ::2], "k_scale": 0.5, "slots": slots}
+    mortar.qk_norm_rope(q, q, ROPE, at, norm=False, **caching)
+    assert_same_bits(bits(both)[:, ::2], (2 * x).astype(FP8[name]).view(np.uint8))
+    assert not bits(both)[:, 1::2].any()
+
+    mistyped = mortar.Quantized(got.values.view(np.uint8), got.scale)
+    refused("unsupported_dtype", [name, "uint8"], mortar.quantize, q, name, out=mistyped)
 
 
-@gpus.needs_emulator
-class TestEmulated:
+@gpus.needs_cuda
+class TestStandIn:
     @pytest.mark.usefixtures("any_library")
     def test_results_are_made_by_the_arrays_library(self, rng):
-        x, weight = normal(rng, (6, 200), "f16")[::2], normal(rng, 200)
-        y, _, inv_std = mortar.layer_norm(on_device(x), on_device(weight), return_stats=True)
-        want = oracle.layer_norm(x, weight)
+        x, weight = normal(rng, (6, 200), "f16"), normal(rng, 200)
+        y, _, inv_std = mortar.layer_norm(on_device(x)[::2], on_device(weight), return_stats=True)
+        want = oracle.layer_norm(x[::2], weight)
         assert_accurate(fetched(y), want.y)
         assert_accurate(fetched(inv_std), want.inv_std)
 
     @pytest.mark.parametrize("fmt", FORMATS)
     def test_in_place_on_a_view(self, rng, fmt):
-        parent, positions = normal(rng, (2, 5, 6, 64), fmt), rng.integers(0, 10**6, 5)
-        before, x = parent.copy(), on_device(parent[:, :, :2])
+        before, positions = normal(rng, (2, 5, 6, 64), fmt), rng.integers(0, 10**6, 5)
+        parent = on_device(before)
+        x = parent[:, :, :2]
         assert ROPE(x, on_device(positions), out=x) is x
         assert_turned(fetched(x), oracle.rope_ggml(before[:, :, :2], positions, SETTINGS))
-        assert_same_bits(parent[:, :, 2:], before[:, :, 2:])
+        assert_same_bits(fetched(parent)[:, :, 2:], before[:, :, 2:])
 
     @pytest.mark.usefixtures("any_library")
     def test_numbers_and_lists_of_parts_become_arrays_there(self, rng):
@@ -106,16 +109,26 @@ class TestEmulated:
         x, positions = normal(rng, (1, 3, 2, 64)), np.arange(3)
         given = on_device(x), on_device(positions)
         y = on_device(np.zeros_like(x))
-        with capturing(stream) as graph:
-            ROPE(*given, out=y)
+        graph = cuda_driver.Graph(stream, lambda: ROPE(*given, out=y))
         assert not fetched(y).any()
         assert set(given[1].streams_asked_for) == {-1}
 
-        replay = made_by_driver("cuGraphInstantiateWithFlags", graph, ctypes.c_uint64(0))
         for _ in range(2):
             positions += 1000
-            driver("cuGraphLaunch", replay, stream)
+            given[1].set(positions)
+            graph.launch()
             assert_turned(fetched(y), oracle.rope_ggml(x, positions, SETTINGS))
+
+    @pytest.mark.usefixtures("stream")
+    @pytest.mark.parametrize("name", FP8)
+    def test_fp8(self, rng, name):
+        assert_fp8_is_right(device_arrays, name, rng)
+
+    def test_an_unknown_librarys_fp8_is_refused_unless_dlpack_names_it(self):
+        x = on_device(np.ones((2, 8), np.float32))
+        refused("unsupported", ["out=", "fp8_e4m3"], mortar.quantize, x, "fp8_e4m3")
+        codes = on_device(np.ones((2, 8), np.uint8)).view(FP8["fp8_e5m2"])
+        refused("unsupported_dtype", ["float8_e5m2"], mortar.dequantize, mortar.Quantized(codes, 1))
 
     def test_an_unknown_library_is_asked_for_the_default_stream_and_waited_for(self):
         x, ids = on_device(np.ones((2, 8), np.float32)), on_device([0, 2])
@@ -129,12 +142,13 @@ class TestEmulated:
         refused("out_of_range", ["position_ids", "earlier call"], mortar.synchronize, y)
         assert np.isnan(fetched(y)[1]).all()
         assert_accurate(
-            y.host[0], oracle.rope_table(x[0], table[1], table[1], oracle.TableMode.HALF)
+            y.get()[0], oracle.rope_table(x[0], table[1], table[1], oracle.TableMode.HALF)
         )
 
     def test_nothing_is_copied_between_devices(self):
         host = np.ones((1, 2, 1, 64), np.float32)
-        x, elsewhere = on_device(host), on_device(host, gpu=9)
+        x, elsewhere = on_device(host), on_device(host)
+        elsewhere.gpu = 9
         for words, call, *arguments in (
             (["weight must be an array on cuda:0 as x is", "cpu"], mortar.rms_norm, x, host),
             (["weight must be an array on cpu as x is", "cuda:0"], mortar.rms_norm, host, x),
@@ -146,12 +160,14 @@ class TestEmulated:
         refused("unsupported", ["cuda:9"], mortar.l2_norm, elsewhere, out=elsewhere)
 
     def test_a_library_that_makes_no_arrays_needs_out(self, rng):
-        class Bare(on_device):
+        class Bare(device_arrays.ndarray):
             pass
 
         x = normal(rng, (3, 40))
-        refused("unsupported", ["out=", "Bare"], mortar.l2_norm, Bare(x))
-        y = mortar.l2_norm(Bare(x), out=on_device(np.empty_like(x)))
+        given = on_device(x)
+        bare = Bare(given.memory, given.layout)
+        refused("unsupported", ["out=", "Bare"], mortar.l2_norm, bare)
+        y = mortar.l2_norm(bare, out=on_device(np.empty_like(x)))
         assert_accurate(fetched(y), oracle.l2_norm(x, 1e-6, oracle.L2Eps.INSIDE))
 
 
@@ -170,6 +186,12 @@ def test_cupy_on_a_side_stream(rng):
         graph.launch()
         mortar.synchronize(y)
         assert_turned(y.get(), oracle.rope_ggml(x, positions + 9, SETTINGS))
+
+
+@gpus.needs_gpu
+@pytest.mark.parametrize("name", FP8)
+def test_cupy_in_fp8(rng, name):
+    assert_fp8_is_right(pytest.importorskip("cupy"), name, rng)
 
 
 def test_synchronize_takes_an_array():
