@@ -188,3 +188,13 @@ def test_dynamic_quantisation_gives_the_runtimes_bytes(values, count, device, rn
     session = on_mortar_alone(made, device, threads=2)
     for got, want in zip(run(session, x), run(stock(made), x), strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("shards", [16, 17, 47, 259])
+def test_dynamic_quantisation_finds_its_range_in_any_shard(shards):
+    body = "y, scale, zero = DynamicQuantizeLinear (x)"
+    session = on_mortar_alone(model("(float[n] x) => (uint8[n] y, float scale, uint8 zero)", body))
+    x = np.zeros((shards, 8192), np.float32)
+    for shard in range(shards):
+        x[shard, 5] = 255 * (shard + 1)  # the greatest so far
+        assert run(session, x.ravel())[1] == shard + 1

@@ -12,6 +12,7 @@ namespace {
 enum Output : size_t { kCodes, kScale, kZeroPoint };
 
 constexpr int64_t kShardWidth = 8192;
+constexpr int64_t kFanIn = 16;
 
 // Some shards of one width, one after another.
 struct Shards {
@@ -28,6 +29,23 @@ struct Shards {
         static_cast<std::byte*>(whole.data) + element * size_of(dtype), dtype, {count, columns}};
   }
 };
+
+// One thread combines a row's parts, so many ranges go through a tree of small rows. A range may be
+// taken twice, which lets the rows overlap where the count does not divide. Each level is written
+// to the other of `ranges` and `spare`. Returns where the last is.
+float* combine_ranges(const Call& call, float* ranges, float* spare, int64_t count) {
+  while (count > 1) {
+    const int64_t parts = std::min(count, kFanIn);
+    const int64_t apart = count / parts;
+    count -= (parts - 1) * apart;
+    const Tensor rows(ranges, DType::f32, {parts, count, kStatsWidth},
+                      {apart * kStatsWidth, kStatsWidth, 1});
+    combine_stats(call.context(), {.parts = rows, .out = {spare, DType::f32, {count, kStatsWidth}}},
+                  call.launch());
+    std::swap(ranges, spare);
+  }
+  return ranges;
+}
 
 void run_quantize(const Call& call) {
   const Tensor x = call.input(0);
@@ -47,11 +65,10 @@ void run_quantize(const Call& call) {
   const Shards full{0, (elements - 1) / kShardWidth, kShardWidth};
   const Shards last{full.count, 1, elements - full.count * kShardWidth};
   const int64_t count = full.count + 1;
-  const Pool::Block scratch = call.scratch(((count + 1) * kStatsWidth + 2 * count) * sizeof(float));
+  const Pool::Block scratch = call.scratch(2 * count * (kStatsWidth + 1) * sizeof(float));
   auto* const words = static_cast<float*>(scratch.get());
   const Tensor parts(words, DType::f32, {count, kStatsWidth});
-  const Tensor range(words + count * kStatsWidth, DType::f32, {kStatsWidth});
-  const Tensor scales(words + (count + 1) * kStatsWidth, DType::f32, {count});
+  const Tensor scales(words + 2 * count * kStatsWidth, DType::f32, {count});
   const Tensor zero_points(static_cast<float*>(scales.data) + count, DType::int32, {count});
 
   if (count > 1) {
@@ -61,11 +78,11 @@ void run_quantize(const Call& call) {
           {.x = shards.of(x), .kind = StatsKind::range, .out = shards.records(parts, kStatsWidth)},
           call.launch());
     }
-    combine_stats(call.context(), {.parts = parts, .out = range}, call.launch());
   }
+  float* const range = combine_ranges(call, words, words + count * kStatsWidth, count);
   for (const Shards& shards : {full, last}) {
     if (shards.count == 0) continue;
-    const Tensor shared(range.data, DType::f32, {shards.count, kStatsWidth}, {0, 1});
+    const Tensor shared(range, DType::f32, {shards.count, kStatsWidth}, {0, 1});
     const QuantizeArgs args{
         .x = shards.of(x),
         .quant = {.dtype = DType::uint8, .scheme = Scheme::onnx},
