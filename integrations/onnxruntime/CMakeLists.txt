@@ -21,6 +21,7 @@ endif()
 
 add_library(mortar_onnxruntime MODULE
   native/call.cc
+  native/crossings.cc
   native/decomposed.cc
   native/factory.cc
   native/graph.cc

@@ -1,6 +1,8 @@
 // The device that one registration of the library stands for.
 #pragma once
 
+#include <mutex>
+#include <set>
 #include <string>
 
 #include "runtime.h"
@@ -8,6 +10,8 @@
 namespace mortar::ort {
 
 constexpr uint32_t kNvidia = 0x10DE;
+
+class Queue;
 
 struct Device {
   // The session brings the threads, so the context starts none.
@@ -24,6 +28,9 @@ struct Device {
   bool is_gpu;
   int ordinal = 0;
   Ort::MemoryInfo memory{nullptr};  // a GPU's
+
+  mutable std::mutex mutex;
+  mutable std::set<Queue*> queues;  // each enters itself
 };
 
 }  // namespace mortar::ort

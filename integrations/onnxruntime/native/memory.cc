@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "mortar/device.hpp"
+#include "stream.h"
 
 namespace mortar::ort {
 namespace {
@@ -36,15 +36,32 @@ struct Allocator : OrtAllocator {
   std::shared_ptr<Pool> pool;
 };
 
-class Transfer : public OrtDataTransferImpl {
- public:
-  explicit Transfer(std::shared_ptr<const Device> device)
-      : OrtDataTransferImpl{}, device_(std::move(device)) {
+std::optional<Direction> direction(const Device& device, const OrtMemoryDevice* from,
+                                   const OrtMemoryDevice* to) {
+  const OrtEpApi& api = provider_api();
+  const auto is_here = [&](const OrtMemoryDevice* place) {
+    return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_GPU &&
+           api.MemoryDevice_GetMemoryType(place) == OrtDeviceMemoryType_DEFAULT &&
+           api.MemoryDevice_GetVendorId(place) == kNvidia &&
+           std::cmp_equal(api.MemoryDevice_GetDeviceId(place), device.ordinal);
+  };
+  const auto is_host = [&](const OrtMemoryDevice* place) {
+    return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_CPU;
+  };
+  if (is_here(from) && is_here(to)) return Direction::on_device;
+  if (is_here(from) && is_host(to)) return Direction::to_host;
+  if (is_host(from) && is_here(to)) return Direction::to_device;
+  return {};
+}
+
+struct Transfer : OrtDataTransferImpl {
+  explicit Transfer(std::shared_ptr<const Device> given)
+      : OrtDataTransferImpl{}, device(std::move(given)) {
     ort_version_supported = ORT_API_VERSION;
     Release = [](OrtDataTransferImpl* self) noexcept { delete static_cast<Transfer*>(self); };
     CanCopy = [](const OrtDataTransferImpl* self, const OrtMemoryDevice* from,
                  const OrtMemoryDevice* to) noexcept {
-      return static_cast<const Transfer*>(self)->direction(from, to).has_value();
+      return direction(*static_cast<const Transfer*>(self)->device, from, to).has_value();
     };
     CopyTensors = [](OrtDataTransferImpl* self, const OrtValue** from, OrtValue** to,
                      OrtSyncStream** streams, size_t count) noexcept {
@@ -56,36 +73,18 @@ class Transfer : public OrtDataTransferImpl {
     };
   }
 
- private:
-  std::optional<Direction> direction(const OrtMemoryDevice* from, const OrtMemoryDevice* to) const {
-    const OrtEpApi& api = provider_api();
-    const auto is_here = [&](const OrtMemoryDevice* place) {
-      return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_GPU &&
-             api.MemoryDevice_GetMemoryType(place) == OrtDeviceMemoryType_DEFAULT &&
-             api.MemoryDevice_GetVendorId(place) == kNvidia &&
-             std::cmp_equal(api.MemoryDevice_GetDeviceId(place), device_->ordinal);
-    };
-    const auto is_host = [&](const OrtMemoryDevice* place) {
-      return api.MemoryDevice_GetDeviceType(place) == OrtMemoryInfoDeviceType_CPU;
-    };
-    if (is_here(from) && is_here(to)) return Direction::on_device;
-    if (is_here(from) && is_host(to)) return Direction::to_host;
-    if (is_host(from) && is_here(to)) return Direction::to_device;
-    return {};
-  }
-
+  // A copy with no stream comes after every run so far, and is done when it returns. The null
+  // stream alone would not wait for a run on a user's non-blocking stream.
   void copy_one(const OrtValue* from, OrtValue* to, OrtSyncStream* stream) const {
-    const OrtEpApi& api = provider_api();
-    const CopyArgs args{
-        direction(api.Value_GetMemoryDevice(from), api.Value_GetMemoryDevice(to)).value(),
-        Ort::ConstValue(from).GetTensorRawData(), Ort::UnownedValue(to).GetTensorMutableRawData(),
-        Ort::ConstValue(from).GetTensorSizeInBytes()};
-    const Launch launch{.stream = stream ? Ort::GetApi().SyncStream_GetHandle(stream) : nullptr};
-    copy(device_->context, args, launch);
-    if (stream == nullptr && args.direction == Direction::on_device) synchronize(device_->context);
+    if (stream != nullptr) {
+      transfer(*device, from, to, Ort::GetApi().SyncStream_GetHandle(stream));
+      return;
+    }
+    Queue::wait_for_busy(*device);
+    if (transfer(*device, from, to, nullptr) == Direction::on_device) synchronize(device->context);
   }
 
-  std::shared_ptr<const Device> device_;
+  std::shared_ptr<const Device> device;
 };
 
 }  // namespace
@@ -117,6 +116,16 @@ void Pool::give_back(void* data) noexcept {
 OrtAllocator* make_allocator(std::shared_ptr<Pool> pool) { return new Allocator(std::move(pool)); }
 
 void release_allocator(OrtAllocator* allocator) { delete static_cast<Allocator*>(allocator); }
+
+Direction transfer(const Device& device, const OrtValue* from, OrtValue* to, void* stream) {
+  const OrtEpApi& api = provider_api();
+  const CopyArgs args{
+      direction(device, api.Value_GetMemoryDevice(from), api.Value_GetMemoryDevice(to)).value(),
+      Ort::ConstValue(from).GetTensorRawData(), Ort::UnownedValue(to).GetTensorMutableRawData(),
+      Ort::ConstValue(from).GetTensorSizeInBytes()};
+  copy(device.context, args, {.stream = stream});
+  return args.direction;
+}
 
 OrtDataTransferImpl* make_transfer(std::shared_ptr<const Device> device) {
   return new Transfer(std::move(device));

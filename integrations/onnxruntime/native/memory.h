@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "device.h"
+#include "mortar/device.hpp"
 
 namespace mortar::ort {
 
@@ -41,6 +42,9 @@ class Pool {
 
 OrtAllocator* make_allocator(std::shared_ptr<Pool> pool);
 void release_allocator(OrtAllocator* allocator);
+
+// Between the host and the device, or within the device. Returns which it was.
+Direction transfer(const Device& device, const OrtValue* from, OrtValue* to, void* stream);
 
 OrtDataTransferImpl* make_transfer(std::shared_ptr<const Device> device);
 

@@ -2,14 +2,19 @@
 
 #include <charconv>
 
+#include "crossings.h"
 #include "mortar/device.hpp"
 
 namespace mortar::ort {
 namespace {
 
 struct Compiled : OrtNodeComputeInfo {
-  Compiled(std::function<void(const Call&)> given, Slots places, Pool& memory)
-      : OrtNodeComputeInfo{}, kernel(std::move(given)), slots(std::move(places)), pool(memory) {
+  Compiled(std::function<void(const Call&)> given, Slots places, Pool& memory, Queue& stream)
+      : OrtNodeComputeInfo{},
+        kernel(std::move(given)),
+        slots(std::move(places)),
+        pool(memory),
+        queue(stream) {
     ort_version_supported = ORT_API_VERSION;
     CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
       *state = nullptr;
@@ -18,13 +23,16 @@ struct Compiled : OrtNodeComputeInfo {
     ReleaseState = [](OrtNodeComputeInfo*, void*) {};
     Compute = [](OrtNodeComputeInfo* info, void*, OrtKernelContext* context) {
       const auto& self = *static_cast<Compiled*>(info);
-      return guarded([&] { self.kernel(Call(context, self.slots, self.pool)); });
+      OrtStatus* status = guarded([&] { self.kernel(Call(context, self.slots, self.pool)); });
+      self.queue.note_launch();
+      return status;
     };
   }
 
   std::function<void(const Call&)> kernel;
   Slots slots;
   Pool& pool;
+  Queue& queue;
 };
 
 std::vector<std::string> names_of(const std::vector<Value>& values) {
@@ -71,6 +79,7 @@ Provider::Provider(std::shared_ptr<const Device> device, const OrtSessionOptions
       pool_(std::make_shared<Pool>(device_, /*keeps=*/true)),
       queue_(std::make_shared<Queue>(device_,
                                      choose_stream(*device_, Ort::ConstSessionOptions(options)))),
+      crossings_(device_->is_gpu ? register_crossings(*device_) : Ort::KernelRegistry(nullptr)),
       logger_(logger) {
   ort_version_supported = ORT_API_VERSION;
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
@@ -87,6 +96,10 @@ Provider::Provider(std::shared_ptr<const Device> device, const OrtSessionOptions
   };
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** compiled, size_t count) noexcept {
     for (size_t i = 0; i < count; ++i) delete static_cast<Compiled*>(compiled[i]);
+  };
+  GetKernelRegistry = [](OrtEp* self, const OrtKernelRegistry** registry) noexcept -> OrtStatus* {
+    *registry = static_cast<Provider*>(self)->crossings_;
+    return nullptr;
   };
   OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool waits) noexcept {
     return waits ? guarded([&] { static_cast<Provider*>(self)->queue_->finish(); }) : nullptr;
@@ -137,7 +150,7 @@ OrtNodeComputeInfo* Provider::compile(Ort::ConstNode fused) const {
     const Choice& choice = found->second;
     Slots slots{find_slots(choice.inputs, fused.GetInputs()),
                 find_slots(choice.outputs, fused.GetOutputs())};
-    return new Compiled(choice.kernel, std::move(slots), *pool_);
+    return new Compiled(choice.kernel, std::move(slots), *pool_, *queue_);
   }
   throw std::logic_error("Mortar was asked to compile a node that it had not chosen");
 }

@@ -26,6 +26,7 @@ class Provider : public OrtEp {
   std::shared_ptr<const Device> device_;
   std::shared_ptr<Pool> pool_;
   std::shared_ptr<Queue> queue_;
+  Ort::KernelRegistry crossings_;  // null on the CPU
   Ort::Logger logger_;
   std::map<std::string, Choice> chosen_;  // of the latest graph, by the name of the first output
 };

@@ -44,10 +44,23 @@ struct Stream : OrtSyncStreamImpl {
 
 }  // namespace
 
+Queue::Queue(std::shared_ptr<const Device> device, std::shared_ptr<void> handle)
+    : device_(std::move(device)), handle_(std::move(handle)) {
+  const std::lock_guard lock(device_->mutex);
+  device_->queues.insert(this);
+}
+
+Queue::~Queue() {
+  const std::lock_guard lock(device_->mutex);
+  device_->queues.erase(this);
+}
+
 OrtStatus* Queue::wait() noexcept {
   return guarded([&] {
     try {
+      const uint64_t launches = launches_;
       synchronize(device_->context, {.stream = handle()});
+      awaited_ = launches;
     } catch (const Error&) {
       const std::lock_guard lock(mutex_);
       fault_ = std::current_exception();
@@ -60,6 +73,14 @@ void Queue::finish() {
   const Ort::Status kept_as_the_fault(wait());
   const std::lock_guard lock(mutex_);
   if (fault_) std::rethrow_exception(std::exchange(fault_, nullptr));
+}
+
+void Queue::wait_for_busy(const Device& device) {
+  const std::lock_guard lock(device.mutex);
+  for (Queue* queue : device.queues) {
+    if (queue->awaited_ == queue->launches_) continue;
+    const Ort::Status kept_as_the_fault(queue->wait());
+  }
 }
 
 OrtSyncStreamImpl* make_stream(std::shared_ptr<Queue> queue) {

@@ -1,6 +1,7 @@
 // A CUDA stream, and the runtime's views of it.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "device.h"
@@ -9,8 +10,10 @@ namespace mortar::ort {
 
 class Queue {
  public:
-  Queue(std::shared_ptr<const Device> device, std::shared_ptr<void> handle)
-      : device_(std::move(device)), handle_(std::move(handle)) {}
+  Queue(std::shared_ptr<const Device> device, std::shared_ptr<void> handle);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue();
 
   void* handle() const { return handle_.get(); }
 
@@ -19,9 +22,16 @@ class Queue {
   OrtStatus* wait() noexcept;
   void finish();
 
+  // A queue is busy from a node's launch to the next wait. An idle one's stream is left alone,
+  // since its owner may be capturing it.
+  void note_launch() { ++launches_; }
+  static void wait_for_busy(const Device& device);
+
  private:
   std::shared_ptr<const Device> device_;
   std::shared_ptr<void> handle_;
+  std::atomic<uint64_t> launches_ = 0;
+  std::atomic<uint64_t> awaited_ = 0;
   std::mutex mutex_;
   std::exception_ptr fault_;
 };
