@@ -56,6 +56,16 @@ std::string first_card(const char* kind) {
   }
 }
 
+void note_missing_float_controls() {
+  const vulkan::FloatControls has = vulkan::float_controls(Context({.device = "vulkan"}));
+  std::vector<std::string> missing;
+  if (!has.keeps_nan) missing.emplace_back("keep NaN and infinity");
+  if (!has.keeps_subnormals) missing.emplace_back("keep subnormals");
+  if (!has.rounds_to_even) missing.emplace_back("round to even");
+  if (missing.empty()) return;
+  std::printf("                 it does not promise to %s\n", joined(missing).c_str());
+}
+
 int info(const Options&) {
   const Context context;
   std::printf("version          %s\n", mortar_version());
@@ -64,6 +74,7 @@ int info(const Options&) {
   std::printf("threads          %" PRId64 "\n", context.threads());
   std::printf("cuda             %s\n", first_card("cuda").c_str());
   std::printf("vulkan           %s\n", first_card("vulkan").c_str());
+  if (std::ranges::count(devices(), "vulkan") > 0) note_missing_float_controls();
   return 0;
 }
 

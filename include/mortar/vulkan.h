@@ -22,12 +22,25 @@ typedef struct mortar_vulkan_options {
   mortar_vulkan_function (*get_instance_proc_addr)(struct VkInstance_T*, const char*);
   /* 1 if the device was made with storageBuffer16BitAccess and storageBuffer8BitAccess */
   int32_t small_storage;
+  /* 1 if it was made with VK_KHR_shader_float_controls, or for Vulkan 1.2 or later */
+  int64_t float_controls;
 } mortar_vulkan_options;
 
 /* The handles must outlive the context. Mortar submits nothing to this device. */
 MORTAR_API mortar_status mortar_vulkan_context_create(const mortar_vulkan_options* options,
                                                       mortar_context** context,
                                                       mortar_error* error);
+
+/* What the shaders ask of a device's f32 arithmetic, where it offers that. */
+enum {
+  MORTAR_VULKAN_KEEPS_NAN = 1,        /* SignedZeroInfNanPreserve */
+  MORTAR_VULKAN_KEEPS_SUBNORMALS = 2, /* DenormPreserve */
+  MORTAR_VULKAN_ROUNDS_TO_EVEN = 4    /* RoundingModeRTE */
+};
+
+/* Gives the bits of those that this context's device has promised. */
+MORTAR_API mortar_status mortar_vulkan_float_controls(const mortar_context* context,
+                                                      int32_t* controls, mortar_error* error);
 
 /* Gives a storage buffer an address, to which a tensor's `data` adds its offset in bytes. The host
  * can't read it. `bytes` is a multiple of 4. mortar_free forgets it, and leaves the buffer alone.

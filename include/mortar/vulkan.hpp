@@ -15,6 +15,7 @@ struct Options {
   VkPipelineCache_T* pipeline_cache = nullptr;
   mortar_vulkan_function (*get_instance_proc_addr)(VkInstance_T*, const char*) = nullptr;
   bool small_storage = false;
+  bool float_controls = false;
 };
 
 inline Context context(const Options& options) {
@@ -24,10 +25,24 @@ inline Context context(const Options& options) {
                                 options.device,
                                 options.pipeline_cache,
                                 options.get_instance_proc_addr,
-                                options.small_storage ? 1 : 0};
+                                options.small_storage ? 1 : 0,
+                                options.float_controls ? 1 : 0};
   mortar_context* made = nullptr;
   detail::call(mortar_vulkan_context_create, &c, &made);
   return Context::adopt(made);
+}
+
+struct FloatControls {
+  bool keeps_nan;
+  bool keeps_subnormals;
+  bool rounds_to_even;
+};
+
+inline FloatControls float_controls(const Context& context) {
+  int32_t bits = 0;
+  detail::call(mortar_vulkan_float_controls, context.get(), &bits);
+  return {(bits & MORTAR_VULKAN_KEEPS_NAN) != 0, (bits & MORTAR_VULKAN_KEEPS_SUBNORMALS) != 0,
+          (bits & MORTAR_VULKAN_ROUNDS_TO_EVEN) != 0};
 }
 
 // The context must outlive the address.

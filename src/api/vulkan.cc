@@ -24,11 +24,15 @@ const vulkan::Backend* backend_of(ops::Checker& check, const mortar_context* con
 }
 
 bool embed(ops::Checker& check, const mortar_vulkan_options& options, mortar_context& context) {
-  const bool opened = check.given("instance", options.instance) &&
-                      check.given("physical_device", options.physical_device) &&
-                      check.given("device", options.device) &&
-                      check.option("small_storage", options.small_storage, 1) &&
-                      check.went_well(vulkan::embed_backend(options, context.backend));
+  const bool opened =
+      check.given("instance", options.instance) &&
+      check.given("physical_device", options.physical_device) &&
+      check.given("device", options.device) &&
+      check.option("small_storage", options.small_storage, 1) &&
+      (options.float_controls == 0 || options.float_controls == 1 ||
+       check.fail(Status::invalid_argument, "float_controls must be 0 or 1, got %" PRId64,
+                  options.float_controls)) &&
+      check.went_well(vulkan::embed_backend(options, context.backend));
   if (!opened) return false;
   context.device = "vulkan";
   context.gpu = context.backend->gpu();
@@ -132,6 +136,15 @@ using namespace mortar;
 mortar_status mortar_vulkan_context_create(const mortar_vulkan_options* options,
                                            mortar_context** context, mortar_error* error) {
   return api::create("context", options, context, error, api::embed);
+}
+
+mortar_status mortar_vulkan_float_controls(const mortar_context* context, int32_t* controls,
+                                           mortar_error* error) {
+  ops::Checker check("float_controls", error);
+  const vulkan::Backend* backend = api::backend_of(check, context);
+  if (backend != nullptr && check.given("controls", controls))
+    *controls = backend->float_controls();
+  return check.status();
 }
 
 mortar_status mortar_vulkan_import_buffer(const mortar_context* context, VkBuffer_T* buffer,

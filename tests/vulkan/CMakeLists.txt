@@ -6,6 +6,7 @@ find_package(Vulkan REQUIRED)
 
 # `make check-vulkan` runs it.
 add_executable(mortar_vulkan_tests
+  device_test.cc
   embedded.cc
   errors_test.cc
   example_test.cc

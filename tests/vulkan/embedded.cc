@@ -28,8 +28,8 @@ const host::Device& shared_device(bool small_storage) {
 Context make_context(const host::Device& device, const Embedded::Options& options) {
   spy = options.spy;
   return vulkan::context({instance().handle, instance().physical_device, device.handle,
-                          device.pipeline_cache, Spy::get_instance_proc_addr,
-                          options.small_storage});
+                          device.pipeline_cache, Spy::get_instance_proc_addr, options.small_storage,
+                          options.float_controls});
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ class Embedded {
     bool small_storage = false;
     Spy spy;
     const host::Device* device = nullptr;  // by default one that all share, with its cache
+    bool float_controls = false;
   };
   using Work = std::function<void(const Launch&)>;
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace mortar::tools {
 
@@ -17,13 +18,19 @@ struct Spy {
   // The call of that number among those that can fail, counting from 1, gives `failure`.
   int64_t failing_call = 0;
   VkResult failure = VK_SUCCESS;
+  // Reported instead of the driver's. All are its first coherent type in truth.
+  std::vector<VkMemoryPropertyFlags> memory_types;
+  uint32_t full_types = 0;  // a bit for each
+  bool lacks_nan = false;   // it denies SignedZeroInfNanPreserve
 
   int64_t fallible_calls = 0;
   std::map<std::string, int64_t> calls;  // those that can fail, by name
   std::string failed;
   int64_t dispatches = 0;
   std::set<VkPipelineCache> caches;  // that pipelines were made through
-  VkDeviceSize widest_binding = 0;   // of a storage buffer
+  std::vector<uint32_t> types_tried;
+  std::vector<uint32_t> shader;     // the last
+  VkDeviceSize widest_binding = 0;  // of a storage buffer
 };
 
 inline Spy spy;

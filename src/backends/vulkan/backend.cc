@@ -18,6 +18,7 @@ class Vulkan final : public Backend, public core::Gpu {
  private:
   const char* isa() const override { return device_->gpu->properties.deviceName; }
   const core::Gpu* gpu() const override { return this; }
+  int32_t float_controls() const override { return device_->gpu->float_controls; }
 
   void run(const core::RowTask& task, const core::Schedule& schedule) const override {
     record(task, *schedule.stream);

@@ -24,6 +24,7 @@ class Backend : public core::Backend {
   using core::Backend::run;
   virtual void run(const ImageTask& task, const core::Schedule& schedule) const = 0;
 
+  virtual int32_t float_controls() const = 0;
   virtual core::Outcome add_buffer(VkBuffer_T* buffer, uint64_t bytes, void*& address) const = 0;
   virtual core::Outcome make_stream(int64_t dispatches, mortar_vulkan_stream*& stream) const = 0;
   virtual core::Outcome busy_seconds(double& seconds) const = 0;

@@ -26,20 +26,34 @@ VkBufferCreateInfo buffer_info(const Gpu& gpu, VkDeviceSize bytes) {
                    VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
 }
 
-VkMemoryAllocateInfo allocation_for(const Gpu& gpu, VkBuffer buffer, Buffer::Home home) {
+// From the best type of memory that has room. The host reads uncached memory very slowly.
+VkDeviceMemory allocate(const Gpu& gpu, VkBuffer buffer, Buffer::Home home,
+                        VkMemoryPropertyFlags& flags) {
   constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  constexpr VkMemoryPropertyFlags kCached = VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+  const VkMemoryPropertyFlags needed = home == Buffer::Home::device ? kLocal : kMappable;
+  VkMemoryPropertyFlags better = home == Buffer::Home::upload ? kLocal : kCached;
+  if (home == Buffer::Home::device) better = gpu.maps ? kMappable | kCached : 0;
+  const VkMemoryPropertyFlags good = better & ~kCached;
+
   VkMemoryRequirements needs;
   gpu.vk.vkGetBufferMemoryRequirements(gpu.device, buffer, &needs);
-  const VkMemoryPropertyFlags enough = home == Buffer::Home::host ? kMappable : kLocal;
-  for (const VkMemoryPropertyFlags wanted : {gpu.maps ? kMappable | kLocal : enough, enough}) {
+  uint32_t untried = needs.memoryTypeBits;
+  for (const VkMemoryPropertyFlags wanted : {needed | better, needed | good, needed}) {
     for (uint32_t type = 0; type < gpu.memory.memoryTypeCount; ++type) {
-      const bool suits = (gpu.memory.memoryTypes[type].propertyFlags & wanted) == wanted;
-      if (suits && (needs.memoryTypeBits >> type & 1) != 0) {
-        return {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size, type};
-      }
+      flags = gpu.memory.memoryTypes[type].propertyFlags;
+      if ((flags & wanted) != wanted || (untried >> type & 1) == 0) continue;
+      untried &= ~(1U << type);
+      const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size,
+                                      type};
+      VkDeviceMemory memory = VK_NULL_HANDLE;
+      const VkResult result = gpu.vk.vkAllocateMemory(gpu.device, &info, nullptr, &memory);
+      if (result == VK_SUCCESS) return memory;
+      if (result != VK_ERROR_OUT_OF_HOST_MEMORY && result != VK_ERROR_OUT_OF_DEVICE_MEMORY)
+        must(result, kNoMemory);
     }
   }
-  fail(Status::out_of_memory, kNoMemory, "no type of memory suits");
+  fail(Status::out_of_memory, kNoMemory, "no type of memory that suits has room");
 }
 
 }  // namespace
@@ -47,12 +61,9 @@ VkMemoryAllocateInfo allocation_for(const Gpu& gpu, VkBuffer buffer, Buffer::Hom
 Buffer::Buffer(const Gpu& gpu, VkDeviceSize bytes, Home home)
     : buffer_(gpu, gpu.vk.vkCreateBuffer, buffer_info(gpu, bytes), gpu.vk.vkDestroyBuffer,
               kNoMemory),
-      allocation_(allocation_for(gpu, buffer_, home)),
-      memory_(gpu, gpu.vk.vkAllocateMemory, allocation_, gpu.vk.vkFreeMemory, kNoMemory) {
+      memory_(gpu, allocate(gpu, buffer_, home, flags_), gpu.vk.vkFreeMemory) {
   must(gpu.vk.vkBindBufferMemory(gpu.device, buffer_, memory_, 0), kNoMemory);
-  const VkMemoryPropertyFlags flags =
-      gpu.memory.memoryTypes[allocation_.memoryTypeIndex].propertyFlags;
-  if ((home == Home::device && !gpu.maps) || (flags & kMappable) != kMappable) return;
+  if ((home == Home::device && !gpu.maps) || (flags_ & kMappable) != kMappable) return;
   void* mapped = nullptr;
   must(gpu.vk.vkMapMemory(gpu.device, memory_, 0, VK_WHOLE_SIZE, 0, &mapped), kNoMemory);
   mapped_ = static_cast<std::byte*>(mapped);

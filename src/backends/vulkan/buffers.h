@@ -12,7 +12,11 @@ namespace mortar::vulkan {
 // With memory of its own.
 class Buffer {
  public:
-  enum class Home : uint8_t { device, host };
+  enum class Home : uint8_t {
+    device,
+    upload,  // the host writes it, and shaders read it
+    host,    // the host reads it
+  };
 
   Buffer(const Gpu& gpu, VkDeviceSize bytes, Home home);
 
@@ -21,7 +25,7 @@ class Buffer {
 
  private:
   Owned<VkBuffer> buffer_;
-  VkMemoryAllocateInfo allocation_;
+  VkMemoryPropertyFlags flags_ = 0;
   Owned<VkDeviceMemory> memory_;
   std::byte* mapped_ = nullptr;
 };

@@ -11,6 +11,7 @@ namespace mortar::vulkan {
 namespace {
 
 constexpr const char* kNoDevice = "no Vulkan device";
+constexpr VkInstanceCreateFlags kEnumeratePortability = 1;  // older headers have no name for it
 
 // volk keeps an instance's functions in globals. They are loaded and used under this lock.
 std::mutex globals;
@@ -33,6 +34,14 @@ std::vector<Item> listed(const List& list) {
   list(&count, items.data());
   items.resize(count);
   return items;
+}
+
+template <class Enumerate>
+bool lists(std::string_view extension, const Enumerate& enumerate) {
+  const auto extensions = listed<VkExtensionProperties>(
+      [&](uint32_t* count, VkExtensionProperties* all) { must(enumerate(count, all), kNoDevice); });
+  return std::ranges::any_of(extensions,
+                             [&](const auto& each) { return each.extensionName == extension; });
 }
 
 Gpu describe(VkPhysicalDevice card) {
@@ -76,8 +85,16 @@ struct Instance {
     const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                         .pEngineName = "Mortar",
                                         .apiVersion = VK_API_VERSION_1_1};
+    // Without it, the loader hides the drivers that sit on another API, such as MoltenVK.
+    const char* portability = "VK_KHR_portability_enumeration";
+    const bool is_offered = lists(portability, [](uint32_t* count, VkExtensionProperties* all) {
+      return vkEnumerateInstanceExtensionProperties(nullptr, count, all);
+    });
     const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
-                                    .pApplicationInfo = &application};
+                                    .flags = is_offered ? kEnumeratePortability : 0,
+                                    .pApplicationInfo = &application,
+                                    .enabledExtensionCount = is_offered ? 1U : 0U,
+                                    .ppEnabledExtensionNames = &portability};
     must(vkCreateInstance(&info, nullptr, &handle), kNoDevice);
     volkLoadInstanceOnly(handle);
     cards = listed<VkPhysicalDevice>([&](uint32_t* count, VkPhysicalDevice* all) {
@@ -115,24 +132,38 @@ void choose_queue(VkPhysicalDevice card, Gpu& gpu) {
 }
 
 bool has_extension(VkPhysicalDevice card, std::string_view name) {
-  const auto extensions =
-      listed<VkExtensionProperties>([&](uint32_t* count, VkExtensionProperties* all) {
-        must(vkEnumerateDeviceExtensionProperties(card, nullptr, count, all), kNoDevice);
-      });
-  return std::ranges::any_of(extensions,
-                             [&](const auto& each) { return each.extensionName == name; });
+  return lists(name, [&](uint32_t* count, VkExtensionProperties* all) {
+    return vkEnumerateDeviceExtensionProperties(card, nullptr, count, all);
+  });
+}
+
+int32_t float_controls_of(VkPhysicalDevice card) {
+  VkPhysicalDeviceFloatControlsProperties offered{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
+  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &offered};
+  if (is_allowed("float_controls")) vkGetPhysicalDeviceProperties2(card, &all);
+  return (offered.shaderSignedZeroInfNanPreserveFloat32 != 0 ? MORTAR_VULKAN_KEEPS_NAN : 0) |
+         (offered.shaderDenormPreserveFloat32 != 0 ? MORTAR_VULKAN_KEEPS_SUBNORMALS : 0) |
+         (offered.shaderRoundingModeRTEFloat32 != 0 ? MORTAR_VULKAN_ROUNDS_TO_EVEN : 0);
 }
 
 void create_device(VkPhysicalDevice card, Gpu& gpu) {
-  const char* extension = VK_KHR_8BIT_STORAGE_EXTENSION_NAME;
   VkPhysicalDevice8BitStorageFeatures bytes{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES};
   VkPhysicalDevice16BitStorageFeatures halves{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES, &bytes};
   VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &halves};
-  if (has_extension(card, extension) && is_allowed("small_storage"))
+  if (has_extension(card, VK_KHR_8BIT_STORAGE_EXTENSION_NAME) && is_allowed("small_storage"))
     vkGetPhysicalDeviceFeatures2(card, &features);
   gpu.small_storage = bytes.storageBuffer8BitAccess != 0 && halves.storageBuffer16BitAccess != 0;
+  if (has_extension(card, VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME))
+    gpu.float_controls = float_controls_of(card);
+
+  std::vector<const char*> extensions;
+  if (gpu.small_storage) extensions.push_back(VK_KHR_8BIT_STORAGE_EXTENSION_NAME);
+  if (gpu.float_controls != 0) extensions.push_back(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME);
+  const char* subset = "VK_KHR_portability_subset";  // a device that has it must be made with it
+  if (has_extension(card, subset)) extensions.push_back(subset);
 
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
@@ -143,8 +174,8 @@ void create_device(VkPhysicalDevice card, Gpu& gpu) {
                                 .pNext = gpu.small_storage ? &halves : nullptr,
                                 .queueCreateInfoCount = 1,
                                 .pQueueCreateInfos = &queue,
-                                .enabledExtensionCount = gpu.small_storage ? 1U : 0U,
-                                .ppEnabledExtensionNames = &extension};
+                                .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
+                                .ppEnabledExtensionNames = extensions.data()};
   must(vkCreateDevice(card, &info, nullptr, &gpu.device), "the Vulkan device did not open");
 }
 
@@ -184,6 +215,7 @@ std::shared_ptr<const Gpu> borrow_gpu(const mortar_vulkan_options& options) {
   gpu->device = options.device;
   gpu->pipeline_cache = options.pipeline_cache;
   gpu->small_storage = options.small_storage != 0 && is_allowed("small_storage");
+  if (options.float_controls != 0) gpu->float_controls = float_controls_of(options.physical_device);
   volkLoadDeviceTable(&gpu->vk, gpu->device);
   return gpu;
 }

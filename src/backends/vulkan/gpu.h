@@ -17,6 +17,7 @@ struct Gpu {
   VkPhysicalDeviceProperties properties;
   VkPhysicalDeviceMemoryProperties memory;
   VkDeviceSize most_allocated;
+  int32_t float_controls;  // as mortar/vulkan.h names them
   bool subgroups;
   bool small_storage;
   bool maps;  // its own memory is as good for the host
@@ -45,6 +46,8 @@ class Owned {
       : device_(gpu.device), destroy_(destroy) {
     must(create(device_, &info, nullptr, &handle_), what);
   }
+  Owned(const Gpu& gpu, Handle made, Destroy destroy)
+      : device_(gpu.device), destroy_(destroy), handle_(made) {}
   Owned(const Owned&) = delete;
   Owned& operator=(const Owned&) = delete;
   ~Owned() { destroy_(device_, handle_, nullptr); }

@@ -54,8 +54,10 @@ void Programs::prepare(const Key& key) {
   const auto& [shader, options, is_specialised] = key;
   std::vector<uint32_t> constants(options.begin(), options.end());
   constants.push_back(is_specialised);
-  const std::vector<uint32_t> code = without_contraction(
-      with_constants(spirv_of(shader, gpu_.small_storage, gpu_.subgroups), constants));
+  const std::vector<uint32_t> code =
+      with_float_controls(without_contraction(with_constants(
+                              spirv_of(shader, gpu_.small_storage, gpu_.subgroups), constants)),
+                          gpu_.float_controls);
   const VkShaderModuleCreateInfo source{VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
                                         code.size() * sizeof(uint32_t), code.data()};
   const Owned<VkShaderModule> module(gpu_, gpu_.vk.vkCreateShaderModule, source,

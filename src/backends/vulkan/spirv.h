@@ -11,6 +11,10 @@ namespace mortar::vulkan {
 // Compensated sums need it, and so do equal bits from different pipelines (N6, N8).
 std::vector<uint32_t> without_contraction(std::span<const uint32_t> spirv);
 
+// Declares the execution modes for these MORTAR_VULKAN_* bits. Without them a driver may assume
+// that there is no NaN or infinity, flush subnormals and round as it likes (N1, N5, N10).
+std::vector<uint32_t> with_float_controls(std::span<const uint32_t> spirv, int32_t controls);
+
 // Makes specialisation constant i a plain constant of values[i]. Given a VkSpecializationInfo
 // instead, SwiftShader keeps every branch that the values rule out.
 std::vector<uint32_t> with_constants(std::span<const uint32_t> spirv,

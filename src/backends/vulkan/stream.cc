@@ -27,7 +27,7 @@ Stream::Stream(const Gpu& gpu, const Programs& programs, int64_t dispatches)
     : gpu_(gpu),
       programs_(programs),
       most_{dispatches, dispatches * kBytesPerDispatch + kSpareBytes},
-      data_(gpu, most_.bytes, Buffer::Home::host),
+      data_(gpu, most_.bytes, Buffer::Home::upload),
       pool_(make_pool(gpu, static_cast<uint32_t>(dispatches))),
       sets_(dispatches) {
   const std::vector layouts(dispatches, *programs.set_layout());

@@ -1,5 +1,5 @@
-// Storage types. Rounding is spelt out in integers, since a driver's packHalf2x16 may truncate, and
-// so are the tests for NaN and infinity, which a driver may assume away.
+// Storage types. Conversions are spelt out in integers, since a driver's own may truncate or flush
+// subnormals. So are the tests for NaN and infinity, which it may assume away.
 const uint kInfinityBits = 0x7F800000u;
 #define NAN uintBitsToFloat(0x7FC00000u)
 
@@ -16,8 +16,18 @@ int size_of(uint dtype) {
   return dtype == kF16 || dtype == kBF16 ? 2 : (dtype >= kInt8 && dtype <= kE5M2 ? 1 : 4);
 }
 
+// Of a format with `width` bits, as if its last exponent were like the others.
+vec4 widened(uvec4 bits, uint width, uint mantissa, uint bias) {
+  uvec4 rest = bits & ((1u << (width - 1)) - 1);
+  uvec4 normal = (rest << (23 - mantissa)) + ((127 - bias) << 23);
+  uvec4 small = floatBitsToUint(vec4(rest) * uintBitsToFloat((128 - bias - mantissa) << 23));
+  uvec4 magnitude = mix(normal, small, lessThan(rest, uvec4(1u << mantissa)));
+  return uintBitsToFloat(magnitude | bits >> (width - 1) << 31);
+}
+
 vec4 from_halves(uvec4 bits) {
-  return vec4(unpackHalf2x16(bits.x | bits.y << 16), unpackHalf2x16(bits.z | bits.w << 16));
+  uvec4 special = mix(uvec4(0), uvec4(kInfinityBits), equal(bits & 0x7C00u, uvec4(0x7C00)));
+  return uintBitsToFloat(floatBitsToUint(widened(bits, 16, 10, 15)) | special);
 }
 
 vec4 to_floats(uint dtype, uvec4 bits) {
@@ -28,9 +38,7 @@ vec4 from_codes(uint dtype, uvec4 bits) {
   if (dtype == kUint8) return vec4(bits);
   if (dtype == kInt8) return vec4(ivec4(bits << 24) >> 24);
   if (dtype == kE5M2) return from_halves(bits << 8);
-  uvec4 rest = bits & 0x7Fu;
-  return mix(from_halves((bits & 0x80u) << 8 | rest << 7) * 256, vec4(NAN),
-             equal(rest, uvec4(0x7F)));
+  return mix(widened(bits, 8, 3, 7), vec4(NAN), equal(bits & 0x7Fu, uvec4(0x7F)));
 }
 
 // To nearest, ties to even. A magnitude that is too large becomes the code `most`.
