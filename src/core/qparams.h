@@ -44,7 +44,12 @@ MORTAR_ANYWHERE inline float step(float lo, float hi, float steps) {
 
 // A scale and its reciprocal are always finite (N10).
 MORTAR_ANYWHERE inline float bounded(float scale, float least) {
-  return std::min(std::max({scale, least, FLT_MIN}), FLT_MAX);
+  return std::min(std::max(std::max(scale, least), FLT_MIN), FLT_MAX);
+}
+
+// The scale for this largest magnitude.
+MORTAR_ANYWHERE inline float symmetric(const Codebook& book, float peak) {
+  return bounded(peak / book.max, book.eps);
 }
 
 MORTAR_ANYWHERE inline QParams executorch(const Codebook& book, float lo, float hi) {
@@ -69,7 +74,7 @@ MORTAR_ANYWHERE inline QParams choose(const Codebook& book, float lo, float hi) 
   const float peak = std::max(-lo, hi);
   const auto middle = [&] { return std::trunc((book.min + book.max + 1) / 2); };
   switch (book.scheme) {
-    case Scheme::symmetric: return {bounded(peak / book.max, book.eps), 0};
+    case Scheme::symmetric: return {symmetric(book, peak), 0};
     case Scheme::asymmetric: {
       const float scale = bounded(step(lo, hi, steps), book.eps);
       return {scale, book.min - std::rint(lo / scale)};

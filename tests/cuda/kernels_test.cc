@@ -1,10 +1,9 @@
 // The choice of kernels, and the sizes that take a path of their own.
 #include <set>
 
-#include "backends/cuda/launcher.h"
+#include "backends/cuda/kernel_table.h"
 #include "gpu.h"
-#include "problems/fusions.h"
-#include "problems/gradients.h"
+#include "model_calls.h"
 
 namespace mortar::tools {
 namespace {
@@ -38,9 +37,7 @@ class Kernels : public OnGpu {
 
 TEST_F(Kernels, EveryOneIsReached) {
   std::set<std::string> left;
-  for (const auto& family : cuda::kKernelNames) {
-    for (const char* name : family) left.insert(name != nullptr ? name : "norm_f32");
-  }
+  for (const cuda::Kernel& kernel : cuda::kKernels) left.insert(kernel.name);
   const Array x = draw({1, 3, 1, 64});
   const Rope rope({.head_dim = 64});
   const auto tables = [&](const Context& context, const Arrays& in, const Arrays& out,
@@ -57,7 +54,22 @@ TEST_F(Kernels, EveryOneIsReached) {
       reach(family.draw(random, draw({1, 2, 2, width}, draw_float(random))));
     }
   }
+  for (int draw = 0; draw < 2000 && !left.empty(); ++draw) reach(draw_model_call(random));
   EXPECT_EQ(left, std::set<std::string>{});
+}
+
+// The conformance suite draws its options at random, so it seldom meets a preset. It checks the
+// strided kernels, which an unaligned first input calls for.
+TEST_F(Kernels, PresetsGiveTheBitsOfTheStridedKernels) {
+  for (int draw = 0; draw < 400; ++draw) {
+    const Problem problem = draw_model_call(random);
+    Problem strided = problem.with_fresh_outputs();
+    strided.inputs[0] = Array(problem.inputs[0].type(), problem.inputs[0].sizes(), 1);
+    strided.inputs[0].assign(problem.inputs[0]);
+    const Names names = run(problem);
+    ASSERT_NE(run(strided), names);
+    expect_same_bits(problem.outputs, strided.outputs, names.back() + ": " + problem.describe());
+  }
 }
 
 TEST_F(Kernels, AModelsCallsAreOneTunedLaunchEach) {
@@ -72,12 +84,12 @@ TEST_F(Kernels, AModelsCallsAreOneTunedLaunchEach) {
             Names{"norm_bf16"});
   EXPECT_EQ(run(fused_row_problem(random, x, x.as(DType::f32), norm, {})), Names{"norm_mixed"});
   EXPECT_EQ(run(fused_row_problem(random, x, x.copy(), norm, groups)), Names{"quantize_bf16"});
-  EXPECT_EQ(run(quantize_problem(random, x, {})), Names{"quantize_bf16"});
-  EXPECT_EQ(run(position_problem(random, q, {rope})), Names{"head_bf16"});
-  EXPECT_EQ(run(table_problem(random, q, {.gathered = true})), Names{"head_bf16"});
+  EXPECT_EQ(run(quantize_problem(random, x, {})), Names{"quantize_rows_bf16"});
+  EXPECT_EQ(run(position_problem(random, q, {rope})), Names{"rope_bf16"});
+  EXPECT_EQ(run(table_problem(random, q, {.gathered = true})), Names{"table_rope_bf16"});
   EXPECT_EQ(run(qkv_problem(random, q, draw({1, 3, 8, 128}), draw({1, 3, 8, 128}), attention)),
             Names{"head_bf16"});
-  EXPECT_EQ(run(gradient(x)), (Names{"fold_strided", "gradient_bf16"}));
+  EXPECT_EQ(run(gradient(x)), (Names{"fold_strided", "rms_gradient_bf16"}));
 }
 
 TEST_F(Kernels, APlanNamesTheFirstAndLaunchesNone) {
@@ -89,7 +101,7 @@ TEST_F(Kernels, APlanNamesTheFirstAndLaunchesNone) {
     problem.run(gpu, launch);
   });
   EXPECT_EQ(graph.kernels(), Names{});
-  EXPECT_TRUE(std::string(plan.kernel).ends_with("/gradient_bf16")) << plan.kernel;
+  EXPECT_TRUE(std::string(plan.kernel).ends_with("/rms_gradient_bf16")) << plan.kernel;
 }
 
 // More rows than shares, so that each share loops, in the held and in the streamed kernels.

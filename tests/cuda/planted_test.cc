@@ -24,7 +24,7 @@ void launch(const emulator::Grid& grid, const Kernel& kernel, Order order = Orde
 bool swaps(int team_size, bool with_barrier, Order order) {
   bool right = true;
   const auto kernel = [&] {
-    const Team team(team_size);
+    const Team team = Team(team_size, team_size < kWarp).apart();
     int* words = reinterpret_cast<int*>(shared_memory) + (threadIdx.x - team.lane);
     words[team.lane] = team.lane;
     if (with_barrier) team.sync();
@@ -65,7 +65,7 @@ float sum_row(int stored, int width, int offset, size_t shared_bytes = 2 * size_
   float total = 0;
   launch({1, 64, shared_bytes}, [&] {
     if (threadIdx.x == leaving) return;
-    const Team team(64);
+    const Team team(64, false);
     const Held<float, kRowChunks> row(line, {team, 0, width});
     float own = 0;
     row.for_each([&](auto, const Chunk& chunk) {

@@ -13,27 +13,26 @@ namespace {
 CUdeviceptr on_device(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
 
 // Asking for a function also loads it, which a driver would otherwise leave to the first launch.
-CUresult find_function(std::span<const CUmodule> modules, const char* name, CUfunction& function) {
-  CUresult result = CUDA_ERROR_NOT_FOUND;
-  for (CUmodule module : modules) {
-    if (result == CUDA_ERROR_NOT_FOUND) result = driver().get_function(&function, module, name);
-  }
-  return result;
-}
-
 CUresult load_functions(std::vector<CUmodule>& modules, Kernels& kernels) {
-  for (const void* image : images()) {
+  for (const Image& image : images()) {
     CUmodule module = nullptr;
-    if (const CUresult result = driver().load_module(&module, image)) return result;
-    modules.push_back(module);
-  }
-  for (int i = 0; i < kFamilies * kVariants; ++i) {
-    const char* name = kKernelNames[i / kVariants][i % kVariants];
-    if (name == nullptr) continue;
-    CUfunction& function = kernels.functions[i / kVariants][i % kVariants];
-    if (const CUresult result = find_function(modules, name, function)) return result;
+    CUresult result = driver().load_module(&module, image.data);
+    if (result == CUDA_SUCCESS) modules.push_back(module);
+    for (size_t i = 0; i < kKernelCount && result == CUDA_SUCCESS; ++i) {
+      if (file_of(kKernels[i].family) != image.file) continue;
+      result = driver().get_function(&kernels.functions[i], module, kKernels[i].name);
+    }
+    if (result != CUDA_SUCCESS) return result;
   }
   return CUDA_SUCCESS;
+}
+
+// A kernel that starts early must wait for its inputs itself. One that was compiled for a card
+// before sm_90 does not, whatever card runs it. Graphs take such launches from CUDA 12.3 on.
+bool can_start_early(CUfunction function) {
+  int compiled_for = 0;
+  driver().get_function_attribute(&compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION, function);
+  return compiled_for >= 90 && driver().version >= 12030;
 }
 
 // Kernels write their faults straight to the host, where addresses are the same as on the device.
@@ -49,6 +48,7 @@ CUresult load(Kernels& kernels) {
     std::ranges::for_each(modules, driver().unload_module);
     return result;
   }
+  kernels.start_early = can_start_early(kernels.functions[0]);
   kernels.faults = static_cast<Faults>(faults);
   std::fill_n(kernels.faults, core::kFaults, 0);
   return CUDA_SUCCESS;

@@ -23,7 +23,7 @@ bool find(void* library, const char* name, Function*& function) {
 bool find_all(void* library, Driver& calls) {
   return find(library, MORTAR_SYMBOL(cuCtxPushCurrent), calls.push_context) &&
          find(library, MORTAR_SYMBOL(cuCtxPopCurrent), calls.pop_context) &&
-         find(library, MORTAR_SYMBOL(cuLaunchKernel), calls.launch_kernel) &&
+         find(library, MORTAR_SYMBOL(cuLaunchKernelEx), calls.launch_kernel) &&
          find(library, MORTAR_SYMBOL(cuGetErrorString), calls.error_string) &&
          find(library, MORTAR_SYMBOL(cuInit), calls.init) &&
          find(library, MORTAR_SYMBOL(cuDriverGetVersion), calls.get_version) &&
@@ -37,6 +37,7 @@ bool find_all(void* library, Driver& calls) {
          find(library, MORTAR_SYMBOL(cuModuleLoadData), calls.load_module) &&
          find(library, MORTAR_SYMBOL(cuModuleUnload), calls.unload_module) &&
          find(library, MORTAR_SYMBOL(cuModuleGetFunction), calls.get_function) &&
+         find(library, MORTAR_SYMBOL(cuFuncGetAttribute), calls.get_function_attribute) &&
          find(library, MORTAR_SYMBOL(cuMemHostAlloc), calls.allocate_on_host) &&
          find(library, MORTAR_SYMBOL(cuMemAlloc), calls.allocate) &&
          find(library, MORTAR_SYMBOL(cuMemFree), calls.free) &&
@@ -59,7 +60,7 @@ Driver load() {
     calls.state = {Status::unsupported, kNoDevice, why};
     return calls;
   }
-  int version = 0;
+  int& version = calls.version;
   if (calls.get_version(&version) == CUDA_SUCCESS && version / 1000 < CUDA_VERSION / 1000) {
     std::snprintf(why, sizeof(why), "the driver is for CUDA %d, and Mortar was built with CUDA %d",
                   version / 1000, CUDA_VERSION / 1000);

@@ -11,7 +11,7 @@ namespace mortar::cuda {
 struct LaunchCalls {
   decltype(&cuCtxPushCurrent) push_context;
   decltype(&cuCtxPopCurrent) pop_context;
-  decltype(&cuLaunchKernel) launch_kernel;
+  decltype(&cuLaunchKernelEx) launch_kernel;
   decltype(&cuGetErrorString) error_string;
 
   core::Outcome outcome(const char* what, CUresult result) const {
@@ -45,6 +45,7 @@ struct Driver : LaunchCalls {
   decltype(&cuModuleLoadData) load_module;
   decltype(&cuModuleUnload) unload_module;
   decltype(&cuModuleGetFunction) get_function;
+  decltype(&cuFuncGetAttribute) get_function_attribute;
   decltype(&cuMemHostAlloc) allocate_on_host;
   decltype(&cuMemAlloc) allocate;
   decltype(&cuMemFree) free;
@@ -55,6 +56,7 @@ struct Driver : LaunchCalls {
   decltype(&cuStreamDestroy) destroy_stream;
   decltype(&cuStreamSynchronize) synchronize;
 
+  int version;
   int devices;
   core::Outcome state;  // why there are none
 };

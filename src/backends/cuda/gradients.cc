@@ -6,8 +6,8 @@
 namespace mortar::cuda {
 namespace {
 
-// About twice what a large GPU runs at once. Asking the GPU would tie the sums' bits to it (N9).
-constexpr int64_t kSummingThreads = int64_t{1} << 17;
+// About what a large GPU runs at once. Asking the GPU would tie the sums' bits to it (N9).
+constexpr int64_t kSummingThreads = int64_t{1} << 16;
 
 constexpr int32_t gradient_team(int64_t width) {
   return team_size(width, kGradientChunks * kChunk);
@@ -21,6 +21,8 @@ Shares shares_of(const core::ColumnSums& sums) {
   return {std::max<int64_t>(std::min(wanted, sums.summed_rows), 1), sums.summed_rows,
           divide_up(width, kChunk) * kChunk};
 }
+
+int64_t sum_count(const core::ColumnSums& sums) { return sums.out[0] && sums.out[1] ? 2 : 1; }
 
 int64_t floats_per_sum(const core::ColumnSums& sums) {
   const Shares shares = shares_of(sums);
@@ -52,17 +54,40 @@ void fold(const Launcher& launcher, const core::ColumnSums& sums) {
     params.runs = std::max<int64_t>(divide_up(params.count, kFoldedShares), 1);
     const auto threads =
         static_cast<int>(std::clamp<int64_t>(params.count * kWarp, kWarp, kMostThreads));
-    launcher.launch(Family::fold, Variant::strided,
-                    {tiles * params.runs, threads, threads * int{sizeof(float)}}, params);
+    launcher.launch(Family::fold,
+                    {tiles * params.runs * sum_count(sums), threads, threads * int{sizeof(float)}},
+                    params);
     if (params.runs == 1) return;
   }
+}
+
+// Whether the shares that meet in a warp all have as many rows.
+bool is_even(const Shares& shares, const core::Grid& grid) {
+  const int64_t per_warp = std::max(kWarp / gradient_team(grid.columns.count), 1);
+  return shares.group_rows % shares.per_group == 0
+             ? count_of(shares, grid) % per_warp == 0
+             : shares.group_rows % per_warp == 0 && shares.per_group % per_warp == 0;
+}
+
+OptionBits options_of(const core::NormGradientTask& task) {
+  constexpr int64_t kMostHeld = kMostThreads * kGradientChunks * kChunk;
+  const int64_t width = task.grid.columns.count;
+  const DType dtype = task.x.dtype;
+  return type_option(dtype, {task.dy.dtype, task.dx.dtype}) |
+         (cuda::options_of(task.norm, dtype) & ~kNormalizes) |
+         when(width > kMostHeld, width > 2 * kMostHeld ? kWide : kLong) |
+         when(gradient_team(width) < kWarp, kSubWarp) |
+         when(!is_even(shares_of(task.sums), task.grid), kUneven) | when(bool{task.dsum}, kAdds) |
+         when(type_option(dtype, {task.dsum.dtype}) == 0, kOtherTypes) |
+         when(bool{task.sums.out[1]}, kBias) | when(bool{task.dresidual}, kSideOutputs);
 }
 
 template <class L>
 GradientParams<L> params_of(const core::NormGradientTask& task, Views<L>& views, Faults faults) {
   const int64_t width = task.grid.columns.count;
   const Shares shares = placed_shares(task.sums);
-  return {{count_of(shares, task.grid), gradient_team(width)},
+  return {options_of(task) | views.options(),
+          {count_of(shares, task.grid), gradient_team(width)},
           static_cast<typename L::Index>(width),
           views.grid(),
           shares,
@@ -79,27 +104,47 @@ GradientParams<L> params_of(const core::NormGradientTask& task, Views<L>& views,
           faults};
 }
 
-Variant aligned_variant(const GradientParams<Aligned>& params) {
-  if (params.width > kMostThreads * kGradientChunks * kChunk) return Variant::wide;
-  if (params.combined) return Variant::mixed;
-  return variant_of(params.x.dtype, {params.dy.dtype, params.dx.dtype});
+// Turns dy back on its way in. False unless the rows of each warp are always of one token.
+bool launch_turned(const Launcher& launcher, const core::NormGradientTask& task) {
+  constexpr int64_t kWidth = TurnedGradientParams::kWidth;
+  constexpr int64_t kRowsPerWarp = kWarp / gradient_team(kWidth);
+  const core::HeadTask& turn = *task.turn;
+  if (task.grid.columns.count != kWidth || 2 * turn.pairs != kWidth ||
+      turn.pairing != Pairing::half || turn.x.dtype != task.x.dtype || !task.dx) {
+    return false;
+  }
+  Views<Aligned> rows(task.grid);
+  Views<Aligned> heads(turn.grid);
+  TurnedGradientParams params{params_of(task, rows, launcher.faults()), heads.grid(),
+                              heads.entries(turn.positions->positions)};
+  params.dy = heads.chunks(turn.x);
+  const Shares& shares = params.shares;
+  const bool in_step = turn.heads() % kRowsPerWarp == 0 &&
+                       (shares.group_rows == 1 || (shares.group_rows == task.grid.rows.count &&
+                                                   shares.per_group % kRowsPerWarp == 0));
+  if (!rows.fit() || !heads.fit() || !in_step ||
+      kernel_for(Family::turned_gradient, params.options) == nullptr)
+    return false;
+  fill(params.spectrum, *turn.positions, 0, turn.pairs);
+  launcher.launch(Family::turned_gradient, params);
+  return true;
 }
 
 void launch_rows(const Launcher& launcher, const core::NormGradientTask& task) {
+  if (task.turn && launch_turned(launcher, task)) return;
   if (task.turn) launch(launcher, *task.turn);
   Views<Aligned> aligned(task.grid);
   auto params = params_of(task, aligned, launcher.faults());
-  if (aligned.fit()) return launcher.launch(Family::gradient, aligned_variant(params), params);
+  if (aligned.fit()) return launcher.launch(Family::gradient, params);
   Views<Strided> strided(task.grid);
   auto any = params_of(task, strided, launcher.faults());
-  launcher.launch(Family::gradient, Variant::strided, any);
+  launcher.launch(Family::gradient, any);
 }
 
 }  // namespace
 
 int64_t workspace_bytes(const core::ColumnSums& sums) {
-  const int64_t wanted = sums.out[0] && sums.out[1] ? 2 : 1;
-  return wanted * floats_per_sum(sums) * int64_t{sizeof(float)};
+  return sum_count(sums) * floats_per_sum(sums) * int64_t{sizeof(float)};
 }
 
 void launch(const Launcher& launcher, const core::NormGradientTask& task) {
@@ -118,7 +163,7 @@ void launch(const Launcher& launcher, const core::TableGradientTask& task) {
                                task.pairing,
                                task.layout,
                                task.pairs};
-    launcher.launch(Family::table_gradient, Variant::strided, params);
+    launcher.launch(Family::table_gradient, params);
   }
   fold(launcher, task.sums);
 }

@@ -19,25 +19,11 @@ struct Part {
   const core::Grid& grid() const { return task != nullptr ? task->grid : cache->grid; }
 };
 
-void fill(Spectrum& spectrum, const core::PositionAngles& angles, int64_t first, int64_t pairs) {
-  spectrum.first = first;
-  spectrum.count = std::min<int64_t>(pairs - first, kSpectrumPairs);
-  spectrum.gain = static_cast<float>(angles.gain);
-  spectrum.exact = angles.precision == Angles::exact;
-  const void* rates = angles.turns + first;
-  if (!spectrum.exact) rates = angles.frequencies + first;
-  std::memcpy(spectrum.rates, rates, spectrum.count * sizeof(uint64_t));
-  for (int64_t k = 0; k < spectrum.count; ++k) {
-    spectrum.axes[k] = static_cast<uint8_t>(angles.axes[first + k]);
-  }
-}
-
 template <class L>
 Rotation<L> rotation_of(const core::HeadTask& task, const Views<L>& views) {
   Rotation<L> rotation{.pairing = task.pairing,
                        .pairs = static_cast<typename L::Index>(task.pairs),
-                       .transposed = task.transposed,
-                       .round_each_step = task.round_each_step};
+                       .transposed = task.transposed};
   if (task.positions) rotation.positions = views.entries(task.positions->positions);
   if (const auto& tables = task.tables) {
     rotation.layout = tables->layout;
@@ -61,28 +47,39 @@ Heads<L> heads_of(const Part& part, Views<L>& views) {
                  .x = views.chunks(part.task != nullptr ? part.task->x : part.cache->source)};
   if (part.task == nullptr) return heads;
   heads.out = views.chunks(part.task->out);
-  heads.normalizes = part.task->norm.has_value();
   if (part.task->norm) heads.weight = views.chunks(part.task->norm->weight);
   return heads;
 }
 
-Partner partner_of(const core::HeadTask& task) {
-  if (task.pairing == Pairing::interleave) return Partner::neighbour;
+OptionBits options_of(const core::HeadTask& task, const Slots<Strided>& slots) {
+  return (task.norm ? cuda::options_of(*task.norm, task.x.dtype) : 0) |
+         when(row_team(task.grid.columns.count) < kWarp, kSubWarp) |
+         when(2 * task.pairs < task.grid.columns.count, kPartialRotation) |
+         when(task.tables.has_value(), kTables) | when(task.round_each_step, kRoundsEachStep) |
+         when(slots.view || (task.tables && task.tables->ids), kIndices);
+}
+
+OptionBits partner_options(const core::HeadTask& task) {
+  if (task.pairing == Pairing::interleave) return kNeighbours;
+  const int64_t held = row_team(task.grid.columns.count) * kRowChunks * kChunk;
+  if (task.pairing == Pairing::half && 2 * task.pairs == held) return kHalves;
   const int64_t distance = task.pairing == Pairing::quarter ? task.pairs / 2 : task.pairs;
-  const bool in_step = task.pairing != Pairing::interleave_half && distance % kChunk == 0;
-  return in_step ? Partner::in_whole_chunk : Partner::anywhere;
+  return when(task.pairing == Pairing::interleave_half || distance % kChunk != 0, kScattered);
 }
 
 // False if the part does not suit the aligned kernel.
 bool add_part(TokenParams& params, int index, const Part& part) {
   Views<Aligned> views(part.grid());
   const Heads<Aligned>& heads = params.parts[index] = heads_of(part, views);
-  params.heads += heads.count;
+  params.options |=
+      views.options() | when(heads.weight && heads.weight.dtype != heads.x.dtype, kOtherTypes);
   params.teams.count += part.grid().rows.count;
   // The tables are rounded once for all parts.
-  const bool shares_tables =
-      !heads.out || !params.rotation.round_each_step || heads.x.dtype == params.parts[0].x.dtype;
-  if (!views.fit() || !shares_tables || heads.width > params.teams.size * kRowChunks * kChunk) {
+  const bool shares_tables = !heads.out || (params.options & kRoundsEachStep) == 0 ||
+                             heads.x.dtype == params.parts[0].x.dtype;
+  const bool shares_norm = !heads.out || bool{heads.weight} == bool{params.parts[0].weight};
+  if (!views.fit() || !shares_tables || !shares_norm ||
+      heads.width > params.teams.size * kRowChunks * kChunk) {
     return false;
   }
   if (part.cache == nullptr) return true;
@@ -96,7 +93,7 @@ bool add_part(TokenParams& params, int index, const Part& part) {
 Blocks choose_blocks(TokenParams& params, size_t element_bytes) {
   for (int threads = kBlockOfTeams;; threads /= 2) {
     const int64_t teams = threads / params.teams.size;
-    params.tokens = static_cast<int32_t>(divide_up(teams - 1, params.heads) + 1);
+    params.tokens = static_cast<int32_t>(divide_up(teams - 1, params.heads.size) + 1);
     const int bytes = TokenMemory(params, threads, element_bytes).bytes;
     if (bytes <= kMostSharedBytes) return {divide_up(params.teams.count, teams), threads, bytes};
   }
@@ -111,8 +108,9 @@ bool launch_together(const Launcher& launcher, std::span<const Part> parts,
   if (row_team(width) > kWarp || (first.positions && first.pairs > kSpectrumPairs)) return false;
 
   const Views<Aligned> views(first.grid);
-  TokenParams params{.teams = {0, row_team(width)},
-                     .partner = partner_of(first),
+  TokenParams params{.options = options_of(first, slots) | partner_options(first),
+                     .teams = {0, row_team(width)},
+                     .pairs = Divisor::of(first.pairs),
                      .slots = {views.entries(slots.view), slots.count},
                      .rule = first.norm ? rule_of(*first.norm, width) : NormRule{},
                      .rotation = rotation_of(first, views),
@@ -120,11 +118,14 @@ bool launch_together(const Launcher& launcher, std::span<const Part> parts,
   for (int i = 0; i < std::ssize(parts); ++i) {
     if (!add_part(params, i, parts[i])) return false;
   }
+  if (params.teams.count >= Views<Aligned>::kMostIndex) return false;
   if (first.positions) fill(params.spectrum, *first.positions, 0, first.pairs);
   const auto& [a, b, c] = params.parts;
-  const Variant variant = variant_of(a.x.dtype, {a.out.dtype, b.x.dtype, b.out.dtype, c.x.dtype});
-  const size_t element_bytes = variant == Variant::mixed ? sizeof(float) : size_of(a.x.dtype);
-  launcher.launch(Family::head, variant, choose_blocks(params, element_bytes), params);
+  const OptionBits type = type_option(a.x.dtype, {a.out.dtype, b.x.dtype, b.out.dtype, c.x.dtype});
+  params.options |= type;
+  params.heads = Divisor::of(a.count + b.count + c.count);
+  const size_t element_bytes = type == 0 ? sizeof(float) : size_of(a.x.dtype);
+  launcher.launch(Family::head, choose_blocks(params, element_bytes), params);
   return true;
 }
 
@@ -132,23 +133,24 @@ void launch_strided(const Launcher& launcher, const core::HeadTask& task,
                     const Slots<Strided>& slots) {
   const int64_t width = task.grid.columns.count;
   Views<Strided> views(task.grid);
-  HeadParams params{.teams = {task.grid.rows.count, row_team(width)},
+  HeadParams params{.options = options_of(task, slots),
+                    .teams = {task.grid.rows.count, row_team(width)},
                     .heads = heads_of({&task}, views),
                     .slots = slots,
                     .rule = task.norm ? rule_of(*task.norm, width) : NormRule{},
                     .rotation = rotation_of(task, views),
                     .faults = launcher.faults(),
                     .spectrum = {.count = task.pairs}};
-  if (!task.positions) return launcher.launch(Family::head, Variant::strided, params);
+  if (!task.positions) return launcher.launch(Family::any_head, params);
   // A second launch would measure a row that the first has turned.
   if (task.norm && task.pairs > kSpectrumPairs && task.x.data == task.out.data) {
     launch(launcher,
            core::RowTask{.grid = task.grid, .x = task.x, .norm = task.norm, .out = task.out});
-    params.heads.normalizes = false;
+    params.options &= ~kNormalizes;
   }
   for (int64_t first = 0; first < task.pairs; first += kSpectrumPairs) {
     fill(params.spectrum, *task.positions, first, task.pairs);
-    launcher.launch(Family::head, Variant::strided, params);
+    launcher.launch(Family::any_head, params);
   }
 }
 
@@ -166,10 +168,24 @@ void launch_scatter(const Launcher& launcher, const core::CacheStage& stage,
                        {stage.cache_grid, stage.cache, stage.scale},
                        slots,
                        launcher.faults()};
-  launcher.launch(Family::scatter, Variant::strided, params);
+  launcher.launch(Family::scatter, params);
 }
 
 }  // namespace
+
+void fill(Spectrum& spectrum, const core::PositionAngles& angles, int64_t first, int64_t pairs) {
+  spectrum.first = first;
+  spectrum.count = std::min<int64_t>(pairs - first, kSpectrumPairs);
+  spectrum.gain = static_cast<float>(angles.gain);
+  spectrum.exact = angles.precision == Angles::exact;
+  spectrum.one_axis = angles.one_axis;
+  const void* rates = angles.turns + first;
+  if (!spectrum.exact) rates = angles.frequencies + first;
+  std::memcpy(spectrum.rates, rates, spectrum.count * sizeof(uint64_t));
+  for (int64_t k = 0; k < spectrum.count; ++k) {
+    spectrum.axes[k] = static_cast<uint8_t>(angles.axes[first + k]);
+  }
+}
 
 void launch(const Launcher& launcher, const core::HeadTask& task) {
   launch_alone(launcher, task, {});
@@ -205,7 +221,7 @@ void launch(const Launcher& launcher, const core::TablesTask& task) {
   for (int64_t first = 0; first < task.pairs; first += kSpectrumPairs) {
     fill(params.spectrum, task.angles, first, task.pairs);
     params.teams = {task.grid.rows.count, team_size(params.spectrum.count, 1)};
-    launcher.launch(Family::tables, Variant::strided, params);
+    launcher.launch(Family::tables, params);
   }
 }
 

@@ -22,15 +22,17 @@ if(architectures)
   foreach(name IN LISTS mortar_cuda_kernels)
     set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
     add_custom_command(OUTPUT ${image}
-      COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} -MD -MF ${image}.d -fatbin -o ${image}
+      COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} -Xfatbin=--ident=${name} -MD -MF ${image}.d -fatbin -o ${image}
               ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${name}.cu
       DEPENDS kernels/${name}.cu DEPFILE ${image}.d COMMENT "Compiling CUDA kernels ${name}.cu" VERBATIM)
     list(APPEND images ${image})
     string(APPEND embedded "MORTAR_EMBED(mortar_image_${name}, \"${image}\");\n")
-    string(APPEND addresses "mortar_image_${name}, ")
+    string(APPEND addresses "{\"${name}\", mortar_image_${name}}, ")
   endforeach()
 else()
-  set(addresses [[""]]) # only the emulator accepts it
+  # Only the emulator accepts a file's name for its image. It finds that name in a real one too.
+  list(TRANSFORM mortar_cuda_kernels REPLACE ".+" [[{"\0", "\0"}]] OUTPUT_VARIABLE addresses)
+  list(JOIN addresses ", " addresses)
   set(architectures 0)
 endif()
 list(JOIN architectures ", " numbers)

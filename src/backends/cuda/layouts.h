@@ -14,7 +14,8 @@ class Views<Strided> {
   explicit Views(const core::Grid& grid) : grid_(grid) {}
 
   const core::Grid& grid() const { return grid_; }
-  static core::View chunks(const core::View& view, int = 0) { return view; }
+  static OptionBits options() { return kStrided; }
+  static core::View chunks(const core::View& view) { return view; }
   static core::View entries(const core::View& view) { return view; }
 
  private:
@@ -40,16 +41,17 @@ class Views<Aligned> {
   }
 
   bool fit() const { return fit_; }
-  Aligned::Grid grid() const { return {axes_[1].size, axes_[2].size}; }
+  Aligned::Grid grid() const { return {Divisor::of(axes_[1].size), Divisor::of(axes_[2].size)}; }
+  OptionBits options() const { return when(axes_[1].size > 1, kAxes); }
 
-  // Of a view that is moved `columns` at a time.
-  Aligned::View chunks(const core::View& view, int columns = kChunk) {
+  // Of a view that is moved a chunk at a time.
+  Aligned::View chunks(const core::View& view) {
     Aligned::View result = entries(view);
     if (!view) return result;
     result.step = size_of(view.dtype);
     auto bits = reinterpret_cast<uintptr_t>(view.data);
     for (const int64_t stride : result.row_strides) bits |= stride;
-    fit_ &= view.dense && bits % std::min<int64_t>(16, columns * result.step) == 0;
+    fit_ &= view.dense && bits % std::min<int64_t>(16, kChunk * result.step) == 0;
     return result;
   }
 

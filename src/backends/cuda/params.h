@@ -2,9 +2,11 @@
 // memory of its own, and a captured graph holds a copy.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cuda/options.h"
 #include "core/gpu.h"
 #include "core/spread.h"
 
@@ -16,15 +18,34 @@ constexpr int kRowChunks = 4;       // the chunks of a row that a thread holds i
 constexpr int kGradientChunks = 2;  // the same where it holds dy and the column sums as well
 constexpr int kMostThreads = 512;
 constexpr int kBlockOfTeams = 128;  // the threads of a block that several rows share
-constexpr int kTotalBytes = 16;     // of shared memory for each warp of a team
+constexpr int kTotalBytes = 8;      // of shared memory for each warp of a team
+
+// Divides numbers below 2^31 by a multiplication, where a GPU's own way takes 20 instructions.
+struct Divisor {
+  uint32_t size = 1;
+  uint32_t multiplier = 0;
+  int32_t shift = 0;
+
+  static constexpr Divisor of(int64_t size) {
+    if (size <= 1) return {};
+    const auto divisor = static_cast<uint32_t>(size);
+    const auto shift = static_cast<int32_t>(std::bit_width(uint64_t{divisor} - 1));
+    const uint64_t excess = (uint64_t{1} << shift) - divisor;
+    return {divisor, static_cast<uint32_t>((excess << 32) / divisor + 1), shift};
+  }
+
+  constexpr uint32_t quotient(uint32_t number) const {
+    return (static_cast<uint32_t>(uint64_t{number} * multiplier >> 32) + number) >> shift;
+  }
+};
 
 // Adjacent columns in whole chunks at 16-byte addresses, and at most three row axes.
 struct Aligned {
   using Index = int32_t;  // of a row or a column. Offsets are 64-bit.
 
   struct Grid {
-    uint32_t middle;
-    uint32_t inner;
+    Divisor middle;
+    Divisor inner;
   };
 
   struct View {
@@ -65,11 +86,10 @@ struct NormRule {
   core::NormRule exact;
   TwoFloat share;  // of the squares that eps is added to: 1 / width, or 1 for L2
   float eps;
-  float least;  // below this share of the squares, the row is measured in f64
+  float least;           // below this share of the squares, the row is measured in f64
+  float constant_scale;  // of a row with no spread at all, or 0 if that takes f64 too
   float weight_offset;
   float tag;
-  bool centres;
-  bool round_before_weight;
   bool may_cancel;
 };
 
@@ -90,9 +110,9 @@ struct QuantParams {
 
 template <class L>
 struct RowParams {
+  OptionBits options;
   Teams teams;
   typename L::Index width;
-  bool normalizes;
   typename L::Grid grid;
   typename L::View x, residual, sum, out;
   NormRule rule;
@@ -101,13 +121,13 @@ struct RowParams {
   Faults faults;
 };
 
-constexpr int kCodeChunk = 2 * kChunk;  // 16 bytes of codes
-
 template <class L>
 struct DequantizeParams {
+  OptionBits options;
   Teams teams;
   typename L::Index width;
   typename L::Index group_size;
+  Divisor by_group;  // for aligned rows
   typename L::Grid grid;
   typename L::View values, scale, zero_point, out;
 };
@@ -127,6 +147,7 @@ struct Spectrum {
   int64_t count;
   float gain;
   bool exact;
+  bool one_axis;
   uint64_t rates[kSpectrumPairs];  // turns if exact, and otherwise the bits of f64 frequencies
   uint8_t axes[kSpectrumPairs];
 };
@@ -137,7 +158,6 @@ struct Rotation {
   Table layout;
   typename L::Index pairs;
   bool transposed;
-  bool round_each_step;
   typename L::View positions;  // these with the spectrum, or else the tables
   typename L::View cos, sin, ids;
   int64_t cos_stride;
@@ -163,22 +183,19 @@ template <class L>
 struct Heads {
   typename L::Index count;  // per token
   typename L::Index width;
-  bool normalizes;
   typename L::Grid grid;
   typename L::View x, out, weight;
 };
-
-// Where a column finds the one that it is turned with.
-enum class Partner : int32_t { neighbour, in_whole_chunk, anywhere };
 
 // The angles and the slots are on the grid of the first part.
 struct TokenParams {
   static constexpr int kParts = 3;
 
+  OptionBits options;
   Teams teams;
-  uint32_t heads;  // per token, of all parts
+  Divisor heads;  // per token, of all parts
+  Divisor pairs;
   int32_t tokens;  // the most that a block touches
-  Partner partner;
   Heads<Aligned> parts[kParts];
   CacheParams<Aligned> caches[kParts];
   Slots<Aligned> slots;
@@ -189,6 +206,7 @@ struct TokenParams {
 };
 
 struct HeadParams {
+  OptionBits options;
   Teams teams;
   Heads<Strided> heads;
   Slots<Strided> slots;
@@ -225,6 +243,7 @@ struct Shares {
 
 template <class L>
 struct GradientParams {
+  OptionBits options;
   Teams teams;  // one for each share
   typename L::Index width;
   typename L::Grid grid;
@@ -232,6 +251,15 @@ struct GradientParams {
   typename L::View x, dy, weight, dx, dsum, dresidual, combined, row_sums, row_sums_out;
   NormRule rule;
   Faults faults;
+};
+
+// For the heads of `qk_norm_rope`. The rows' dy is on this grid, and has yet to be turned back.
+struct TurnedGradientParams : GradientParams<Aligned> {
+  static constexpr int kWidth = 2 * kGradientChunks * kWarp;
+
+  Aligned::Grid turn_grid;
+  Aligned::View positions;
+  Spectrum spectrum;
 };
 
 struct TableGradientParams {

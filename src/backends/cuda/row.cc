@@ -11,13 +11,40 @@ int32_t crew_size(const core::QuantStage& quant, int64_t width) {
   return std::min({team_size(quant.group_size, kChunk), team, kWarp});
 }
 
+OptionBits options_of(const core::QuantStage& quant, int64_t width) {
+  const int32_t crew = crew_size(quant, width);
+  const bool grouped = quant.group_size != width;
+  const bool split = quant.split.partial || quant.split.combined;
+  const bool plain = quant.book.scheme == Scheme::symmetric && quant.book.fits && !split;
+  return when(quant.book.dtype == DType::fp8_e4m3, kE4m3) |
+         when(quant.book.dtype == DType::fp8_e5m2, kE5m2) |
+         when(grouped, quant.group_size == 128 && crew == 16 ? kGroupsOf128 : kOtherGroups) |
+         when(grouped && (quant.group_size != crew * kChunk || crew < kRowChunks || crew > kWarp),
+              kWide) |
+         when(!plain, kOtherScheme) |
+         when(quant.book.rule != core::CodeRule::reciprocal, kOtherCodeRule) |
+         when(bool{quant.code_sums}, kCodeSums) | when(bool{quant.smooth}, kSmooth) |
+         when(bool{quant.zero_point}, kZeroPoint) | when(split, kSplit);
+}
+
+OptionBits options_of(const core::RowTask& task) {
+  const int64_t width = task.grid.columns.count;
+  DType result = task.quant ? task.quant->input_dtype : task.out.dtype;
+  if (!task.norm && result == DType::f32) result = DType::none;  // it changes no value
+  return type_option(task.x.dtype, {task.input().dtype, result}) |
+         when(width > kMostThreads * kRowChunks * kChunk, kWide) |
+         when(row_team(width) < kWarp, kSubWarp) | when(task.add.has_value(), kAdds) |
+         (task.norm ? cuda::options_of(*task.norm, task.x.dtype) : 0) |
+         (task.quant ? options_of(*task.quant, width) | when(!task.out, kNoCodes) : 0);
+}
+
 template <class L>
 RowParams<L> params_of(const core::RowTask& task, Views<L>& views, Faults faults) {
   using Index = typename L::Index;
   const int64_t width = task.grid.columns.count;
-  RowParams<L> params{.teams = {task.grid.rows.count, row_team(width)},
+  RowParams<L> params{.options = options_of(task) | views.options(),
+                      .teams = {task.grid.rows.count, row_team(width)},
                       .width = static_cast<Index>(width),
-                      .normalizes = task.norm.has_value(),
                       .grid = views.grid(),
                       .x = views.chunks(task.x),
                       .out = views.chunks(task.out),
@@ -49,28 +76,20 @@ RowParams<L> params_of(const core::RowTask& task, Views<L>& views, Faults faults
   return params;
 }
 
-Variant aligned_variant(const RowParams<Aligned>& params, bool quantizes) {
-  const QuantParams<Aligned>& quant = params.quant;
-  const bool holds_groups =
-      !quantizes || quant.group_size == params.width || quant.group_size == quant.crew * kChunk;
-  if (params.width > kMostThreads * kRowChunks * kChunk || !holds_groups) return Variant::wide;
-  if (params.norm.partial || params.norm.combined || quant.partial || quant.combined ||
-      quant.smooth || quant.book.rule != core::CodeRule::reciprocal) {
-    return Variant::mixed;
-  }
-  DType result = quantizes ? quant.input_dtype : params.out.dtype;
-  if (!params.normalizes && result == DType::f32) result = DType::none;  // it changes no value
-  return variant_of(params.x.dtype, {params.sum.dtype, result});
-}
-
 template <class L>
 DequantizeParams<L> params_of(const core::DequantizeTask& task, Views<L>& views) {
   using Index = typename L::Index;
   const int64_t width = task.grid.columns.count;
-  return {{task.grid.rows.count, row_team(width)}, static_cast<Index>(width),
-          static_cast<Index>(task.group_size),     views.grid(),
-          views.chunks(task.values, kCodeChunk),   views.entries(task.scale),
-          views.entries(task.zero_point),          views.chunks(task.out)};
+  return {views.options(),
+          {task.grid.rows.count, row_team(width)},
+          static_cast<Index>(width),
+          static_cast<Index>(task.group_size),
+          Divisor::of(task.group_size),
+          views.grid(),
+          views.chunks(task.values),
+          views.entries(task.scale),
+          views.entries(task.zero_point),
+          views.chunks(task.out)};
 }
 
 }  // namespace
@@ -82,15 +101,27 @@ NormRule rule_of(const core::NormStage& norm, int64_t width) {
   // The factors of 2 keep clear of the bounds, which the f64 path then decides exactly.
   const double least =
       std::max({core::kTiny, 2 * core::kFaint * exact.eps, 2 * exact.floor * exact.floor});
+  const bool may_cancel = norm.bias && width < core::kLeastWidthWithBias;
+  core::RowScale constant{};
+  core::RowStatistics unused{};
+  const bool suits_f32 = exact.settle(core::RowMoments{exact.width, 0, 0}, constant, unused);
   return {exact,
           {high, static_cast<float>(share - high)},
           static_cast<float>(exact.eps),
-          static_cast<float>(std::min<double>(least, FLT_MAX)),
+          may_cancel ? FLT_MAX : static_cast<float>(std::min<double>(least, FLT_MAX)),
+          suits_f32 && !may_cancel ? constant.scale : 0,
           norm.weight_offset,
           core::tag_of(core::stats_kind(norm.kind)),
-          norm.kind == NormKind::layer,
-          norm.round_before_weight,
-          norm.bias && width < core::kLeastWidthWithBias};
+          may_cancel};
+}
+
+OptionBits options_of(const core::NormStage& norm, DType dtype) {
+  return kNormalizes | when(norm.kind == NormKind::layer, kCentres) |
+         when(bool{norm.weight}, kWeight) | when(norm.weight_offset != 0, kWeightOffset) |
+         when(bool{norm.bias}, kBias) | when(norm.round_before_weight, kRoundsBeforeWeight) |
+         when(type_option(dtype, {norm.weight.dtype, norm.bias.dtype}) == 0, kOtherTypes) |
+         when(norm.mean || norm.inv_std, kSideOutputs) |
+         when(norm.split.partial || norm.split.combined, kSplit);
 }
 
 void launch(const Launcher& launcher, const core::RowTask& task) {
@@ -98,27 +129,27 @@ void launch(const Launcher& launcher, const core::RowTask& task) {
   Views<Aligned> aligned(task.grid);
   auto params = params_of(task, aligned, launcher.faults());
   if (aligned.fit() && params.quant.group_size % kChunk == 0) {
-    return launcher.launch(family, aligned_variant(params, task.quant.has_value()), params);
+    return launcher.launch(family, params);
   }
   Views<Strided> strided(task.grid);
   auto any = params_of(task, strided, launcher.faults());
-  launcher.launch(family, Variant::strided, any);
+  launcher.launch(family, any);
 }
 
 void launch(const Launcher& launcher, const core::DequantizeTask& task) {
   Views<Aligned> aligned(task.grid);
   auto params = params_of(task, aligned);
-  if (aligned.fit() && task.group_size % kCodeChunk == 0) {
-    return launcher.launch(Family::dequantize, Variant::mixed, params);
+  if (aligned.fit() && task.group_size % kChunk == 0) {
+    return launcher.launch(Family::dequantize, params);
   }
   Views<Strided> strided(task.grid);
   auto any = params_of(task, strided);
-  launcher.launch(Family::dequantize, Variant::strided, any);
+  launcher.launch(Family::dequantize, any);
 }
 
 void launch(const Launcher& launcher, const core::CombineTask& task) {
   CombineParams params{task, launcher.faults()};
-  launcher.launch(Family::combine, Variant::strided, Blocks::of({task.grid.rows.count, 1}), params);
+  launcher.launch(Family::combine, Blocks::of({task.grid.rows.count, 1}), params);
 }
 
 }  // namespace mortar::cuda

@@ -11,7 +11,7 @@ struct TokenMemory {
       : pitch((2 * params.rotation.pairs + kChunk - 1) / kChunk * kChunk),
         sources(params.tokens * 2 * pitch * 4),
         rows(sources + pitch * 4),
-        bytes(rows + static_cast<int>(params.partner == Partner::neighbour
+        bytes(rows + static_cast<int>((params.options & (kHalves | kNeighbours)) != 0
                                           ? 0
                                           : threads * element_bytes * kRowChunks * kChunk)) {}
 

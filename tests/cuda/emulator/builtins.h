@@ -38,12 +38,33 @@ Word __shfl_xor_sync(unsigned mask, Word word, int flip) {
   return static_cast<Word>(emulator::exchange(mask, word, flip));
 }
 
+inline float __shfl_sync(unsigned mask, float value, unsigned source, unsigned width) {
+  const auto flip = static_cast<int>(threadIdx.x % width ^ source);
+  return std::bit_cast<float>(__shfl_xor_sync(mask, std::bit_cast<unsigned>(value), flip));
+}
+
+inline int __any_sync(unsigned mask, int condition) { return emulator::vote(mask, condition != 0); }
+
 using std::max;
 using std::min;
 
 inline int __clz(int value) { return std::countl_zero(static_cast<unsigned>(value)); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned places) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  unsigned picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= (bytes >> 8 * (places >> 4 * i & 7) & 0xFF) << 8 * i;
+  return picked;
+}
+
+template <class Word>
+Word __dp4a(Word a, Word b, Word sum) {
+  using Byte = std::conditional_t<std::is_signed_v<Word>, int8_t, uint8_t>;
+  for (int i = 0; i < 32; i += 8) sum += static_cast<Byte>(a >> i) * static_cast<Byte>(b >> i);
+  return sum;
+}
 
 inline int __float2int_rn(float value) {
   if (std::isnan(value)) return 0;

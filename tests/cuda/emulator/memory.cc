@@ -94,7 +94,7 @@ std::vector<std::byte> mortar::emulator::grant(std::vector<std::byte> params) {
 namespace mortar::cuda {
 
 // The kernels call this where they use an operand's address. An empty operand has none.
-std::byte* on_device(std::byte* data) {
+[[gnu::visibility("default")]] std::byte* on_device(std::byte* data) {
   const auto holds = [&](Block block) {
     return address_of(data) - address_of(block.data()) <= block.size();
   };

@@ -16,7 +16,7 @@
 #endif
 
 namespace mortar::cuda {
-uint4 shared_memory[emulator::kMostSharedBytes / sizeof(uint4)];
+[[gnu::visibility("default")]] uint4 shared_memory[emulator::kMostSharedBytes / sizeof(uint4)];
 }
 
 namespace mortar::emulator {
@@ -73,6 +73,7 @@ struct Thread {
   unsigned flip;
   uint64_t offered;
   uint64_t received;
+  bool any_offered;
 };
 
 // A bit for each lane.
@@ -179,16 +180,25 @@ uint64_t exchange(unsigned mask, uint64_t value, unsigned flip) {
   warp.exchanging |= own_bit();
   if ((warp.exchanging & mask) == mask) {
     Thread* lanes = &thread - lane;
+    bool any = false;
+    for (unsigned rest = mask; rest != 0; rest &= rest - 1)
+      any |= lanes[std::countr_zero(rest)].offered != 0;
     for (unsigned rest = mask; rest != 0; rest &= rest - 1) {
       const unsigned other = std::countr_zero(rest);
       if (lanes[other].mask != mask) fail("lanes meet with different masks");
       lanes[other].received = lanes[other ^ lanes[other].flip].offered;
+      lanes[other].any_offered = any;
     }
     warp.exchanging &= ~mask;
     warp.ready |= mask;
   }
   thread.scheduler.resume();
   return thread.received;
+}
+
+bool vote(unsigned mask, bool condition) {
+  exchange(mask, condition ? 1 : 0, 0);
+  return own_thread().any_offered;
 }
 
 }  // namespace mortar::emulator

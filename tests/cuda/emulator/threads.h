@@ -26,11 +26,17 @@ struct Index {
   unsigned x;
 };
 
+#pragma GCC visibility push(default)
+
 extern Index thread_index, block_index, block_size, grid_size;
 
 void wait_for_block();
 
 // Waits for the lanes in `mask`, and returns the value of the one whose number is `flip` ^ its own.
 uint64_t exchange(unsigned mask, uint64_t value, unsigned flip);
+
+// Waits likewise, and says whether the condition holds for any of them.
+bool vote(unsigned mask, bool condition);
+#pragma GCC visibility pop
 
 }  // namespace mortar::emulator

@@ -23,7 +23,7 @@ MORTAR_DEVICE void unzip(const Team& team, const core::View& view, std::byte* ro
 }
 
 // It turns the spectrum's pairs, and the launch that has the last of them finishes the head.
-MORTAR_DEVICE void run_head(const HeadParams& p, const Team& team, int64_t row) {
+MORTAR_DEVICE void run_head(const HeadParams& p, Options o, const Team& team, int64_t row) {
   const Heads<Strided>& heads = p.heads;
   const Rotation<Strided>& rotation = p.rotation;
   const Place<Strided> at(heads.grid, row);
@@ -32,15 +32,18 @@ MORTAR_DEVICE void run_head(const HeadParams& p, const Team& team, int64_t row) 
   token.check_id(rotation, at, p.faults);
 
   Measure measure{};
-  if (heads.normalizes) {
-    measure = measure_row<false>(p.rule, team,
-                                 Streamed<Strided>(at.line(heads.x), {team, 0, heads.width}));
+  const Walk<Strided> walk(team, 0, heads.width);
+  if (o.has(kNormalizes)) {
+    measure = measure_row(p.rule, o, team, Streamed<Strided>(at.line(heads.x), walk));
   }
-  const Affine<Strided> affine{at.line(heads.weight), {}, heads.x.dtype, heads.x.dtype};
+  const Affine<Streamed<Strided>> affine{{o, kWeight, at.line(heads.weight), walk},
+                                         {o, kBias, {}, walk},
+                                         heads.x.dtype,
+                                         heads.x.dtype};
   const auto x = [&](int64_t column) {
     const float value = token.is_refused ? kNaN : load_entry(at, heads.x, column);
-    if (!heads.normalizes) return value;
-    const Chunk y = normalize<Mixed>(p.rule, measure, affine, {column, 1}, all(value));
+    if (!o.has(kNormalizes)) return value;
+    const Chunk y = normalize(p.rule, o, measure, affine, Span<Strided>{column, 1}, all(value));
     return rounded(heads.x.dtype, y[0]);
   };
 
@@ -49,10 +52,10 @@ MORTAR_DEVICE void run_head(const HeadParams& p, const Team& team, int64_t row) 
       rotation.pairing == Pairing::interleave_half && heads.x.data == heads.out.data;
   const int64_t end = p.spectrum.first + p.spectrum.count;
   for (int64_t k = p.spectrum.first + team.lane; k < end; k += team.size) {
-    const auto [from, to, a, b] = turn_of(rotation, p.spectrum, at, heads.x.dtype, k);
+    const auto [from, to, a, b] = turn_of(rotation, o, p.spectrum, at, heads.x.dtype, k);
     const Chunk own{x(from.a), x(from.b)};
     const Chunk y =
-        turn<Mixed>(rotation, heads.x.dtype, own, {a.cos, b.cos}, {own[1], own[0]}, {a.sin, b.sin});
+        turn<Mixed>(o, heads.x.dtype, own, {a.cos, b.cos}, {own[1], own[0]}, {a.sin, b.sin});
     store_entry(at, heads.out, unzips ? from.a : to.a, y[0]);
     store_entry(at, heads.out, unzips ? from.b : to.b, y[1]);
   }
@@ -65,8 +68,9 @@ MORTAR_DEVICE void run_head(const HeadParams& p, const Team& team, int64_t row) 
   unzip(team, heads.out, at.row(heads.out), 2 * end - 1);
 }
 
-MORTAR_DEVICE void run_heads(const HeadParams& p) {
-  for_each_team<Strided>(p.teams, [&](const Team& team, int64_t row) { run_head(p, team, row); });
+MORTAR_DEVICE void run_heads(const HeadParams& p, Options o) {
+  for_each_team<Strided>(p.teams,
+                         [&](const Team& team, int64_t row) { run_head(p, o, team, row); });
 }
 
 MORTAR_DEVICE void scatter_heads(const ScatterParams& p) {
@@ -106,7 +110,7 @@ MORTAR_DEVICE void fill_tables(const TablesParams& p) {
 }
 
 MORTAR_KERNEL(head_strided, HeadParams, 128, run_heads)
-MORTAR_KERNEL(scatter_strided, ScatterParams, 128, scatter_heads)
-MORTAR_KERNEL(tables_strided, TablesParams, 128, fill_tables)
+MORTAR_ENTRY(scatter_strided, ScatterParams, 128) { scatter_heads(params); }
+MORTAR_ENTRY(tables_strided, TablesParams, 128) { fill_tables(params); }
 
 }  // namespace mortar::cuda

@@ -1,7 +1,8 @@
 // Writes a head to its slot in a KV cache, as floats or as fp8 with a static scale.
 #pragma once
 
-#include "backends/cuda/kernels/quantize.cuh"
+#include "backends/cuda/kernels/coder.cuh"
+#include "backends/cuda/kernels/place.cuh"
 
 namespace mortar::cuda {
 
@@ -11,7 +12,7 @@ class CacheWriter {
   // `source` is the head's own place, and `row` counts the cache's heads.
   MORTAR_DEVICE CacheWriter(const CacheParams<L>& cache, const Place<L>& source, int64_t row,
                             Faults faults)
-      : line_(Place<L>(cache.grid, static_cast<typename L::Index>(row)).line(cache.view)),
+      : line_(Place<L>(cache.grid, static_cast<typename L::Index>(row)).output(cache.view)),
         inverse_(cache.scale ? 1 / usable_scale(load_entry(source, cache.scale), faults) : 1) {}
 
   MORTAR_DEVICE void write(Span<L> span, const Chunk& chunk) const {

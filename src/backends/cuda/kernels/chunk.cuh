@@ -54,6 +54,10 @@ MORTAR_DEVICE Chunk operator+(const Chunk& a, const Chunk& b) {
   return make_chunk([&](int i) { return a[i] + b[i]; });
 }
 
+MORTAR_DEVICE Chunk operator-(const Chunk& a) {
+  return make_chunk([&](int i) { return -a[i]; });
+}
+
 MORTAR_DEVICE Chunk operator*(const Chunk& a, const Chunk& b) {
   return make_chunk([&](int i) { return a[i] * b[i]; });
 }
@@ -65,6 +69,18 @@ MORTAR_DEVICE Chunk fused(const Chunk& a, const Chunk& b, const Chunk& c) {
 // The first `count` values, then zeros.
 MORTAR_DEVICE Chunk first_of(const Chunk& chunk, int count) {
   return make_chunk([&](int i) { return i < count ? chunk[i] : 0; });
+}
+
+// change(i, value) of each value, in a loop that is not unrolled: for rare and long steps, which
+// then take few registers. The values move down as it goes, since registers can't be indexed.
+template <class Change>
+MORTAR_DEVICE Chunk one_by_one(Chunk chunk, const Change& change) {
+#pragma unroll 1
+  for (int i = 0; i < kChunk; ++i) {
+    const float changed = change(i, chunk[0]);
+    chunk = make_chunk([&](int j) { return j + 1 < kChunk ? chunk[j + 1] : changed; });
+  }
+  return chunk;
 }
 
 // ---- Floats
@@ -138,9 +154,9 @@ MORTAR_DEVICE Chunk rounded(DType dtype, const Chunk& chunk) {
 
 // ---- Single values
 
-template <std::floating_point Value>
+template <class T = Mixed, std::floating_point Value>
 MORTAR_DEVICE float rounded(DType dtype, Value value) {
-  return with_type<Mixed>(
+  return with_type<T>(
       dtype, [&](auto type) { return static_cast<float>(static_cast<decltype(type)>(value)); });
 }
 
@@ -169,7 +185,7 @@ MORTAR_DEVICE int64_t load_index(DType dtype, const std::byte* address) {
 
 // ---- Codes: a byte for each column of a chunk, the first one lowest
 
-using Codes = uint64_t;
+using Codes = uint2;
 
 // Before sm_89 an fp8 conversion is dozens of instructions.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
@@ -187,29 +203,38 @@ MORTAR_FP8 float2 pair_from_fp8(bool e4m3, uint16_t pair) {
 }
 
 MORTAR_DEVICE Codes to_fp8(DType dtype, const Chunk& chunk) {
-  Codes codes = 0;
-#pragma unroll
-  for (int i = 0; i < kChunk; i += 2) {
-    codes |= Codes{pair_to_fp8(dtype == DType::fp8_e4m3, chunk[i], chunk[i + 1])} << 8 * i;
-  }
-  return codes;
+  const auto codes = [&](bool e4m3) {
+    ushort4 pairs{pair_to_fp8(e4m3, chunk[0], chunk[1]), pair_to_fp8(e4m3, chunk[2], chunk[3]),
+                  pair_to_fp8(e4m3, chunk[4], chunk[5]), pair_to_fp8(e4m3, chunk[6], chunk[7])};
+    return Codes{__byte_perm(pairs.x, pairs.y, 0x5410), __byte_perm(pairs.z, pairs.w, 0x5410)};
+  };
+  return dtype == DType::fp8_e4m3 ? codes(true) : codes(false);
+}
+
+// The lowest byte of each word(i).
+template <class Word>
+MORTAR_DEVICE Codes low_bytes(const Word& word) {
+  const auto pair = [&](int i) { return __byte_perm(word(i), word(i + 1), 0x40); };
+  const auto four = [&](int i) { return __byte_perm(pair(i), pair(i + 2), 0x5410); };
+  return {four(0), four(4)};
 }
 
 MORTAR_DEVICE Chunk decode(DType dtype, Codes codes) {
   if (!core::is_fp8(dtype)) {
     // A byte in the low bits of 2^23 converts by a subtraction, at four times the rate of a cast.
     const bool is_signed = dtype == DType::int8;
-    const Codes biased = is_signed ? codes ^ 0x8080808080808080 : codes;
+    const uint32_t flip = is_signed ? 0x80808080 : 0;
     const float bias = is_signed ? 0x1p23F + 128 : 0x1p23F;
     return make_chunk([&](int i) {
-      return __uint_as_float(0x4B000000U | static_cast<uint8_t>(biased >> 8 * i)) - bias;
+      const auto word = (i < 4 ? codes.x : codes.y) ^ flip;
+      return __uint_as_float(__byte_perm(word, 0x4B000000, 0x7440 + i % 4)) - bias;
     });
   }
   Chunk chunk;
 #pragma unroll
   for (int i = 0; i < kChunk; i += 2) {
-    const float2 pair =
-        pair_from_fp8(dtype == DType::fp8_e4m3, static_cast<uint16_t>(codes >> 8 * i));
+    const float2 pair = pair_from_fp8(
+        dtype == DType::fp8_e4m3, static_cast<uint16_t>((i < 4 ? codes.x : codes.y) >> i % 4 * 8));
     chunk[i] = pair.x;
     chunk[i + 1] = pair.y;
   }

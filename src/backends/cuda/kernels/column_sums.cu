@@ -23,7 +23,7 @@ MORTAR_DEVICE void sum_table_gradients(const TableGradientParams& p) {
       }
       const auto store = [&](float* partials, float2 sums) {
         if (partials == nullptr) return;
-        float* row = partials + share * shares.pitch;
+        float* row = on_device(partials) + share * shares.pitch;
         if (p.layout == Table::pair) {
           row[k] = sums.x + sums.y;
         } else {
@@ -37,43 +37,57 @@ MORTAR_DEVICE void sum_table_gradients(const TableGradientParams& p) {
   });
 }
 
-// A block has a run's shares in 32 columns, and its warps take the shares in turn.
+// A block has a run's shares in 32 columns of one sum, and its warps take the shares in turn.
 MORTAR_DEVICE void fold(const FoldParams& p) {
+  constexpr int kMostPerWarp = kFoldedShares / (kMostThreads / kWarp);
   const Shares& shares = p.shares;
   const int64_t tiles = (p.grid.columns.count + kWarp - 1) / kWarp;
+  const int64_t per_sum = p.grid.rows.count * p.runs * tiles;
   const auto warp = static_cast<int>(threadIdx.x / kWarp);
   const auto warps = static_cast<int>(blockDim.x / kWarp);
   auto* of_warps = reinterpret_cast<float*>(shared_memory);
-  for (int64_t item = blockIdx.x; item < p.grid.rows.count * p.runs * tiles; item += gridDim.x) {
+  const int64_t end = p.out[1] ? 2 * per_sum : per_sum;
+  for (int64_t next = (p.out[0] ? 0 : per_sum) + blockIdx.x; next < end; next += gridDim.x) {
+    const int which = next < per_sum ? 0 : 1;
+    const int64_t item = next - which * per_sum;
     const int64_t column = item % tiles * kWarp + threadIdx.x % kWarp;
     const int64_t begin = item / tiles % p.runs * kFoldedShares;
     const int64_t group = item / tiles / p.runs;
-    const int64_t count =
-        column < p.grid.columns.count ? min(p.count - begin, int64_t{kFoldedShares}) : 0;
+    const bool has_column = column < p.grid.columns.count;
+    const auto count =
+        static_cast<int>(has_column ? min(p.count - begin, int64_t{kFoldedShares}) : 0);
     const int64_t first = (group * shares.per_group + begin * p.stride) * shares.pitch + column;
-    for (int which = 0; which < 2; ++which) {
-      if (!p.out[which]) continue;
-      float* partials = shares.partials[which];
-      float sum = 0;
-#pragma unroll 8
-      for (int i = warp; i < count; i += warps)
-        sum += partials[first + i * p.stride * shares.pitch];
-      of_warps[threadIdx.x] = sum;
-      __syncthreads();
-      if (warp == 0 && column < p.grid.columns.count) {
-        for (int other = 1; other < warps; ++other) sum += of_warps[other * kWarp + threadIdx.x];
-        if (p.runs > 1) {
-          partials[first] = sum;
-        } else {
-          Place<Strided>(p.grid, group).line(p.out[which]).store<Mixed>({column, 1}, all(sum));
-        }
-      }
-      __syncthreads();
+    const int64_t step = p.stride * shares.pitch;
+    float* partials = on_device(shares.partials[which]);
+    std::byte* out = on_device(p.out[which].data) +
+                     p.grid.rows.offset(p.out[which].row_strides, group) +
+                     p.grid.columns.offset(p.out[which].column_strides, has_column ? column : 0);
+    wait_for_earlier_kernels();
+
+    // All loads are issued before any is used.
+    float values[kMostPerWarp];
+#pragma unroll
+    for (int i = 0; i < kMostPerWarp; ++i) {
+      const int share = warp + i * warps;
+      values[i] = share < count ? partials[first + share * step] : 0;
     }
+    float sum = 0;
+    for (const float value : values) sum += value;
+    of_warps[threadIdx.x] = sum;
+    __syncthreads();
+    if (warp == 0 && has_column) {
+      for (int other = 1; other < warps; ++other) sum += of_warps[other * kWarp + threadIdx.x];
+      if (p.runs > 1) {
+        partials[first] = sum;
+      } else {
+        store_float(p.out[which].dtype, out, sum);
+      }
+    }
+    __syncthreads();
   }
 }
 
-MORTAR_KERNEL(table_gradient_strided, TableGradientParams, 128, sum_table_gradients)
-MORTAR_KERNEL(fold_strided, FoldParams, 128, fold)
+MORTAR_ENTRY(table_gradient_strided, TableGradientParams, 128) { sum_table_gradients(params); }
+MORTAR_ENTRY(fold_strided, FoldParams, 64) { fold(params); }
 
 }  // namespace mortar::cuda

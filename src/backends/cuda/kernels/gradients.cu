@@ -4,6 +4,7 @@
 // that the shape alone decides (N9). With a held row, x and dy are read once and dx is written
 // once.
 #include "backends/cuda/kernels/norm.cuh"
+#include "backends/cuda/kernels/rope.cuh"
 
 namespace mortar::cuda {
 
@@ -13,29 +14,35 @@ class ColumnSum {
  public:
   using L = typename Row::Layout;
 
-  MORTAR_DEVICE ColumnSum(const Shares& shares, int which, int64_t share)
-      : row_(shares.partials[which] != nullptr ? shares.partials[which] + share * shares.pitch
-                                               : nullptr) {}
+  MORTAR_DEVICE ColumnSum(const Shares& shares, int which) : shares_(shares), which_(which) {}
 
-  MORTAR_DEVICE void add(Span<L> span, bool first_row, const Chunk& a, const Chunk& b) {
-    if (row_ == nullptr) return;
+  MORTAR_DEVICE void add(int64_t share, Span<L> span, bool first_row, const Chunk& a,
+                         const Chunk& b) {
     if constexpr (Row::kHeld) {
       held_[span.slot] = fused(a, b, held_[span.slot]);
-    } else {
-      const Chunk before = first_row ? all(0) : unpack(load_packed<float>(row_ + span.column));
-      store_packed(row_ + span.column, pack<float>(fused(a, b, before)));
+    } else if (is_wanted()) {
+      float* sums = row(share) + span.column;
+      const Chunk before = first_row ? all(0) : unpack(load_packed<float>(sums));
+      store_packed(sums, pack<float>(fused(a, b, before)));
     }
   }
 
-  MORTAR_DEVICE void finish(const Walk<L>& walk) const {
-    if (!Row::kHeld || row_ == nullptr) return;
-    walk.template unrolled<kGradientChunks>(
-        [&](Span<L> span) { store_packed(row_ + span.column, pack<float>(held_[span.slot])); });
+  MORTAR_DEVICE void finish(int64_t share, const Walk<L>& walk) const {
+    if (!Row::kHeld || !is_wanted()) return;
+    walk.template unrolled<Row::kSlots>([&](Span<L> span) {
+      if (span.count > 0) store_packed(row(share) + span.column, pack<float>(held_[span.slot]));
+    });
   }
 
  private:
-  float* row_;
-  Chunk held_[kGradientChunks]{};
+  MORTAR_DEVICE bool is_wanted() const { return shares_.partials[which_] != nullptr; }
+  MORTAR_DEVICE float* row(int64_t share) const {
+    return on_device(shares_.partials[which_]) + share * shares_.pitch;
+  }
+
+  const Shares& shares_;
+  int which_;
+  Chunk held_[Row::kSlots]{};
 };
 
 struct RowSums {
@@ -47,99 +54,214 @@ struct RowSums {
   }
 };
 
-MORTAR_DEVICE float standardize_in_f64(core::RowStatistics statistics, float x) {
-  return static_cast<float>((x - statistics.mean) * statistics.inv_std);
-}
+// Gives a row's dy.
+template <class Row>
+struct Given {
+  using L = typename Row::Layout;
 
-// Only a mixed kernel is given a split row.
-template <class T, class Row, class L>
-MORTAR_DEVICE void run_row(const GradientParams<L>& p, const Team& team, const Place<L>& at,
-                           bool first_row, ColumnSum<Row>& dweight, ColumnSum<Row>& dbias) {
-  const Walk<L> walk(team, 0, p.width);
-  const Row x(at.line(p.x), walk);
-  const Row dy(at.line(p.dy), walk);
-  const bool split = kIsMixed<T> && p.combined;
-  const Measure measure = split ? measure_given(p.rule, record_of(at, p.combined), p.faults)
-                                : measure_row(p.rule, team, x);
-  const auto n_of = [&](Span<L> span, const Chunk& chunk) {
-    const Chunk n =
-        measure.rare
-            ? make_chunk([&](int i) { return standardize_in_f64(measure.exact, chunk[i]); })
-            : standardize(measure.row, chunk);
-    return first_of(n, span.count);
-  };
-  const Line<L> weight = at.line(p.weight);
-  const auto g_of = [&](Span<L> span, const Chunk& chunk) {
-    if (!weight) return chunk;
-    return chunk * (weight.template load<Mixed>(span) + all(p.rule.weight_offset));
-  };
+  MORTAR_DEVICE Line<L> line(const Place<L>& at, typename L::Index) const { return at.line(p.dy); }
+  MORTAR_DEVICE void finish(Row&, typename L::Index) const {}
 
-  RowSums sums{};
-  x.for_each([&](Span<L> span, const Chunk& chunk) {
-    const Chunk n = n_of(span, chunk);
-    const Chunk given = dy[span];
-    const Chunk g = g_of(span, given);
-    sums = sums + RowSums{sum_of(g), dot(g, n)};
-    dweight.add(span, first_row, given, n);
-    dbias.add(span, first_row, given, all(1));
-  });
-  sums = team.total(sums);
-  if (split && team.lane == 0) {
-    store_entry(at, p.row_sums_out, 0, sums.g);
-    store_entry(at, p.row_sums_out, 1, sums.g_times_n);
+  const GradientParams<L>& p;
+};
+
+// The same, turned back by the token's angles. A thread holds both halves of eight pairs, and the
+// rows of a warp are of one token, so each lane forms two of its angles.
+template <class Row>
+struct TurnedBack {
+  MORTAR_DEVICE Line<Aligned> line(const Place<Aligned>&, int row) const {
+    return Place<Aligned>(p.turn_grid, row).line(p.dy);
   }
-  if (!p.dx) return;
-  if (split) sums = {load_entry(at, p.row_sums, 0), load_entry(at, p.row_sums, 1)};
 
-  const float level = p.rule.centres ? sums.g * measure.share : 0;
-  const float slope = measure.floored ? 0 : sums.g_times_n * measure.share;
-  x.for_each([&](Span<L> span, const Chunk& chunk) {
-    const Chunk rest = fused(n_of(span, chunk), all(-slope), g_of(span, dy[span]) + all(-level));
-    Chunk dx = rest * all(measure.row.scale);
-    if (measure.rare) {
-      dx = make_chunk([&](int i) { return static_cast<float>(rest[i] * measure.exact.inv_std); });
-    }
-    if (p.dsum) dx = dx + at.line(p.dsum).template load<Mixed>(span);
-    at.line(p.dx).template store<T>(span, dx);
-    if (p.dresidual) at.line(p.dresidual).template store<Mixed>(span, dx);
-  });
-}
+  MORTAR_DEVICE void finish(Row& dy, int row) const {
+    const Place<Aligned> at(p.turn_grid, row);
+    const unsigned lane = threadIdx.x % kWarp;
+    const CosSin own[] = {form_angle(at, p.positions, p.spectrum, 2 * lane),
+                          form_angle(at, p.positions, p.spectrum, 2 * lane + 1)};
+    const auto gather = [&](float CosSin::* part) {
+      return make_chunk([&](int i) {
+        return __shfl_sync(~0U, own[i % 2].*part, lane * (kChunk / 2) % kWarp + i / 2, kWarp);
+      });
+    };
+    const Chunk cos = gather(&CosSin::cos);
+    const Chunk sin = gather(&CosSin::sin);
+    const Row before = dy;
+    dy.map([&](Span<Aligned> span, const Chunk& chunk) {
+      return fused(chunk, cos, before[{.slot = 1 - span.slot}] * (span.slot == 0 ? sin : -sin));
+    });
+  }
 
-template <class T, class Row = Held<T, kGradientChunks>, class L>
-MORTAR_DEVICE void run_shares(const GradientParams<L>& p) {
+  const TurnedGradientParams& p;
+};
+
+template <class Row, class Source>
+class Share {
+ public:
+  using L = typename Row::Layout;
+  using T = typename Row::Type;
   using Index = typename L::Index;
-  const auto step = static_cast<Index>(p.shares.per_group);
-  const auto rows = static_cast<Index>(p.shares.group_rows);
-  for_each_team<L>(p.teams, [&](const Team& team, Index share) {
-    const Walk<L> walk(team, 0, p.width);
-    ColumnSum<Row> dweight(p.shares, 0, share);
-    ColumnSum<Row> dbias(p.shares, 1, share);
-    const Index group = share / step;
-    const Index first = group * rows + (share - group * step);
+
+  MORTAR_DEVICE Share(const Source& source, Options options, const Team& team, Index index)
+      : source_(source),
+        p_(source.p),
+        o_(options),
+        team_(team),
+        walk_(team, 0, p_.width),
+        index_(index),
+        dweight_(p_.shares, 0),
+        dbias_(p_.shares, 1) {}
+
+  MORTAR_DEVICE void run() {
+    const auto step = static_cast<Index>(p_.shares.per_group);
+    const auto rows = static_cast<Index>(p_.shares.group_rows);
+    const Index group = index_ / step;
+    const Index first = group * rows + (index_ - group * step);
     const Index end = (group + 1) * rows;
 #pragma unroll 1
     for (Index row = first; row < end; row += step) {
       // Few teams fit on a multiprocessor, so each asks for its next row while it sums this one.
-      if constexpr (Row::kHeld) {
-        const Place<L> next(p.grid, row + step);
-        walk.template unrolled<kGradientChunks>([&](Span<L> span) {
-          if (row + step >= end) return;
-          prefetch(next.entry(p.x, span.column));
-          prefetch(next.entry(p.dy, span.column));
+      const Index next = row + step;
+      run_row(row, row == first, next < end ? next : -1);
+    }
+    dweight_.finish(index_, walk_);
+    if (o_.has(kBias)) dbias_.finish(index_, walk_);
+  }
+
+ private:
+  MORTAR_DEVICE void prefetch(Index row) const {
+    if constexpr (Row::kHeld) {
+      const Place<L> at(p_.grid, row, o_);
+      Row::prefetch(at.line(p_.x), walk_);
+      Row::prefetch(source_.line(at, row), walk_);
+      if (o_.has(kAdds) && !o_.has(kOtherTypes)) Row::prefetch(at.line(p_.dsum), walk_);
+    }
+  }
+
+  MORTAR_DEVICE void run_row(Index row, bool is_first, Index next) {
+    const Place<L> at(p_.grid, row, o_);
+    const Row x(at.line(p_.x), walk_);
+    Row dy(source_.line(at, row), walk_);
+    if (next >= 0) prefetch(next);
+    source_.finish(dy, row);
+    Measure measure;
+    if (o_.has(kSplit)) {
+      measure = measure_given(p_.rule, record_of(at, p_.combined), p_.faults);
+    } else {
+      const bool measured = measure_in_f32(p_.rule, o_, team_, x, measure);
+      if (Row::kHeld && !kIsMixed<T> && !team_.any(!measured)) [[likely]] {
+        return finish_row(at, is_first, anew(x), dy, measure);
+      }
+      using Again = std::conditional_t<Row::kHeld, Streamed<L, T>, Row>;
+      const Again again(at.line(p_.x), walk_);
+      if (!measured)
+        measure = measure_of(p_.rule, moments_in_f64(p_.rule, o_, team_.apart(), again));
+    }
+    if constexpr (kIsMixed<T>) return finish_row(at, is_first, x, dy, measure);
+    // Loaded again, the row has left its registers to the f64 steps.
+    finish_row(at, is_first, Row(at.line(p_.x), walk_), dy, measure);
+  }
+
+  MORTAR_DEVICE void finish_row(const Place<L>& at, bool is_first, Row x, Row dy,
+                                const Measure& measure) {
+    const auto n_of = [&](Span<L> span, const Chunk& chunk) {
+      if (measure.rare) {
+        return one_by_one(chunk, [&](int i, float value) {
+          const double n = (value - measure.exact.mean) * measure.exact.inv_std;
+          return i < span.count ? static_cast<float>(n) : 0;
         });
       }
-      run_row<T>(p, team, Place<L>(p.grid, row), row == first, dweight, dbias);
+      const Chunk n = standardize(o_, measure.row, chunk);
+      return o_.has(kCentres) ? first_of(n, span.count) : n;
+    };
+    Operand<Row> weight(o_, kWeight, at.line(p_.weight), walk_);
+    const auto g_of = [&](Span<L> span, const Chunk& chunk) {
+      return o_.has(kWeight) ? chunk * gain_of(p_.rule, o_, weight, span) : chunk;
+    };
+
+    RowSums sums{};
+    x.for_each([&](Span<L> span, const Chunk& chunk) {
+      const Chunk n = n_of(span, chunk);
+      const Chunk given = dy[span];
+      const Chunk g = g_of(span, given);
+      sums = sums + RowSums{sum_of(g), dot(g, n)};
+      dweight_.add(index_, span, is_first, given, n);
+      if (o_.has(kBias)) dbias_.add(index_, span, is_first, given, all(1));
+    });
+    if (o_.has(kCentres | kSplit)) {
+      sums = team_.total(sums);
+    } else {
+      sums.g_times_n = team_.total(sums.g_times_n);
     }
-    dweight.finish(walk);
-    dbias.finish(walk);
-  });
+    if (o_.has(kSplit) && team_.leads()) {
+      store_entry(at, p_.row_sums_out, 0, sums.g);
+      store_entry(at, p_.row_sums_out, 1, sums.g_times_n);
+    }
+    if (!p_.dx) return;
+    if (o_.has(kSplit)) sums = {load_entry(at, p_.row_sums, 0), load_entry(at, p_.row_sums, 1)};
+
+    x.keep_packed();
+    dy.keep_packed();
+    weight.keep_packed();
+    const Operand<Row> dsum(o_, kAdds, at.line(p_.dsum), walk_);
+    const Line<L> out = at.output(p_.dx);
+    const float slope = measure.floored ? 0 : sums.g_times_n * measure.share;
+    x.for_each([&](Span<L> span, const Chunk& chunk) {
+      Chunk g = g_of(span, dy[span]);
+      if (o_.has(kCentres)) g = g + all(-sums.g * measure.share);
+      const Chunk rest = fused(n_of(span, chunk), all(-slope), g);
+      Chunk dx = measure.rare
+                     ? one_by_one(rest,
+                                  [&](int, float value) {
+                                    return static_cast<float>(value * measure.exact.inv_std);
+                                  })
+                     : rest * all(measure.row.scale);
+      if (o_.has(kAdds)) dx = dx + dsum[span];
+      out.template store<T>(span, dx);
+      if (o_.has(kSideOutputs)) at.line(p_.dresidual).template store<Mixed>(span, dx);
+    });
+  }
+
+  const Source source_;
+  const GradientParams<L>& p_;
+  const Options o_;
+  const Team team_;
+  const Walk<L> walk_;
+  const Index index_;
+  ColumnSum<Row> dweight_;
+  ColumnSum<Row> dbias_;
+};
+
+template <class Row, class Source = Given<Row>, class Params>
+MORTAR_DEVICE void run_shares(const Params& p, Options o) {
+  const Team whole(p.teams.size, o.has(kSubWarp));
+  for_each_team<typename Row::Layout>(
+      p.teams, o.never(kUneven) ? whole : whole.apart(),
+      [&](const Team& team, auto share) { Share<Row, Source>({p}, o, team, share).run(); });
 }
 
-MORTAR_KERNEL(gradient_f32, GradientParams<Aligned>, 128, run_shares<float>)
-MORTAR_KERNEL(gradient_f16, GradientParams<Aligned>, 128, run_shares<__half>)
-MORTAR_KERNEL(gradient_bf16, GradientParams<Aligned>, 128, run_shares<__nv_bfloat16>)
-MORTAR_KERNEL(gradient_mixed, GradientParams<Aligned>, 128, run_shares<Mixed>)
-MORTAR_KERNEL(gradient_wide, GradientParams<Aligned>, 128, run_shares<Mixed, Wide>)
-MORTAR_KERNEL(gradient_strided, GradientParams<Strided>, 128, run_shares<Mixed, Streamed<Strided>>)
+template <class T, int kChunks = kGradientChunks, bool kCompact = true>
+MORTAR_DEVICE void run_held_shares(const GradientParams<Aligned>& p, Options o) {
+  run_shares<Held<T, kChunks, kCompact>>(p, o);
+}
+
+template <class T, class Row = Held<T, kGradientChunks, false>>
+MORTAR_DEVICE void run_turned_shares(const TurnedGradientParams& p, Options o) {
+  run_shares<Row, TurnedBack<Row>>(p, o);
+}
+
+MORTAR_16_BIT_KERNELS(turned_gradient, TurnedGradientParams, 128, run_turned_shares)
+MORTAR_16_BIT_KERNELS(rms_gradient, GradientParams<Aligned>, 128, run_held_shares, kGradientChunks,
+                      false)
+MORTAR_16_BIT_KERNELS(head_gradient, GradientParams<Aligned>, 128, run_held_shares, kGradientChunks,
+                      false)
+MORTAR_16_BIT_KERNELS(layer_gradient, GradientParams<Aligned>, 128, run_held_shares,
+                      kGradientChunks, false)
+MORTAR_16_BIT_KERNELS(long_rms_gradient, GradientParams<Aligned>, 128, run_held_shares,
+                      2 * kGradientChunks)
+MORTAR_16_BIT_KERNELS(gradient, GradientParams<Aligned>, 128, run_held_shares)
+MORTAR_KERNEL(gradient_f32, GradientParams<Aligned>, 128, run_held_shares<float>)
+MORTAR_KERNEL(gradient_mixed, GradientParams<Aligned>, 128, run_held_shares<Mixed>)
+MORTAR_KERNEL(gradient_wide, GradientParams<Aligned>, 128, run_shares<Wide>)
+MORTAR_KERNEL(gradient_strided, GradientParams<Strided>, 128, run_shares<Streamed<Strided>>)
 
 }  // namespace mortar::cuda

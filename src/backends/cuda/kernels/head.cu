@@ -15,52 +15,75 @@ class TokenBlock {
   using Element = Storage<T>;
   using Row = Held<T, kRowChunks>;
 
-  MORTAR_DEVICE explicit TokenBlock(const TokenParams& params)
-      : p_(params), team_(params.teams.size), memory_(params, blockDim.x, sizeof(Element)) {}
+  MORTAR_DEVICE TokenBlock(const TokenParams& params, Options options)
+      : p_(params),
+        o_(options),
+        team_(params.teams.size, options.has(kSubWarp)),
+        memory_(params, blockDim.x, sizeof(Element)) {}
 
-  MORTAR_DEVICE void run() const {
-    // A team past the end still helps with the angles, and loads nothing.
-    const bool has_row = team_.index() < p_.teams.count;
-    const auto row = static_cast<uint32_t>(has_row ? team_.index() : 0);
-    const uint32_t token = row / p_.heads;
-    auto head = static_cast<int>(row - token * p_.heads);
-    int part = 0;
-    while (head >= p_.parts[part].count) head -= p_.parts[part++].count;
+  MORTAR_DEVICE void run() {
+    const uint32_t first_row = blockIdx.x * team_.per_block();
+    const uint32_t row = first_row + team_.in_block();
+    team_.idle = row >= static_cast<uint32_t>(p_.teams.count);  // it still helps with the angles
+    const auto [token, part, head] = locate(team_.idle ? first_row : row);
     const Heads<Aligned>& heads = p_.parts[part];
-    const Place<Aligned> at(heads.grid, token * heads.count + head);
-    Row x(at.line(heads.x), {team_, 0, has_row ? heads.width : 0});
-
-    const uint32_t first_token = blockIdx.x * team_.per_block() / p_.heads;
-    fill_tables(first_token);
-    __syncthreads();
-    if (!has_row) return;
+    const Place<Aligned> at(heads.grid, token * heads.count + head, o_);
+    const Walk<Aligned> walk(team_, 0, heads.width);
+    if (may_start_early()) Row::prefetch(at.line(heads.x), walk);
+    wait_for_earlier_kernels();
+    Row x(at.line(heads.x), walk);
 
     Token indices;
-    if (p_.slots.view || p_.rotation.ids) {
+    if (o_.has(kIndices)) {
       indices.read_slot(p_.slots, place_of(token), p_.faults);
       indices.check_id(p_.rotation, place_of(token), p_.faults);
     }
-    if (heads.normalizes) normalize_head(heads, at, x);
-    if (heads.out && p_.partner != Partner::neighbour) {
+    const uint32_t first_token = p_.heads.quotient(first_row);
+    fill_tables(first_token);
+    const bool turns = !o_.has(kIndices) || heads.out;  // v does not
+    if (o_.has(kNormalizes)) normalize_head(heads, at, walk, turns, x);
+    if (!o_.has(kHalves | kNeighbours)) {
       x.for_each([&](Span<Aligned> span, const Chunk&) {
         store_packed(shared_row() + span.slot * blockDim.x * kChunk + team_.lane * kChunk,
                      x.packed(span));
       });
-      team_.sync();
     }
-    if (heads.out) {
-      x.rewrite(at.line(heads.out), [&](Span<Aligned> span, const Chunk& own) {
-        if (indices.is_refused) return all(kNaN);
-        return turn_chunk(token - first_token, heads.x.dtype, span.column, own);
-      });
+    __syncthreads();
+    if (team_.idle) return;
+
+    if (turns && indices.is_refused) [[unlikely]] {
+      x.rewrite(at.output(heads.out), [](Span<Aligned>, const Chunk&) { return all(kNaN); });
+    } else if (turns) {
+      const Row before = x;
+      const Line<Aligned> out = at.output(heads.out);
+#pragma unroll
+      for (const int slot : {0, 2, 1, 3}) {  // halves that are turned together follow each other
+        x.rewrite(out, walk.span(slot),
+                  turn_chunk(token - first_token, heads.x.dtype, before, walk.span(slot)));
+      }
     }
-    if (!p_.caches[part].view || indices.slot < 0) return;
+    if (indices.slot < 0 || !p_.caches[part].view) return;
     const CacheWriter<Aligned> cache(p_.caches[part], at, indices.slot * heads.count + head,
                                      p_.faults);
     x.for_each([&](Span<Aligned> span, const Chunk& chunk) { cache.write(span, chunk); });
   }
 
  private:
+  struct Location {
+    uint32_t token;
+    int part;
+    int head;
+  };
+
+  MORTAR_DEVICE Location locate(uint32_t row) const {
+    const uint32_t token = p_.heads.quotient(row);
+    const auto head = static_cast<int>(row - token * p_.heads.size);
+    const int first_k = p_.parts[0].count;
+    const int first_v = first_k + p_.parts[1].count;
+    if (head < first_k) return {token, 0, head};
+    return head < first_v ? Location{token, 1, head - first_k} : Location{token, 2, head - first_v};
+  }
+
   struct Sources {
     uint16_t own;
     uint16_t partner;
@@ -86,7 +109,7 @@ class TokenBlock {
   }
 
   MORTAR_DEVICE Place<Aligned> place_of(uint32_t token) const {
-    return {p_.parts[0].grid, token * p_.parts[0].count};
+    return {p_.parts[0].grid, token * p_.parts[0].count, o_};
   }
 
   // By the column that is written. A stepwise call's parts all have one dtype.
@@ -94,12 +117,12 @@ class TokenBlock {
     const auto end =
         min((blockIdx.x + 1) * team_.per_block(), static_cast<uint32_t>(p_.teams.count));
     const uint32_t pairs = p_.rotation.pairs;
-    const uint32_t tokens = (end - 1) / p_.heads + 1 - first_token;
+    const uint32_t tokens = p_.heads.quotient(end - 1) + 1 - first_token;
 #pragma unroll 1
     for (uint32_t i = threadIdx.x; i < tokens * pairs; i += blockDim.x) {
-      const uint32_t token = i / pairs;
+      const uint32_t token = p_.pairs.quotient(i);
       const auto [from, to, a, b] =
-          turn_of(p_.rotation, p_.spectrum, place_of(first_token + token), p_.parts[0].x.dtype,
+          turn_of(p_.rotation, o_, p_.spectrum, place_of(first_token + token), p_.parts[0].x.dtype,
                   static_cast<int>(i - token * pairs));
       float* cos = cosines(static_cast<int>(token));
       float* sin = cos + memory_.pitch;
@@ -107,30 +130,49 @@ class TokenBlock {
       sin[to.a] = a.sin;
       cos[to.b] = b.cos;
       sin[to.b] = b.sin;
-      if (token > 0) continue;
+      if (token > 0 || o_.has(kHalves | kNeighbours)) continue;
       sources()[to.a] = {in_shared_row(from.a), in_shared_row(from.b)};
       sources()[to.b] = {in_shared_row(from.b), in_shared_row(from.a)};
     }
   }
 
+  // v is measured too, which keeps its warp in lockstep.
   MORTAR_DEVICE void normalize_head(const Heads<Aligned>& heads, const Place<Aligned>& at,
-                                    Row& x) const {
-    const Measure measure = measure_row<false>(p_.rule, team_, x);
-    const Affine<Aligned> affine{at.line(heads.weight), {}, heads.x.dtype, heads.x.dtype};
-    x.map([&](Span<Aligned> span, const Chunk& chunk) {
-      const Chunk y = normalize<T>(p_.rule, measure, affine, span, chunk);
-      return kIsMixed<T> ? rounded<T>(heads.x.dtype, y) : y;
-    });
+                                    const Walk<Aligned>& walk, bool wanted, Row& x) const {
+    const auto apply = [&](const Measure& measure, const auto& affine) {
+      x.map([&](Span<Aligned> span, const Chunk& chunk) {
+        const Chunk y = normalize(p_.rule, o_, measure, affine, span, chunk);
+        return kIsMixed<T> ? rounded<T>(heads.x.dtype, y) : y;
+      });
+    };
+    const Line<Aligned> weight = at.line(heads.weight);
+    const DType dtype = heads.x.dtype;
+    Measure measure;
+    const bool measured = measure_in_f32(p_.rule, o_, team_, x, measure);
+    if (!wanted || team_.idle) return;
+    if (measured) [[likely]] {
+      x.keep_packed();
+      return apply(measure,
+                   Affine<Row>{{o_, kWeight, weight, walk}, {o_, kBias, {}, walk}, dtype, dtype});
+    }
+    using Again = Streamed<Aligned, T>;
+    const Again again(at.line(heads.x), walk);
+    measure = measure_of(p_.rule, moments_in_f64(p_.rule, o_, team_.apart(), again));
+    x = Row(at.line(heads.x), walk);  // so its registers were free meanwhile
+    apply(measure, Affine<Again>{{o_, kWeight, weight, walk}, {o_, kBias, {}, walk}, dtype, dtype});
   }
 
-  MORTAR_DEVICE Chunk turn_chunk(uint32_t token, DType x_dtype, int column, const Chunk& x) const {
+  MORTAR_DEVICE Chunk turn_chunk(uint32_t token, DType x_dtype, const Row& row,
+                                 Span<Aligned> span) const {
+    const Chunk x = row[span];
+    const int column = span.column;
     const int turned = 2 * p_.rotation.pairs - column;
-    if (turned <= 0) return x;
+    if (!o_.has(kHalves) && turned <= 0) return x;
     Chunk own = x;
     Chunk partner = make_chunk([&](int i) { return x[i ^ 1]; });
-    if (p_.partner == Partner::in_whole_chunk) {
-      partner = unpack(load_packed<Element>(shared_row() + sources()[column].partner));
-    } else if (p_.partner == Partner::anywhere) {
+    if (o_.has(kHalves)) {
+      partner = row[{.slot = span.slot ^ kRowChunks / 2}];
+    } else if (o_.has(kScattered)) {
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) {
         if (i >= turned) break;
@@ -138,26 +180,32 @@ class TokenBlock {
         own[i] = static_cast<float>(shared_row()[from.own]);
         partner[i] = static_cast<float>(shared_row()[from.partner]);
       }
+    } else if (!o_.has(kNeighbours)) {
+      partner = unpack(load_packed<Element>(shared_row() + sources()[column].partner));
     }
     const float* cos = cosines(static_cast<int>(token)) + column;
-    const Chunk y = turn<T>(p_.rotation, x_dtype, own, unpack(load_packed<float>(cos)), partner,
+    const Chunk y = turn<T>(o_, x_dtype, own, unpack(load_packed<float>(cos)), partner,
                             unpack(load_packed<float>(cos + memory_.pitch)));
-    return turned >= kChunk ? y : make_chunk([&](int i) { return i < turned ? y[i] : x[i]; });
+    if (!o_.has(kPartialRotation) || turned >= kChunk) return y;
+    return make_chunk([&](int i) { return i < turned ? y[i] : x[i]; });
   }
 
   const TokenParams& p_;
-  const Team team_;
+  const Options o_;
+  Team team_;
   const TokenMemory memory_;
 };
 
 template <class T>
-MORTAR_DEVICE void run_tokens(const TokenParams& params) {
-  TokenBlock<T>(params).run();
+MORTAR_DEVICE void run_tokens(const TokenParams& params, Options options) {
+  TokenBlock<T>(params, options).run();
 }
 
-MORTAR_KERNEL(head_f32, TokenParams, 96, run_tokens<float>)
-MORTAR_KERNEL(head_f16, TokenParams, 80, run_tokens<__half>)
-MORTAR_KERNEL(head_bf16, TokenParams, 80, run_tokens<__nv_bfloat16>)
-MORTAR_KERNEL(head_mixed, TokenParams, 96, run_tokens<Mixed>)
+MORTAR_16_BIT_KERNELS(rope, TokenParams, 72, run_tokens)
+MORTAR_16_BIT_KERNELS(table_rope, TokenParams, 72, run_tokens)
+MORTAR_16_BIT_KERNELS(norm_rope, TokenParams, 80, run_tokens)
+MORTAR_16_BIT_KERNELS(head, TokenParams, 96, run_tokens)
+MORTAR_KERNEL(head_f32, TokenParams, 128, run_tokens<float>)
+MORTAR_KERNEL(head_mixed, TokenParams, 128, run_tokens<Mixed>)
 
 }  // namespace mortar::cuda

@@ -8,7 +8,7 @@ namespace mortar::cuda {
 template <class L>
 struct Span {
   typename L::Index column;
-  int count = kChunk;  // fewer only at the end of a strided row or group
+  int count = kChunk;  // fewer at the end of a strided row or group, and 0 past a held one's
   int slot = 0;        // among the chunks that the thread holds
 };
 
@@ -22,28 +22,32 @@ struct Line<Aligned> {
 
   MORTAR_DEVICE explicit operator bool() const { return dtype != DType::none; }
 
+  template <class Stored>
+  MORTAR_DEVICE Packed<Stored> load_as(Span<Aligned> span) const {
+    if (span.count == 0) return {};
+    return load_packed<Stored>(reinterpret_cast<Stored*>(row) + span.column);
+  }
+
   template <class T>
   MORTAR_DEVICE Chunk load(Span<Aligned> span) const {
-    return with_type<T>(dtype, [&](auto type) {
-      using Type = decltype(type);
-      return unpack(load_packed<Type>(reinterpret_cast<Type*>(row) + span.column));
-    });
+    return with_type<T>(dtype, [&](auto type) { return unpack(load_as<decltype(type)>(span)); });
   }
 
   template <class T>
   MORTAR_DEVICE void store(Span<Aligned> span, const Chunk& chunk) const {
     with_type<T>(dtype, [&](auto type) {
-      using Type = decltype(type);
-      store_packed(reinterpret_cast<Type*>(row) + span.column, pack<Type>(chunk));
+      using Stored = decltype(type);
+      const Packed<Stored> packed = pack<Stored>(chunk);
+      if (span.count > 0) store_packed(reinterpret_cast<Stored*>(row) + span.column, packed);
     });
   }
 
   MORTAR_DEVICE void store_codes(Span<Aligned> span, Codes codes) const {
-    *reinterpret_cast<Codes*>(row + span.column) = codes;
+    if (span.count > 0) *reinterpret_cast<Codes*>(row + span.column) = codes;
   }
 
-  MORTAR_DEVICE std::byte* element(int column) const {
-    return row + column * int64_t{dtype == DType::f32 ? 4 : 2};
+  MORTAR_DEVICE float value(int column) const {
+    return load_float(dtype, row + column * int64_t{dtype == DType::f32 ? 4 : 2});
   }
 };
 
@@ -73,16 +77,17 @@ struct Line<Strided> {
   }
 
   MORTAR_DEVICE void store_codes(Span<Strided> span, Codes codes) const {
-    for (int i = 0; i < span.count; ++i)
-      *element(span.column + i) = static_cast<std::byte>(codes >> 8 * i);
+    scatter(*this, span.column, span.count, std::bit_cast<uint64_t>(codes));
   }
 
+  MORTAR_DEVICE float value(int64_t column) const { return load_float(dtype, element(column)); }
+
+ private:
   MORTAR_DEVICE std::byte* element(int64_t column) const {
     return row +
            (columns->rank == 1 ? column * (*strides)[0] : offset_of(*columns, *strides, column));
   }
 
- private:
   static MORTAR_APART Chunk gather(Line line, int64_t first, int count) {
     return with_type<Mixed>(line.dtype, [&](auto type) {
       return make_chunk([&](int i) {
@@ -93,11 +98,17 @@ struct Line<Strided> {
     });
   }
 
+  static MORTAR_APART void scatter(Line line, int64_t first, int count, uint64_t codes) {
+#pragma unroll 1
+    for (int i = 0; i < count; ++i)
+      *line.element(first + i) = static_cast<std::byte>(codes >> 8 * i);
+  }
+
   static MORTAR_APART void scatter(Line line, int64_t first, int count, Chunk chunk) {
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      if (i < count) store_float(line.dtype, line.element(first + i), chunk[i]);
-    }
+    one_by_one(chunk, [&](int i, float value) {
+      if (i < count) store_float(line.dtype, line.element(first + i), value);
+      return value;
+    });
   }
 };
 

@@ -3,11 +3,12 @@
 
 namespace mortar::cuda {
 
-MORTAR_KERNEL(norm_f32, RowParams<Aligned>, 80, run_rows<false, float>)
-MORTAR_KERNEL(norm_f16, RowParams<Aligned>, 64, run_rows<false, __half>)
-MORTAR_KERNEL(norm_bf16, RowParams<Aligned>, 64, run_rows<false, __nv_bfloat16>)
-MORTAR_KERNEL(norm_mixed, RowParams<Aligned>, 96, run_rows<false, Mixed>)
-MORTAR_KERNEL(norm_wide, RowParams<Aligned>, 80, run_rows<false, Mixed, Wide>)
-MORTAR_KERNEL(norm_strided, RowParams<Strided>, 128, run_rows<false, Mixed, Streamed<Strided>>)
+MORTAR_16_BIT_KERNELS(rms_norm, RowParams<Aligned>, 56, run_held_rows, false)
+MORTAR_16_BIT_KERNELS(layer_norm, RowParams<Aligned>, 80, run_held_rows, false)
+MORTAR_16_BIT_KERNELS(norm, RowParams<Aligned>, 64, run_held_rows, false)
+MORTAR_KERNEL(norm_f32, RowParams<Aligned>, 80, run_held_rows<float, false>)
+MORTAR_KERNEL(norm_mixed, RowParams<Aligned>, 96, run_held_rows<Mixed, false>)
+MORTAR_KERNEL(norm_wide, RowParams<Aligned>, 80, run_streamed_rows<Wide, false>)
+MORTAR_KERNEL(norm_strided, RowParams<Strided>, 128, run_streamed_rows<Streamed<Strided>, false>)
 
 }  // namespace mortar::cuda

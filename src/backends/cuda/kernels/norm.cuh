@@ -1,48 +1,18 @@
 // n = fma(x - pivot, scale, shift);  y = fma(n, weight + offset, bias), rounded once on store.
 // With round_before_weight, n and n * weight are each rounded to x's type as well.
 //
-// Sums are f32 within a chunk, and compensated f32 beyond it. A row that f32 would get wrong is
-// measured, and if need be normalised, in f64.
+// A row that f32 would get wrong is measured, and if need be normalised, in f64.
 #pragma once
 
 #include "backends/cuda/kernels/rows.cuh"
+#include "backends/cuda/kernels/sums.cuh"
 
 namespace mortar::cuda {
 
-// The rounding error of the high parts' sum is recovered exactly.
-MORTAR_DEVICE TwoFloat operator+(TwoFloat a, TwoFloat b) {
-  const float sum = a.high + b.high;
-  const float from_b = sum - a.high;
-  return {sum, (a.low + b.low) + ((a.high - (sum - from_b)) + (b.high - from_b))};
-}
-
-MORTAR_DEVICE TwoFloat operator*(TwoFloat a, TwoFloat b) {
-  const float product = a.high * b.high;
-  return {product, fmaf(a.high, b.high, -product) + fmaf(a.high, b.low, a.low * b.high)};
-}
-
-// One Newton step leaves little more than the last rounding.
-MORTAR_DEVICE float inverse_root(TwoFloat value) {
-  const float guess = rsqrtf(value.high);
-  const TwoFloat root = value * TwoFloat{guess, 0};
-  return fmaf(0.5F * guess, fmaf(-root.low, guess, fmaf(-root.high, guess, 1)), guess);
-}
-
-MORTAR_DEVICE float sum_of(const Chunk& x) {
-  return ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
-}
-
-MORTAR_DEVICE float dot(const Chunk& a, const Chunk& b) {
-  const auto half = [&](int i) {
-    return fmaf(a[i], b[i], a[i + 1] * b[i + 1]) + fmaf(a[i + 2], b[i + 2], a[i + 3] * b[i + 3]);
-  };
-  return half(0) + half(4);
-}
-
 // Of x - pivot.
 struct Moments {
-  TwoFloat sum;
-  TwoFloat squares;
+  float sum;
+  float squares;
 
   MORTAR_DEVICE Moments operator+(const Moments& other) const {
     return {sum + other.sum, squares + other.squares};
@@ -58,60 +28,109 @@ struct Measure {
   core::RowStatistics exact;
 };
 
-// The first pivot is 0, which suits most activations. The second is their mean.
-template <bool kMayCentre, class Row>
-MORTAR_DEVICE bool measure_in_f32(const NormRule& rule, const Team& team, const Row& x,
-                                  Measure& measure) {
-  constexpr float kMostSquares = 0x1p100F;
-  if (rule.may_cancel) return false;
-  float pivot = 0;
-  float offset = 0;
-  TwoFloat size{};
-  const bool centres = kMayCentre && rule.centres;
-  if (!centres) {
-    x.for_each([&](auto, const Chunk& chunk) { size = size + TwoFloat{dot(chunk, chunk), 0}; });
-    size = team.total(size) * rule.share;
-  }
-#pragma unroll 1
-  for (int pass = 0; centres; ++pass) {
-    Moments own{};
-    x.for_each([&](auto span, const Chunk& chunk) {
-      const Chunk centred = first_of(chunk + all(-pivot), span.count);
-      own = own + Moments{{sum_of(centred), 0}, {dot(centred, centred), 0}};
-    });
-    const Moments moments = team.total(own);
-    const TwoFloat mean = moments.sum * rule.share;
-    offset = mean.high + mean.low;
-    size = moments.squares * rule.share + TwoFloat{-offset * offset, 0};
-    if (8 * offset * offset <= size.high) break;
-    if (pass == 1) return false;
-    pivot = offset;
-  }
-  if (!(size.high >= rule.least && size.high <= kMostSquares)) return false;
-  const float scale = inverse_root(size + TwoFloat{rule.eps, 0});
-  measure = {{pivot, scale, -offset * scale}, pivot + offset, rule.share.high};
-  return true;
-}
+// A row's mean is pivot + offset.
+struct Spread {
+  float pivot;
+  float offset;
+  TwoFloat size;     // the rule's share of the centred squares
+  bool is_usable;    // f32 has got it right
+  bool is_constant;  // every value is the pivot
 
-// Inlined, it would have the whole row converted at once, in twice the registers.
-MORTAR_APART double add_in_f64(double total, Chunk chunk, int count, double mean, bool squares) {
-#pragma unroll
-  for (int i = 0; i < kChunk; ++i) {
-    const double centred = chunk[i] - mean;
-    if (i < count) total += squares ? centred * centred : centred;
+  MORTAR_DEVICE bool is_centred() const { return 8 * offset * offset <= size.high; }
+
+  MORTAR_DEVICE core::RowMoments moments(const NormRule& rule) const {
+    const double count = rule.exact.most_counted > 1 ? 1 : rule.exact.width;
+    return {rule.exact.width, double{pivot} + offset, (double{size.high} + size.low) * count};
   }
-  return total;
+};
+
+// centre(span, chunk) takes the pivot off.
+template <class Row, class Centre>
+MORTAR_DEVICE Spread spread_about(float pivot, const Centre& centre, const NormRule& rule,
+                                  const Team& team, const Row& x) {
+  ThreadSum sum;
+  ThreadSum squares;
+  x.for_each([&](auto span, const Chunk& chunk) {
+    const Chunk centred = centre(span, chunk);
+    sum.add(sum_of(centred));
+    squares.add(dot(centred, centred));
+  });
+  const Moments moments = team.total(Moments{sum.value(), squares.value()});
+  const TwoFloat mean = rule.share * moments.sum;
+  const float offset = mean.high + mean.low;
+  return {pivot, offset, rule.share * moments.squares + -offset * offset};
 }
 
 template <class Row>
-MORTAR_DEVICE core::RowMoments moments_in_f64(const NormRule& rule, const Team& team,
+MORTAR_DEVICE Row anew(Row x) {
+  x.keep_packed();
+  return x;
+}
+
+struct AnyBits {
+  uint32_t bits;
+
+  MORTAR_DEVICE AnyBits operator+(AnyBits other) const { return {bits | other.bits}; }
+};
+
+// The first pivot is 0, which suits most activations. The second is their mean.
+template <class Row>
+MORTAR_DEVICE Spread spread_in_f32(const NormRule& rule, Options o, const Team& team,
+                                   const Row& x) {
+  constexpr float kMostSquares = 0x1p100F;
+  Spread spread{};
+  const auto centre = [&](auto span, const Chunk& chunk) {
+    return o.has(kCentres) ? first_of(chunk + all(-spread.pivot), span.count) : chunk;
+  };
+  if (o.has(kCentres)) {
+    spread = spread_about(0, [](auto, const Chunk& chunk) { return chunk; }, rule, team, x);
+    if (team.any(!spread.is_centred())) [[unlikely]] {
+      if (!spread.is_centred()) spread.pivot = spread.offset;
+      spread = spread_about(spread.pivot, centre, rule, team, anew(x));
+    }
+  } else {
+    ThreadSum squares;
+    x.for_each([&](auto, const Chunk& chunk) { squares.add(dot(chunk, chunk)); });
+    spread.size = rule.share * team.total(squares.value());
+  }
+  spread.is_usable = (!o.has(kCentres) || spread.is_centred()) && spread.size.high >= rule.least &&
+                     spread.size.high <= kMostSquares;
+  // Squares of 0 may have underflowed, so only the values tell a row of padding.
+  if (team.any(!spread.is_usable)) [[unlikely]] {
+    AnyBits own{};
+    anew(x).for_each([&](auto span, const Chunk& chunk) {
+      for (const float value : centre(span, chunk).values) own.bits |= __float_as_uint(value);
+    });
+    spread.is_constant = team.total(own).bits << 1 == 0;
+  }
+  return spread;
+}
+
+// False for a row that f32 would get wrong.
+template <class Row>
+MORTAR_DEVICE bool measure_in_f32(const NormRule& rule, Options o, const Team& team, const Row& x,
+                                  Measure& measure) {
+  const Spread spread = spread_in_f32(rule, o, team, x);
+  const float scale =
+      spread.is_constant ? rule.constant_scale : inverse_root(spread.size + rule.eps);
+  measure = {
+      {spread.pivot, scale, -spread.offset * scale}, spread.pivot + spread.offset, rule.share.high};
+  return spread.is_usable || (spread.is_constant && scale > 0);
+}
+
+template <class Row>
+MORTAR_DEVICE core::RowMoments moments_in_f64(const NormRule& rule, Options o, const Team& team,
                                               const Row& x) {
   core::RowMoments moments{rule.exact.width, 0, 0};
 #pragma unroll 1
-  for (int pass = rule.centres ? 0 : 1; pass < 2; ++pass) {
+  for (int pass = o.has(kCentres) ? 0 : 1; pass < 2; ++pass) {
     double own = 0;
     x.for_each([&](auto span, const Chunk& chunk) {
-      own = add_in_f64(own, chunk, span.count, moments.mean, pass == 1);
+      one_by_one(chunk, [&](int i, float value) {
+        const double centred = value - moments.mean;
+        if (i < span.count) own += pass == 1 ? centred * centred : centred;
+        return value;
+      });
     });
     moments.squares = team.total(own);
     if (pass == 0) moments.mean = moments.squares / moments.count;
@@ -119,7 +138,7 @@ MORTAR_DEVICE core::RowMoments moments_in_f64(const NormRule& rule, const Team& 
   return moments;
 }
 
-MORTAR_DEVICE Measure measure_of(const NormRule& rule, const core::RowMoments& moments) {
+MORTAR_APART Measure measure_of(const NormRule& rule, core::RowMoments moments) {
   Measure measure;
   measure.rare = !rule.exact.settle(moments, measure.row, measure.exact) || rule.may_cancel;
   measure.mean = static_cast<float>(measure.exact.mean);
@@ -128,11 +147,11 @@ MORTAR_DEVICE Measure measure_of(const NormRule& rule, const core::RowMoments& m
   return measure;
 }
 
-template <bool kMayCentre = true, class Row>
-MORTAR_DEVICE Measure measure_row(const NormRule& rule, const Team& team, const Row& x) {
+template <class Row>
+MORTAR_DEVICE Measure measure_row(const NormRule& rule, Options o, const Team& team, const Row& x) {
   Measure measure;
-  if (measure_in_f32<kMayCentre>(rule, team, x, measure)) return measure;
-  return measure_of(rule, moments_in_f64(rule, team, x));
+  if (measure_in_f32(rule, o, team, x, measure)) return measure;
+  return measure_of(rule, moments_in_f64(rule, o, team.apart(), x));
 }
 
 // From the statistics of a split row.
@@ -143,53 +162,60 @@ MORTAR_DEVICE Measure measure_given(const NormRule& rule, const core::StatsRecor
   return measure_of(rule, known ? record.moments() : core::RowMoments{1, kNaN, kNaN});
 }
 
-template <class L>
+template <class Row>
 struct Affine {
-  Line<L> weight;
-  Line<L> bias;
+  Operand<Row> weight;
+  Operand<Row> bias;
   DType x_dtype;
   DType out_dtype;
 };
 
-// The result is exact in `out_dtype`.
-template <class L>
-MORTAR_APART float normalize_in_f64(core::RowStatistics statistics, Affine<L> affine, float offset,
-                                    bool stepwise, typename L::Index column, float x) {
-  const auto load = [&](const Line<L>& line) -> double {
-    return load_float(line.dtype, line.element(column));
-  };
-  const auto step = [&](double value) { return stepwise ? rounded(affine.x_dtype, value) : value; };
-  double y = step((x - statistics.mean) * statistics.inv_std);
-  if (affine.weight) y *= load(affine.weight) + offset;
-  if (affine.bias) y = step(y) + load(affine.bias);
-  return rounded(affine.out_dtype, y);
+template <class Row>
+MORTAR_DEVICE Chunk gain_of(const NormRule& rule, Options o, const Operand<Row>& weight,
+                            Span<typename Row::Layout> span) {
+  if (!o.has(kWeight)) return all(1);
+  return o.has(kWeightOffset) ? weight[span] + all(rule.weight_offset) : weight[span];
 }
 
-MORTAR_DEVICE Chunk standardize(const core::RowScale& row, const Chunk& x) {
+MORTAR_DEVICE Chunk standardize(Options o, const core::RowScale& row, const Chunk& x) {
+  if (!o.has(kCentres)) return x * all(row.scale);
   return fused(x + all(-row.pivot), all(row.scale), all(row.shift));
 }
 
-template <class T, class L>
-MORTAR_DEVICE Chunk normalize(const NormRule& rule, const Measure& measure, const Affine<L>& affine,
-                              Span<L> span, const Chunk& x) {
-  if (measure.rare) {
-    return make_chunk([&](int i) {
-      if (i >= span.count) return 0.0F;
-      return normalize_in_f64(measure.exact, affine, rule.weight_offset, rule.round_before_weight,
-                              span.column + i, x[i]);
+// The result is exact in `out_dtype`.
+template <class Row>
+MORTAR_DEVICE float normalize_in_f64(const NormRule& rule, Options o,
+                                     const core::RowStatistics& statistics,
+                                     const Affine<Row>& affine, typename Row::Layout::Index column,
+                                     float x) {
+  using T = typename Row::Type;
+  const auto step = [&](double value) {
+    return o.has(kRoundsBeforeWeight) ? rounded<T>(affine.x_dtype, value) : value;
+  };
+  double y = step((x - statistics.mean) * statistics.inv_std);
+  if (o.has(kWeight)) y *= double{affine.weight.line.value(column)} + rule.weight_offset;
+  if (o.has(kBias)) y = step(y) + affine.bias.line.value(column);
+  return rounded<T>(affine.out_dtype, y);
+}
+
+template <class Row, class L>
+MORTAR_DEVICE Chunk normalize(const NormRule& rule, Options o, const Measure& measure,
+                              const Affine<Row>& affine, Span<L> span, const Chunk& x) {
+  using T = typename Row::Type;
+  if (measure.rare) [[unlikely]] {
+    return one_by_one(x, [&](int i, float value) {
+      return i < span.count
+                 ? normalize_in_f64(rule, o, measure.exact, affine, span.column + i, value)
+                 : 0;
     });
   }
-  Chunk gain = all(1);
-  if (affine.weight) {
-    gain = affine.weight.template load<Mixed>(span);
-    if (rule.weight_offset != 0) gain = gain + all(rule.weight_offset);
-  }
-  Chunk n = standardize(measure.row, x);
-  if (rule.round_before_weight) n = rounded<T>(affine.x_dtype, n);
-  if (!affine.bias) return n * gain;
-  const Chunk bias = affine.bias.template load<Mixed>(span);
-  return rule.round_before_weight ? rounded<T>(affine.x_dtype, n * gain) + bias
-                                  : fused(n, gain, bias);
+  const Chunk gain = gain_of(rule, o, affine.weight, span);
+  Chunk n = standardize(o, measure.row, x);
+  if (o.has(kRoundsBeforeWeight)) n = rounded<T>(affine.x_dtype, n);
+  if (!o.has(kBias)) return n * gain;
+  const Chunk bias = affine.bias[span];
+  return o.has(kRoundsBeforeWeight) ? rounded<T>(affine.x_dtype, n * gain) + bias
+                                    : fused(n, gain, bias);
 }
 
 }  // namespace mortar::cuda

@@ -11,6 +11,10 @@ MORTAR_DEVICE std::byte* on_device(std::byte* data) { return data; }
 std::byte* on_device(std::byte* data);  // the emulator stops at any other address
 #endif
 
+MORTAR_DEVICE float* on_device(float* data) {
+  return reinterpret_cast<float*>(on_device(reinterpret_cast<std::byte*>(data)));
+}
+
 template <class L>
 class Place;
 
@@ -19,12 +23,14 @@ class Place<Aligned> {
  public:
   using View = Aligned::View;
 
-  MORTAR_DEVICE Place(const Aligned::Grid& grid, uint32_t row) : inner_(row) {
-    if (row < grid.inner) return;
-    const uint32_t rest = row / grid.inner;
-    inner_ = row - rest * grid.inner;
-    outer_ = rest / grid.middle;
-    middle_ = rest - outer_ * grid.middle;
+  MORTAR_DEVICE Place(const Aligned::Grid& grid, uint32_t row) {
+    const uint32_t rest = grid.inner.quotient(row);
+    inner_ = row - rest * grid.inner.size;
+    outer_ = grid.middle.quotient(rest);
+    middle_ = rest - outer_ * grid.middle.size;
+  }
+  MORTAR_DEVICE Place(const Aligned::Grid& grid, uint32_t row, Options options) : inner_(row) {
+    if (options.has(kAxes)) *this = Place(grid, row);
   }
 
   MORTAR_DEVICE std::byte* row(const View& view) const {
@@ -35,8 +41,9 @@ class Place<Aligned> {
   MORTAR_DEVICE std::byte* entry(const View& view, int64_t i) const {
     return row(view) + i * view.step;
   }
-  MORTAR_DEVICE Line<Aligned> line(const View& view) const {
-    return {view ? row(view) : nullptr, view.dtype};
+  MORTAR_DEVICE Line<Aligned> line(const View& view) const { return {row(view), view.dtype}; }
+  MORTAR_DEVICE Line<Aligned> output(const View& view) const {
+    return {once(row(view)), view.dtype};
   }
 
  private:
@@ -51,6 +58,7 @@ class Place<Strided> {
   using View = core::View;
 
   MORTAR_DEVICE Place(const core::Grid& grid, int64_t row) : grid_(&grid), row_(row) {}
+  MORTAR_DEVICE Place(const core::Grid& grid, int64_t row, Options) : Place(grid, row) {}
 
   MORTAR_DEVICE std::byte* row(const View& view) const {
     return on_device(view.data) + offset_of(grid_->rows, view.row_strides, row_);
@@ -62,6 +70,7 @@ class Place<Strided> {
   MORTAR_DEVICE Line<Strided> line(const View& view) const {
     return {view ? row(view) : nullptr, view.dtype, &grid_->columns, &view.column_strides};
   }
+  MORTAR_DEVICE Line<Strided> output(const View& view) const { return line(view); }
 
  private:
   const core::Grid* grid_;

@@ -1,166 +1,157 @@
 // Finds a group's range, chooses its scale as core/qparams.h does, and writes a byte per column.
 #pragma once
 
+#include "backends/cuda/kernels/coder.cuh"
+#include "backends/cuda/kernels/range.cuh"
 #include "backends/cuda/kernels/rows.cuh"
 
 namespace mortar::cuda {
 
-// As integers, floats of one sign are ordered by magnitude, with infinity and then NaN last.
-struct Range {
-  int32_t positive = 0;
-  uint32_t negative = 0;
-
-  MORTAR_DEVICE Range operator+(Range other) const {
-    return {positive > other.positive ? positive : other.positive,
-            negative > other.negative ? negative : other.negative};
-  }
-  MORTAR_DEVICE static Range of(float value) {
-    return {static_cast<int32_t>(__float_as_uint(value)), __float_as_uint(value)};
-  }
-  MORTAR_DEVICE core::RowRange bounds() const {
-    return {negative > 1U << 31 ? __uint_as_float(negative) : 0, __uint_as_float(positive)};
-  }
-};
-
-// NaN for one that the host would have refused.
-MORTAR_DEVICE float usable_scale(float scale, Faults faults) {
-  if (scale >= FLT_MIN && scale <= FLT_MAX) return scale;
-  raise(faults, core::Fault::scale);
-  return kNaN;
-}
-
-MORTAR_APART core::QParams choose_qparams(const core::Codebook& book, core::RowRange range) {
-  return core::choose_qparams(book, range.lo, range.hi);
-}
-
-MORTAR_APART int encode_by_rule(const core::Codebook& book, core::QParams params, float x) {
-  return static_cast<int>(core::encode(book, params, x));
-}
-
-class Coder {
+// A crew of threads has a group: the row's whole team, or part of a warp.
+template <class L>
+class Quantizer {
  public:
-  MORTAR_DEVICE Coder(const core::Codebook& book, core::QParams params)
-      : book_(book), params_(params), inverse_(1 / params.scale) {}
+  using Index = typename L::Index;
 
-  // A typed kernel is only given CodeRule::reciprocal.
-  template <class T>
-  MORTAR_DEVICE Codes encode(const Chunk& x, int count, int& sum) const {
-    if (core::is_fp8(book_.dtype)) {
-      return inverse_ == inverse_ ? to_fp8(book_.dtype, x * all(inverse_)) : 0;
+  MORTAR_DEVICE Quantizer(const RowParams<L>& params, Options options, const Place<L>& at)
+      : p_(params), quant_(params.quant), o_(options), at_(at) {}
+
+  template <class Values>
+  MORTAR_DEVICE void run(const Team& team, const Values& values) const {
+    const bool grouped = o_.has(kGroupsOf128 | kOtherGroups);
+    const Index size = o_.has(kGroupsOf128) ? 128 : quant_.group_size;
+    const Team crew = !grouped               ? team
+                      : o_.has(kGroupsOf128) ? team.crew(128 / kChunk, true)
+                                             : team.crew(quant_.crew, quant_.crew < kWarp);
+    if constexpr (Values::kHeld) {
+      grouped ? run_chunks(team, crew, size, values) : run_group(team, 0, values);
+    } else {
+      if (o_.has(kAdds)) team.sync();  // a crew reads what other members stored
+#pragma unroll 1
+      for (Index group = team.lane / crew.size; group * size < p_.width;
+           group += team.size / crew.size) {
+        run_group(crew, group, values.along({crew, group * size, (group + 1) * size}));
+      }
     }
-    if (kIsMixed<T> && book_.rule != core::CodeRule::reciprocal) {
-      return gather(count, sum, [&](int i) { return encode_by_rule(book_, params_, x[i]); });
-    }
-    const auto zero = static_cast<int>(params_.zero_point);
-    const int least = static_cast<int>(book_.min) - zero;
-    const int most = static_cast<int>(book_.max) - zero;
-    return gather(count, sum, [&](int i) {
-      const int level = __float2int_rn(x[i] * inverse_);  // it saturates, and NaN gives 0
-      return min(max(level, least), most) + zero;
-    });
   }
 
  private:
-  template <class Code>
-  MORTAR_DEVICE static Codes gather(int count, int& sum, const Code& code_of) {
-    uint32_t halves[2] = {};
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      const int code = code_of(i);
-      if (i < count) sum += code;
-      halves[i / 4] |= (code & 0xFFU) << i % 4 * 8;
-    }
-    return Codes{halves[1]} << 32 | halves[0];
+  template <class Values>
+  MORTAR_DEVICE void run_group(const Team& crew, Index group, const Values& values) const {
+    const auto total = [&](const auto& of) {
+      decltype(of(Packed<float>{})) own;
+      values.for_each([&](Span<L> span, const Chunk& chunk) {
+        if constexpr (Values::kHeld) {
+          const auto more = own + of(values.packed(span));
+          if (!o_.has(kCentres) || span.count > 0) own = more;  // other empty chunks are zeros
+        } else {
+          own = own + of(pack<float>(first_of(chunk, span.count)));
+        }
+      });
+      return crew.total(own);
+    };
+    const Coder coder(quant_.book, o_, choose(total, group, crew.leads()));
+    if (o_.has(kNoCodes)) return;
+    const Line<L> out = at_.output(p_.out);
+    int sum = 0;
+    values.for_each(
+        [&](Span<L> span, const Chunk& chunk) { sum += write(coder, out, span, chunk); });
+    if (o_.has(kCodeSums)) store_sum(crew.total(sum), group, crew.leads());
   }
 
-  const core::Codebook& book_;
-  core::QParams params_;
-  float inverse_;
-};
-
-template <class L>
-MORTAR_DEVICE core::QParams static_qparams(const RowParams<L>& p, const Place<L>& at,
-                                           int64_t group) {
-  const QuantParams<L>& quant = p.quant;
-  const float scale = usable_scale(load_entry(at, quant.static_scale, group), p.faults);
-  const float zero = quant.static_zero_point ? load_entry(at, quant.static_zero_point, group) : 0;
-  const bool fits = core::is_fp8(quant.book.dtype)
-                        ? zero == 0
-                        : zero >= quant.book.min && zero <= quant.book.max && zero == rintf(zero);
-  if (fits) return {scale, zero};
-  raise(p.faults, core::Fault::zero_point);
-  return {kNaN, 0};
-}
-
-template <class T, class L, class Values>
-MORTAR_DEVICE void quantize_group(const RowParams<L>& p, const Place<L>& at, const Team& crew,
-                                  typename L::Index group, const Values& values) {
-  const QuantParams<L>& quant = p.quant;
-  core::RowRange range{};
-  if (!quant.static_scale || quant.scale) {
-    Range own;
+  // Each of a thread's four chunks is in another group. It chooses the scale of one of them.
+  template <class Values>
+  MORTAR_DEVICE void run_chunks(const Team& team, const Team& crew, int size,
+                                const Values& values) const {
+    const int column = (team.lane + crew.lane % kRowChunks * team.size) * kChunk;
+    const bool exists = column < p_.width && !team.idle;
+    const int group = exists ? column >> (31 - __clz(size)) : 0;
+    const bool leads = exists && crew.lane < kRowChunks;
+    const auto total = [&](const auto& of) {
+      decltype(of(Packed<float>{})) own[kRowChunks];
+      values.for_each(
+          [&](Span<L> span, const Chunk&) { own[span.slot] = of(values.packed(span)); });
+      return crew.one_total_of(own);
+    };
+    const Coder coder(quant_.book, o_, choose(total, group, leads));
+    if (o_.has(kNoCodes)) return;
+    const Line<L> out = at_.output(p_.out);
+    int sums[kRowChunks];
     values.for_each([&](Span<L> span, const Chunk& chunk) {
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) own = own + Range::of(i < span.count ? chunk[i] : 0);
+      sums[span.slot] = write(coder.from_owner(crew, span.slot), out, span, chunk);
     });
-    range = crew.total(own).bounds();
+    if (o_.has(kCodeSums)) store_sum(crew.one_total_of(sums), group, leads);
   }
-  if (kIsMixed<T> && quant.partial) {
-    if (crew.lane == 0) record_of(at, quant.partial).store(range);
-    return;
-  }
-  if (kIsMixed<T> && quant.combined) {
-    const core::StatsRecord given = record_of(at, quant.combined);
-    const bool known = given.tag() == core::tag_of(StatsKind::range);
-    if (!known) raise(p.faults, core::Fault::stats);
-    range = core::combined(range, known ? given.range() : core::RowRange{kNaN, kNaN});
-  }
-  const core::QParams params =
-      quant.static_scale ? static_qparams(p, at, group) : choose_qparams(quant.book, range);
-  if (crew.lane == 0) {
-    store_entry(at, quant.scale, group, range.finite() ? params.scale : kNaN);
-    store_entry(at, quant.zero_point, group, params.zero_point);
-  }
-  if (!p.out) return;
-  const Coder coder(quant.book, params);
-  const Line<L> out = at.line(p.out);
-  int sum = 0;
-  values.for_each([&](Span<L> span, const Chunk& chunk) {
-    out.store_codes(span, coder.encode<T>(chunk, span.count, sum));
-  });
-  if (!quant.code_sums) return;
-  sum = crew.total(sum);
-  if (crew.lane == 0) *reinterpret_cast<int32_t*>(at.entry(quant.code_sums, group)) = sum;
-}
 
-struct OneChunk {
-  Span<Aligned> span;
-  const Chunk& chunk;
-
-  template <class Visit>
-  MORTAR_DEVICE void for_each(const Visit& visit) const {
-    visit(span, chunk);
-  }
-};
-
-// A held row is one group, or has groups of one chunk for each member of a crew.
-template <class T, class L, class Values>
-MORTAR_DEVICE void quantize(const RowParams<L>& p, const Place<L>& at, const Team& team,
-                            const Values& values) {
-  const Team crew(p.quant.crew);
-  const auto size = p.quant.group_size;
-  if constexpr (Values::kHeld) {
-    if (size == p.width) return quantize_group<T>(p, at, crew, 0, values);
-    values.for_each([&](Span<L> span, const Chunk& chunk) {
-      quantize_group<T>(p, at, crew, span.column >> (31 - __clz(size)), OneChunk{span, chunk});
-    });
-  } else {
-    if (p.sum) team.sync();  // a crew reads what other members stored
-    for (typename L::Index group = team.lane / crew.size; group < p.width / size;
-         group += team.size / crew.size) {
-      quantize_group<T>(p, at, crew, group, values.along({crew, group * size, (group + 1) * size}));
+  // total(of) gives the group's total of of(packed chunk). The thread that leads stores the choice.
+  template <class Total>
+  MORTAR_DEVICE core::QParams choose(const Total& total, Index group, bool leads) const {
+    core::QParams params{};
+    core::RowRange range{};
+    if (o_.never(kOtherScheme)) {
+      const float peak = __uint_as_float(total([](const auto& x) { return peak_of(x); }).bits);
+      const float scale = core::schemes::symmetric(quant_.book, peak);
+      params.scale = peak <= FLT_MAX ? scale : kNaN;
+    } else {
+      if (!quant_.static_scale || quant_.scale) {
+        range = total([](const auto& x) { return range_of(x); }).bounds();
+      }
+      if (o_.has(kSplit) && quant_.partial) {
+        if (leads) record_of(at_, quant_.partial).store(range);
+        return params;
+      }
+      if (o_.has(kSplit) && quant_.combined) range = core::combined(range, given_range());
+      params = quant_.static_scale ? static_qparams(group) : choose_qparams(quant_.book, range);
     }
+    if (leads && (o_.never(kOtherScheme) || quant_.scale)) {
+      *reinterpret_cast<float*>(at_.entry(quant_.scale, group)) =
+          range.finite() ? params.scale : kNaN;
+    }
+    if (leads && o_.has(kZeroPoint)) store_entry(at_, quant_.zero_point, group, params.zero_point);
+    return params;
   }
-}
+
+  static MORTAR_APART core::QParams choose_qparams(const core::Codebook& book,
+                                                   core::RowRange range) {
+    return core::choose_qparams(book, range.lo, range.hi);
+  }
+
+  MORTAR_DEVICE core::RowRange given_range() const {
+    const core::StatsRecord given = record_of(at_, quant_.combined);
+    if (given.tag() == core::tag_of(StatsKind::range)) return given.range();
+    raise(p_.faults, core::Fault::stats);
+    return {kNaN, kNaN};
+  }
+
+  MORTAR_DEVICE core::QParams static_qparams(Index group) const {
+    const core::Codebook& book = quant_.book;
+    const float scale = usable_scale(load_entry(at_, quant_.static_scale, group), p_.faults);
+    const float zero =
+        quant_.static_zero_point ? load_entry(at_, quant_.static_zero_point, group) : 0;
+    const bool fits = core::is_fp8(book.dtype)
+                          ? zero == 0
+                          : zero >= book.min && zero <= book.max && zero == rintf(zero);
+    if (fits) return {scale, zero};
+    raise(p_.faults, core::Fault::zero_point);
+    return {kNaN, 0};
+  }
+
+  // Gives the codes' sum, if that is wanted.
+  MORTAR_DEVICE int write(const Coder& coder, const Line<L>& out, Span<L> span,
+                          const Chunk& chunk) const {
+    const Codes codes = coder.encode(chunk);
+    out.store_codes(span, codes);
+    return o_.has(kCodeSums) ? coder.sum(codes, span.count) : 0;
+  }
+
+  MORTAR_DEVICE void store_sum(int sum, Index group, bool leads) const {
+    if (leads) *reinterpret_cast<int32_t*>(at_.entry(quant_.code_sums, group)) = sum;
+  }
+
+  const RowParams<L>& p_;
+  const QuantParams<L>& quant_;
+  const Options o_;
+  const Place<L>& at_;
+};
 
 }  // namespace mortar::cuda

@@ -18,11 +18,14 @@ template <class L>
 MORTAR_DEVICE CosSin form_angle(const Place<L>& at, const typename L::View& positions,
                                 const Spectrum& spectrum, int64_t pair) {
   const auto k = static_cast<int>(pair - spectrum.first);
-  const int64_t position = load_index(positions.dtype, at.entry(positions, spectrum.axes[k]));
-  const uint32_t phase =
-      spectrum.exact ? core::exact_phase(spectrum.rates[k], position)
-                     : core::f32_phase(static_cast<float>(std::bit_cast<double>(spectrum.rates[k])),
-                                       static_cast<float>(position));
+  const Spectrum& entries = outside_constant_cache(spectrum);
+  const uint64_t rate = entries.rates[k];
+  const int axis = spectrum.one_axis ? 0 : entries.axes[k];
+  const int64_t position = load_index(positions.dtype, at.entry(positions, axis));
+  const uint32_t phase = spectrum.exact
+                             ? core::exact_phase(rate, position)
+                             : core::f32_phase(static_cast<float>(std::bit_cast<double>(rate)),
+                                               static_cast<float>(position));
   CosSin angle;
   sincospif(static_cast<float>(static_cast<int32_t>(phase)) * 0x1p-31F, &angle.sin, &angle.cos);
   return {angle.cos * spectrum.gain, angle.sin * spectrum.gain};
@@ -67,13 +70,16 @@ struct PairTurn {
 };
 
 template <class L>
-MORTAR_DEVICE PairTurn turn_of(const Rotation<L>& rotation, const Spectrum& spectrum,
+MORTAR_DEVICE PairTurn turn_of(const Rotation<L>& rotation, Options o, const Spectrum& spectrum,
                                const Place<L>& at, DType x_dtype, typename L::Index k) {
-  const core::ColumnPair read = core::read_columns(rotation.pairing, rotation.pairs, k);
-  const core::ColumnPair written = core::written_columns(rotation.pairing, rotation.pairs, k);
+  const Pairing pairing = o.has(kHalves)
+                              ? Pairing::half
+                              : (o.has(kNeighbours) ? Pairing::interleave : rotation.pairing);
+  const core::ColumnPair read = core::read_columns(pairing, rotation.pairs, k);
+  const core::ColumnPair written = core::written_columns(pairing, rotation.pairs, k);
   CosSin a{};
   CosSin b{};
-  if (rotation.positions) {
+  if (!o.has(kTables)) {
     a = b = form_angle(at, rotation.positions, spectrum, k);
   } else if (const int64_t id = table_row(rotation, at); id >= 0) {
     const auto entry = [&](int64_t column) {
@@ -85,7 +91,7 @@ MORTAR_DEVICE PairTurn turn_of(const Rotation<L>& rotation, const Spectrum& spec
     a = entry(written.a);
     b = entry(written.b);
   }
-  if (rotation.round_each_step) {
+  if (o.has(kRoundsEachStep)) {
     a = {rounded(x_dtype, a.cos), rounded(x_dtype, a.sin)};
     b = {rounded(x_dtype, b.cos), rounded(x_dtype, b.sin)};
   }
@@ -93,10 +99,10 @@ MORTAR_DEVICE PairTurn turn_of(const Rotation<L>& rotation, const Spectrum& spec
   return {read, written, {a.cos, -a.sin}, b};
 }
 
-template <class T, class L>
-MORTAR_DEVICE Chunk turn(const Rotation<L>& rotation, DType x_dtype, const Chunk& own,
-                         const Chunk& cos, const Chunk& partner, const Chunk& sin) {
-  if (!rotation.round_each_step) return fused(own, cos, partner * sin);
+template <class T>
+MORTAR_DEVICE Chunk turn(Options o, DType x_dtype, const Chunk& own, const Chunk& cos,
+                         const Chunk& partner, const Chunk& sin) {
+  if (!o.has(kRoundsEachStep)) return fused(own, cos, partner * sin);
   return rounded<T>(x_dtype, own * cos) + rounded<T>(x_dtype, partner * sin);
 }
 

@@ -7,81 +7,135 @@
 
 namespace mortar::cuda {
 
-// Only a mixed kernel is given a smoothing vector.
-template <bool kQuantizes, class T, class Row, class L>
-MORTAR_DEVICE void finish_row(const RowParams<L>& p, const Team& team, const Place<L>& at, Row& x,
-                              const Measure& measure) {
-  if (team.lane == 0) {
-    store_entry(at, p.norm.mean, 0, measure.mean);
-    store_entry(at, p.norm.inv_std, 0, measure.row.scale);
-  }
-  const Affine<L> affine{at.line(p.norm.weight), at.line(p.norm.bias),
-                         p.sum ? p.sum.dtype : p.x.dtype,
-                         kQuantizes ? p.quant.input_dtype : p.out.dtype};
-  if constexpr (kQuantizes) {
-    const Line<L> smooth = at.line(p.quant.smooth);
-    quantize<T>(p, at, team, x.map([&](Span<L> span, Chunk y) {
-      if (p.normalizes) y = normalize<T>(p.rule, measure, affine, span, y);
-      if (kIsMixed<T> || !Row::kHeld) y = rounded<T>(affine.out_dtype, y);  // or holding it does
-      return kIsMixed<T> && smooth ? y * smooth.template load<T>(span) : y;
-    }));
-  } else if (const Line<L> out = at.line(p.out)) {
-    x.for_each([&](Span<L> span, const Chunk& chunk) {
-      out.template store<T>(span, normalize<T>(p.rule, measure, affine, span, chunk));
-    });
-  }
-}
+template <bool kQuantizes, class Row>
+class RowPipeline {
+ public:
+  using L = typename Row::Layout;
+  using T = typename Row::Type;
 
-// For any row, a split one included.
-template <bool kQuantizes, class Row, class L>
-MORTAR_DEVICE void measure_and_finish(const RowParams<L>& p, const Team& team, const Place<L>& at,
-                                      Row& x) {
-  if (!kQuantizes && p.norm.partial) {
-    const core::RowMoments moments = moments_in_f64(p.rule, team, x);
-    if (team.lane == 0) record_of(at, p.norm.partial).store(p.rule.tag, moments);
-    return;
-  }
-  Measure measure{};
-  if (p.normalizes) {
-    measure = p.norm.combined ? measure_given(p.rule, record_of(at, p.norm.combined), p.faults)
-                              : measure_row(p.rule, team, x);
-  }
-  finish_row<kQuantizes, Mixed>(p, team, at, x, measure);
-}
+  MORTAR_DEVICE RowPipeline(const RowParams<L>& params, Options options, const Team& team,
+                            typename L::Index row)
+      : p_(params),
+        o_(options),
+        team_(team),
+        at_(params.grid, row, options),
+        walk_(team, 0, params.width) {}
 
-template <bool kQuantizes, class T, class Row, class L>
-MORTAR_DEVICE void run_row(const RowParams<L>& p, const Team& team, typename L::Index row) {
-  const Place<L> at(p.grid, row);
-  const Walk<L> walk(team, 0, p.width);
-  Row x(at.line(p.x), walk);
-  if constexpr (Row::kHeld) {
-    // At decode the weights are cold, and would be waited for one chunk after another.
-    if (p.norm.weight && team.index() < kWarp) {
-      walk.template unrolled<kRowChunks>(
-          [&](Span<L> span) { prefetch(at.entry(p.norm.weight, span.column)); });
+  MORTAR_DEVICE void prefetch() const {
+    Row::prefetch(at_.line(p_.x), walk_);
+    if (o_.has(kAdds)) Row::prefetch(at_.line(p_.residual), walk_);
+    if (o_.has(kWeight) && !o_.has(kOtherTypes)) Row::prefetch(at_.line(p_.norm.weight), walk_);
+    if (o_.has(kBias) && !o_.has(kOtherTypes)) Row::prefetch(at_.line(p_.norm.bias), walk_);
+  }
+
+  MORTAR_DEVICE void run() const {
+    Row x(at_.line(p_.x), walk_);
+    if (o_.has(kAdds)) {
+      const Row residual(at_.line(p_.residual), walk_);
+      x.rewrite(at_.output(p_.sum),
+                [&](Span<L> span, const Chunk& chunk) { return chunk + residual[span]; });
+    }
+    if (!kQuantizes && o_.has(kSplit) && p_.norm.partial) return store_moments(x);
+
+    const Affine<Row> weights = affine<Row>();  // on their way while the row is measured
+    Measure measure{};
+    const bool is_given = o_.has(kSplit) && p_.norm.combined;
+    bool measured = true;
+    if (is_given) {
+      measure = measure_given(p_.rule, record_of(at_, p_.norm.combined), p_.faults);
+    } else if (o_.has(kNormalizes)) {
+      measured = measure_in_f32(p_.rule, o_, team_, x, measure);
+    }
+    if constexpr (Row::kHeld) {
+      if (!team_.any((!measured || measure.rare) && !team_.idle)) [[likely]] {
+        measure.rare = false;
+        if (o_.has(kNormalizes)) x.keep_packed();
+        return finish(team_, x, measure, weights);
+      }
+      if (team_.idle) return;
+    }
+    // Read again, a rare row needs no registers beside the held ones, and more rows run at once.
+    const Team team = team_.apart();
+    Again again(at_.line(o_.has(kAdds) ? p_.sum : p_.x), walk_);
+    if (!measured) measure = measure_of(p_.rule, moments_in_f64(p_.rule, o_, team, again));
+    finish(team, again, measure, affine<Again>());
+  }
+
+ private:
+  using Again = std::conditional_t<Row::kHeld, Streamed<L, T>, Row>;
+
+  template <class Beside>
+  MORTAR_DEVICE Affine<Beside> affine() const {
+    return {{o_, kWeight, at_.line(p_.norm.weight), walk_},
+            {o_, kBias, at_.line(p_.norm.bias), walk_},
+            o_.has(kAdds) ? p_.sum.dtype : p_.x.dtype,
+            kQuantizes ? p_.quant.input_dtype : p_.out.dtype};
+  }
+
+  MORTAR_DEVICE void store_moments(const Row& x) const {
+    const Spread spread = spread_in_f32(p_.rule, o_, team_, x);
+    core::RowMoments moments = spread.moments(p_.rule);
+    if (!spread.is_usable && !spread.is_constant) {
+      moments = moments_in_f64(p_.rule, o_, team_.apart(), Again(at_.line(p_.x), walk_));
+    }
+    if (team_.leads()) record_of(at_, p_.norm.partial).store(p_.rule.tag, moments);
+  }
+
+  template <class Values>
+  MORTAR_DEVICE void finish(const Team& team, Values& x, const Measure& measure,
+                            const Affine<Values>& affine) const {
+    if (o_.has(kSideOutputs) && team.leads()) {
+      store_entry(at_, p_.norm.mean, 0, measure.mean);
+      store_entry(at_, p_.norm.inv_std, 0, measure.row.scale);
+    }
+    if constexpr (kQuantizes) {
+      const auto prepared = [&](Span<L> span, Chunk y) {
+        // A strided kernel has no registers to keep the weights' places in.
+        const auto& weights = std::is_same_v<L, Strided> ? this->affine<Values>() : affine;
+        if (o_.has(kNormalizes)) y = normalize(p_.rule, o_, measure, weights, span, y);
+        if (kIsMixed<T> || !Values::kHeld) y = rounded<T>(affine.out_dtype, y);  // or holding does
+        return o_.has(kSmooth) ? y * at_.line(p_.quant.smooth).template load<Mixed>(span) : y;
+      };
+      if constexpr (Values::kHeld) {
+        if (kIsMixed<T> || o_.has(kNormalizes)) x.map(prepared);
+        Quantizer<L>(p_, o_, at_).run(team, x);
+      } else {
+        Quantizer<L>(p_, o_, at_).run(team, x.map(prepared));
+      }
+    } else if (o_.has(kNormalizes)) {
+      const Line<L> out = at_.output(p_.out);
+      x.for_each([&](Span<L> span, const Chunk& chunk) {
+        out.template store<T>(span, normalize(p_.rule, o_, measure, affine, span, chunk));
+      });
     }
   }
-  if (p.sum) {
-    const Row residual(at.line(p.residual), walk);
-    x.rewrite(at.line(p.sum),
-              [&](Span<L> span, const Chunk& chunk) { return chunk + residual[span]; });
-  }
-  if constexpr (kIsMixed<T>) {
-    measure_and_finish<kQuantizes>(p, team, at, x);
-  } else if (Measure measure{}; !p.normalizes || measure_in_f32<true>(p.rule, team, x, measure)) {
-    finish_row<kQuantizes, T>(p, team, at, x, measure);
-  } else {
-    // Read again, a rare row needs no registers beside the held ones, and more rows run at once.
-    Streamed<L> again(p.sum ? at.line(p.sum) : at.line(p.x), walk);
-    finish_row<kQuantizes, T>(p, team, at, again,
-                              measure_of(p.rule, moments_in_f64(p.rule, team, again)));
-  }
+
+  const RowParams<L>& p_;
+  const Options o_;
+  const Team team_;
+  const Place<L> at_;
+  const Walk<L> walk_;
+};
+
+template <class T, bool kQuantizes, bool kCompact = true>
+MORTAR_DEVICE void run_held_rows(const RowParams<Aligned>& p, Options o) {
+  using Pipeline = RowPipeline<kQuantizes, Held<T, kRowChunks, kCompact>>;
+  Team team(p.teams.size, o.has(kSubWarp));
+  const uint32_t row = blockIdx.x * team.per_block() + team.in_block();
+  const auto count = static_cast<uint32_t>(p.teams.count);
+  if (!o.has(kSubWarp) && row >= count) return;
+  team.idle = o.has(kSubWarp) && row >= count;
+  const Pipeline pipeline(p, o, team, static_cast<int>(team.idle ? 0 : row));
+  if (may_start_early()) pipeline.prefetch();
+  wait_for_earlier_kernels();
+  pipeline.run();
 }
 
-template <bool kQuantizes, class T, class Row = Held<T, kRowChunks>, class L>
-MORTAR_DEVICE void run_rows(const RowParams<L>& p) {
-  for_each_team<L>(p.teams,
-                   [&](const Team& team, auto row) { run_row<kQuantizes, T, Row>(p, team, row); });
+template <class Row, bool kQuantizes, class L>
+MORTAR_DEVICE void run_streamed_rows(const RowParams<L>& p, Options o) {
+  for_each_team<L>(p.teams, [&](const Team& team, auto row) {
+    RowPipeline<kQuantizes, Row>(p, o, team, row).run();
+  });
 }
 
 }  // namespace mortar::cuda

@@ -13,36 +13,49 @@ struct Walk {
   using Index = typename L::Index;
 
   MORTAR_DEVICE Walk(const Team& team, Index begin, Index last)
-      : first(begin + team.lane * kChunk), step(team.size * kChunk), end(last) {}
+      : first(begin + team.lane * kChunk), step(team.size * kChunk), end(team.idle ? 0 : last) {}
+
+  MORTAR_DEVICE Walk only_if(bool condition) const {
+    Walk walk = *this;
+    if (!condition) walk.end = 0;
+    return walk;
+  }
+
+  // A chunk past the end is empty. It loads as zeros and stores nothing, which is cheaper than a
+  // branch around all that is done to it.
+  MORTAR_DEVICE Span<L> span(int slot) const {
+    const Index column = first + slot * step;
+    return {column, column < end ? kChunk : 0, slot};
+  }
 
   // The first kChunks of them, with slots that are known when compiling.
   template <int kChunks, class Visit>
   MORTAR_DEVICE void unrolled(const Visit& visit) const {
 #pragma unroll
-    for (int slot = 0; slot < kChunks; ++slot) {
-      if (first + slot * step < end) visit(Span<L>{first + slot * step, kChunk, slot});
-    }
+    for (int slot = 0; slot < kChunks; ++slot) visit(span(slot));
   }
 
   Index first;
-  Index step;
+  int step;
   Index end;
 };
 
-template <class T, int kChunks>
+// A compact row takes fewer registers, and more instructions.
+template <class T, int kChunks, bool kCompact = true>
 class Held {
  public:
   using Layout = Aligned;
+  using Type = T;
   static constexpr bool kHeld = true;
+  static constexpr int kSlots = kChunks;
 
   // All loads are issued before any is used.
   MORTAR_DEVICE Held(const Line<Aligned>& line, const Walk<Aligned>& walk) : walk_(walk) {
     with_type<T>(line.dtype, [&](auto type) {
-      using Type = decltype(type);
-      const auto* row = reinterpret_cast<const Type*>(line.row);
-      Packed<Type> loaded[kChunks]{};
+      using Stored = decltype(type);
+      Packed<Stored> loaded[kChunks];
       walk.unrolled<kChunks>(
-          [&](Span<Aligned> span) { loaded[span.slot] = load_packed<Type>(row + span.column); });
+          [&](Span<Aligned> span) { loaded[span.slot] = line.load_as<Stored>(span); });
 #pragma unroll
       for (int i = 0; i < kChunks; ++i) {
         if constexpr (kIsMixed<T>) {
@@ -54,13 +67,23 @@ class Held {
     });
   }
 
-  MORTAR_DEVICE Chunk operator[](Span<Aligned> span) const {
-    Packed<Storage<T>> chunk = chunks_[span.slot];
-    if constexpr (sizeof(Storage<T>) < sizeof(float)) {
-      for (uint32_t& word : chunk.words) word = afresh(word);
-    }
-    return unpack(chunk);
+  MORTAR_DEVICE static void prefetch(const Line<Aligned>& line, const Walk<Aligned>& walk) {
+    const int bytes = kIsMixed<T> ? (line.dtype == DType::f32 ? 4 : 2) : int{sizeof(T)};
+    walk.unrolled<kChunks>([&](Span<Aligned> span) {
+      if (span.count > 0) cuda::prefetch(line.row + int64_t{span.column} * bytes);
+    });
   }
+
+  // Between two passes. The compiler would keep the row unpacked, in twice the registers.
+  MORTAR_DEVICE void keep_packed() {
+    if constexpr (kCompact && sizeof(Storage<T>) < sizeof(float)) {
+      for (auto& chunk : chunks_) {
+        for (uint32_t& word : chunk.words) word = afresh(word);
+      }
+    }
+  }
+
+  MORTAR_DEVICE Chunk operator[](Span<Aligned> span) const { return unpack(chunks_[span.slot]); }
   MORTAR_DEVICE const Packed<Storage<T>>& packed(Span<Aligned> span) const {
     return chunks_[span.slot];
   }
@@ -70,7 +93,7 @@ class Held {
     walk_.unrolled<kChunks>([&](Span<Aligned> span) { visit(span, (*this)[span]); });
   }
 
-  // The row of change(span, chunk), which must be exact in T. This one is spent.
+  // The row of change(span, chunk), rounded to T. This one is spent.
   template <class Change>
   MORTAR_DEVICE const Held& map(const Change& change) {
     for_each([&](Span<Aligned> span, const Chunk& chunk) {
@@ -79,14 +102,17 @@ class Held {
     return *this;
   }
 
-  // Becomes the row of change(span, chunk), as it is stored in `line`.
+  // Becomes `chunk` there, as it is stored in `line`.
+  MORTAR_DEVICE void rewrite(const Line<Aligned>& line, Span<Aligned> span, const Chunk& chunk) {
+    line.store<T>(span, chunk);
+    chunks_[span.slot] = pack<Storage<T>>(kIsMixed<T> ? rounded<T>(line.dtype, chunk) : chunk);
+  }
+
+  // The same for every change(span, chunk).
   template <class Change>
   MORTAR_DEVICE void rewrite(const Line<Aligned>& line, const Change& change) {
-    map([&](Span<Aligned> span, const Chunk& chunk) {
-      const Chunk changed = change(span, chunk);
-      line.store<T>(span, changed);
-      return kIsMixed<T> ? rounded<T>(line.dtype, changed) : changed;
-    });
+    for_each(
+        [&](Span<Aligned> span, const Chunk& chunk) { rewrite(line, span, change(span, chunk)); });
   }
 
  private:
@@ -112,25 +138,30 @@ struct Mapped {
   Change change;
 };
 
-// It has Held's functions. A later pass finds a row in the second-level cache.
-template <class L, int kInFlight = 1>
+// It has Held's functions, and no empty chunks. A later pass finds a row in the second-level cache.
+template <class L, class T = Mixed, int kInFlight = 1>
 class Streamed {
  public:
   using Layout = L;
+  using Type = T;
   static constexpr bool kHeld = false;
+  static constexpr int kSlots = 1;
 
   MORTAR_DEVICE Streamed(const Line<L>& line, const Walk<L>& walk) : line_(line), walk_(walk) {}
 
+  MORTAR_DEVICE void keep_packed() const {}
   MORTAR_DEVICE Streamed along(const Walk<L>& walk) const { return {line_, walk}; }
 
-  MORTAR_DEVICE Chunk operator[](Span<L> span) const { return line_.template load<Mixed>(span); }
+  MORTAR_DEVICE Chunk operator[](Span<L> span) const { return line_.template load<T>(span); }
 
   template <class Visit>
   MORTAR_DEVICE void for_each(const Visit& visit) const {
 #pragma unroll 1
     for (Walk<L> rest = walk_; rest.first < rest.end; rest.first += kInFlight * rest.step) {
       if constexpr (kInFlight > 1) {
-        Held<Mixed, kInFlight>(line_, rest).for_each(visit);
+        Held<T, kInFlight>(line_, rest).for_each([&](Span<L> span, const Chunk& chunk) {
+          if (span.count > 0) visit(Span<L>{span.column}, chunk);
+        });
       } else {
         const auto left = std::is_same_v<L, Aligned> ? kChunk : rest.end - rest.first;
         const Span<L> span{rest.first, static_cast<int>(left < kChunk ? left : kChunk)};
@@ -147,7 +178,7 @@ class Streamed {
   template <class Change>
   MORTAR_DEVICE void rewrite(const Line<L>& line, const Change& change) {
     for_each([&](Span<L> span, const Chunk& chunk) {
-      line.template store<Mixed>(span, change(span, chunk));
+      line.template store<T>(span, change(span, chunk));
     });
     line_ = line;
   }
@@ -157,6 +188,30 @@ class Streamed {
   Walk<L> walk_;
 };
 
-using Wide = Streamed<Aligned, 2>;
+using Wide = Streamed<Aligned, Mixed, 2>;
+
+// A weight, a bias or dsum, beside a row. Where it is sure to have a held row's type, it is held
+// too, so that its loads are in flight together. Otherwise each chunk is loaded when it is used.
+template <class Row>
+class Operand {
+ public:
+  using L = typename Row::Layout;
+
+  MORTAR_DEVICE Operand(Options options, Option which, const Line<L>& given, const Walk<L>& walk)
+      : line(given),
+        is_held_(Row::kHeld && options.never(kOtherTypes)),
+        row_(given, walk.only_if(options.has(which))) {}
+
+  MORTAR_DEVICE void keep_packed() { row_.keep_packed(); }
+  MORTAR_DEVICE Chunk operator[](Span<L> span) const {
+    return is_held_ ? row_[span] : line.template load<Mixed>(span);
+  }
+
+  Line<L> line;
+
+ private:
+  bool is_held_;
+  Row row_;
+};
 
 }  // namespace mortar::cuda

@@ -1,4 +1,5 @@
 // Combines the statistics of a split row, a thread for each row.
+#include "backends/cuda/kernels/place.cuh"
 #include "backends/cuda/kernels/team.cuh"
 
 namespace mortar::cuda {
@@ -15,6 +16,8 @@ MORTAR_DEVICE bool is_of_one_kind(const core::CombineTask& task, int64_t row) {
 }
 
 MORTAR_DEVICE void combine(const CombineParams& p) {
+  on_device(p.task.parts.data);
+  on_device(p.task.out.data);
   for_each_team<Strided>({p.task.grid.rows.count, 1}, [&](const Team&, int64_t row) {
     if (is_of_one_kind(p.task, row)) return core::combine(p.task, row);
     raise(p.faults, core::Fault::stats);
@@ -22,6 +25,6 @@ MORTAR_DEVICE void combine(const CombineParams& p) {
   });
 }
 
-MORTAR_KERNEL(combine_strided, CombineParams, 128, combine)
+MORTAR_ENTRY(combine_strided, CombineParams, 128) { combine(params); }
 
 }  // namespace mortar::cuda

@@ -1,0 +1,101 @@
+// Calls as models make them, with one type throughout, which is what the presets serve.
+#pragma once
+
+#include <cmath>
+
+#include "problems/families.h"
+#include "problems/fusions.h"
+#include "problems/gradients.h"
+
+namespace mortar::tools {
+
+// Among ordinary rows are those that leave the usual path: padding, constant, far from centred,
+// huge, faint and not finite.
+inline Array draw_model_rows(Random& random, DType dtype, const Shape& shape) {
+  const Array x = bell_array(random, dtype, shape);
+  const double huge = dtype == DType::f16 ? 1e4 : 1e25;
+  const std::vector<std::pair<double, double>> kinds = {
+      {0, 0}, {0, 3}, {1, 5}, {huge, 0}, {1e-7, 0}, {1e-30, 0}, {0, std::nan("")}, {0, HUGE_VAL}};
+  for (int64_t count = random.integer(0, 2); count > 0; --count) {
+    const auto [deviation, mean] = kinds[random.integer(0, std::ssize(kinds) - 1)];
+    x.slice(kTokenAxis, random.integer(0, shape[kTokenAxis] - 1), 1)
+        .slice(kHeadAxis, random.integer(0, shape[kHeadAxis] - 1), 1)
+        .assign(bell_array(random, dtype, {x.width()}, deviation, mean));
+  }
+  return x;
+}
+
+inline NormSpec draw_model_norm(Random& random, DType dtype, NormKind kind) {
+  if (kind == NormKind::l2 || kind == NormKind::l2_floor) return {kind};
+  if (kind == NormKind::layer) return {kind, dtype, random.pick({dtype, dtype, DType::none})};
+  return {.weight = dtype,
+          .weight_offset = random.pick({0.0F, 0.0F, 1.0F}),
+          .rounding = random.pick({Rounding::once, Rounding::before_weight})};
+}
+
+inline Problem draw_model_row_call(Random& random, DType dtype) {
+  const int64_t width = random.pick({128, 896, 1024, 1152, 4096, 8320, 16512});
+  const Array x =
+      draw_model_rows(random, dtype, {1, width > 4096 ? 2 : random.pick({4, 5}), 1, width});
+  const Array residual = random.coin() ? draw_model_rows(random, dtype, x.sizes()) : Array();
+  const NormKind kind = random.pick({NormKind::rms, NormKind::rms, NormKind::layer});
+  NormSpec norm = draw_model_norm(random, dtype, kind);
+  const QuantSpec quant{.quant = {.dtype = random.pick({DType::int8, DType::fp8_e4m3}),
+                                  .group_size = random.pick({0, 128})},
+                        .zero_point = DType::none};
+  switch (random.integer(0, 5)) {
+    case 0: return quantize_problem(random, x, quant);
+    case 1: return fused_row_problem(random, x, residual, norm, {});
+    case 2:
+    case 3: return fused_row_problem(random, x, residual, norm, quant);
+    case 4:
+      return norm_problem(
+          random, x,
+          draw_model_norm(random, dtype, random.pick({NormKind::l2, NormKind::l2_floor})));
+    default:
+      norm.rounding = Rounding::once;
+      return norm_gradient_problem(
+          random, norm_problem(random, x, norm), norm,
+          {.dx = dtype, .dsum = residual.type(), .first = dtype, .second = norm.bias});
+  }
+}
+
+inline Problem draw_model_head_call(Random& random, DType dtype) {
+  const int64_t width = random.pick({64, 128, 256});
+  const auto heads = [&](int64_t count) {
+    return draw_model_rows(random, dtype, {2, 3, count, width});
+  };
+  const Array q = heads(random.pick({1, 6, 8, 32}));
+  const Pairing pairing = random.pick({Pairing::half, Pairing::half, Pairing::interleave});
+  const Rounding rounding = random.pick({Rounding::once, Rounding::each_step});
+  const PositionSpec positions{.rope = Rope({.head_dim = width, .pairing = pairing}),
+                               .rounding = rounding};
+  const DType cache = random.pick({DType::none, dtype, DType::fp8_e4m3});
+  switch (random.integer(0, 4)) {
+    case 0: return position_problem(random, q, positions);
+    case 1:
+      return table_problem(
+          random, q,
+          {.tables = dtype, .pairing = pairing, .gathered = random.coin(), .rounding = rounding});
+    case 2: {
+      QkvSpec spec{positions,
+                   NormSpec{.weight = dtype, .weight_offset = random.pick({0.0F, 1.0F})}};
+      spec.rotation.rounding = Rounding::once;
+      return qk_gradient_problem(random, qkv_problem(random, q, heads(4), {}, spec), spec,
+                                 {.dx = dtype, .first = random.pick({dtype, dtype, DType::none})});
+    }
+    default:
+      return qkv_problem(random, q, heads(2), cache != DType::none ? heads(2) : Array(),
+                         {.rotation = positions,
+                          .norm = draw_model_norm(random, dtype, NormKind::rms),
+                          .cache = {.k = cache, .v = cache, .pads = true}});
+  }
+}
+
+inline Problem draw_model_call(Random& random) {
+  const DType dtype = random.pick({DType::f16, DType::bf16});
+  return random.integer(0, 3) == 0 ? draw_model_head_call(random, dtype)
+                                   : draw_model_row_call(random, dtype);
+}
+
+}  // namespace mortar::tools
