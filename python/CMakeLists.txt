@@ -30,7 +30,10 @@ target_compile_definitions(_core PRIVATE NPY_NO_DEPRECATED_API=NPY_1_7_API_VERSI
 # The build tree holds the package and its plug-ins too, for PYTHONPATH=build/dev/python: a target,
 # and links to the files that follow.
 function(mortar_place_in_package target folder)
-  set(package ${mortar_BINARY_DIR}/python/${folder})
+  set(package ${CMAKE_BINARY_DIR}/${folder})
+  if(DEFINED mortar_BINARY_DIR)
+    set(package ${mortar_BINARY_DIR}/python/${folder})
+  endif()
   set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
   file(MAKE_DIRECTORY ${package})
   foreach(file ${ARGN})
