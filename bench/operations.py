@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-HEAD = 128
+from mortar import Quant, Quantized
+
+HEAD = GROUP = 128
 
 
 class Operation(NamedTuple):
@@ -31,6 +33,12 @@ def normed(x: Tensor, weight: Tensor) -> Tensor:
 def as_int8(x: Tensor) -> tuple[Tensor, Tensor]:
     scale = x.abs().amax(-1, keepdim=True).float() / 127
     return (x / scale).round().to(torch.int8), scale
+
+
+def as_fp8(x: Tensor, group: int) -> tuple[Tensor, Tensor]:
+    groups = x.unflatten(-1, (-1, group)).float()
+    scale = groups.abs().amax(-1, keepdim=True) / 448
+    return (groups * (1 / scale)).flatten(-2).to(torch.float8_e4m3fn), scale.squeeze(-1)
 
 
 def _leaf(device: str, *shape: int) -> Tensor:
@@ -75,23 +83,40 @@ def differentiable(tokens: int, width: int, device: str) -> Iterator[Operation]:
     )
 
 
-def quantising(tokens: int, width: int, device: str) -> Iterator[Operation]:
-    def quantize(x: Tensor) -> tuple[Tensor, Tensor]:
-        quantized = mt.quantize(x)
-        return quantized.values, quantized.scale
+def _parts(quantized: Any, *others: Tensor) -> tuple[Tensor, ...]:
+    return quantized.values, quantized.scale, *others
 
-    def fused(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
-        quantized, total = mt.add_rms_norm(x, residual, weight, quant="int8")
-        return quantized.values, quantized.scale, total
 
-    leaf = partial(_leaf, device)
-    x, residual, weight = leaf(tokens, width), leaf(tokens, width), leaf(width)
-    yield Operation("quantize", quantize, as_int8, (x,))
+def _quantising(
+    suffix: str, quant: Quant, formula: Callable[..., Any], x: Tensor, residual: Tensor, w: Tensor
+) -> Iterator[Operation]:
+    yield Operation(f"quantize:{suffix}", lambda x: _parts(mt.quantize(x, quant)), formula, (x,))
     yield Operation(
-        "add_rms_norm:int8",
-        fused,
-        lambda x, r, w: (*as_int8(normed(total := x + r, w)), total),
-        (x, residual, weight),
+        f"rms_norm:{suffix}",
+        lambda x, w: _parts(mt.rms_norm(x, w, quant=quant)),
+        lambda x, w: formula(normed(x, w)),
+        (x, w),
+    )
+    yield Operation(
+        f"add_rms_norm:{suffix}",
+        lambda x, r, w: _parts(*mt.add_rms_norm(x, r, w, quant=quant)),
+        lambda x, r, w: (*formula(normed(total := x + r, w)), total),
+        (x, residual, w),
+    )
+
+
+def quantising(tokens: int, width: int, device: str) -> Iterator[Operation]:
+    leaf = partial(_leaf, device)
+    tensors = leaf(tokens, width), leaf(tokens, width), leaf(width)
+    yield from _quantising("int8", Quant("int8"), as_int8, *tensors)
+    yield from _quantising("fp8", Quant("fp8_e4m3"), partial(as_fp8, group=width), *tensors)
+    in_groups = Quant("fp8_e4m3", group_size=GROUP)
+    yield from _quantising("fp8_groups", in_groups, partial(as_fp8, group=GROUP), *tensors)
+    yield Operation(
+        "dequantize",
+        lambda codes, scale: mt.dequantize(Quantized(codes, scale), "bf16"),
+        lambda codes, scale: (codes * scale).bfloat16(),
+        as_int8(tensors[0].detach()),
     )
 
 
@@ -111,4 +136,7 @@ def step(
 def assert_agree(own: list[Tensor], peer: list[Tensor]) -> None:
     """Loosely, as the formulas round at each step. It shows that both do the same work."""
     for got, want in zip(own, peer, strict=True):
-        torch.testing.assert_close(got, want, rtol=0, atol=0.03 * want.abs().max().item())
+        assert got.dtype == want.dtype
+        share = 0.08 if want.dtype == torch.float8_e4m3fn else 0.03  # a step of its largest codes
+        got, want = got.float(), want.float()
+        torch.testing.assert_close(got, want, rtol=0, atol=share * want.abs().max().item())

@@ -29,25 +29,40 @@ def test_a_pack_runs_emulated(tmp_path):
     output = run(*SCRIPT, tmp_path / "gpu-pack.tar.gz", "--emulated", "--out", tmp_path)
     assert statuses(output) == {
         **dict.fromkeys(
-            ("conformance", "capture", "onnxruntime", "package", "python", "bench", "peers"),
+            (
+                "conformance",
+                "capture",
+                "onnxruntime",
+                "package",
+                "python",
+                "bench",
+                "compile",
+                "peers",
+            ),
             "passed",
         ),
         **dict.fromkeys(("memcheck", "racecheck", "synccheck", "torch"), "skipped"),
         **dict.fromkeys(VULKAN_STEPS, "skipped"),
     }
     assert "cuda/emulated" in (tmp_path / "gpu-check" / "conformance.log").read_text()
-    assert "qk_norm_rope, and backward" in output
-    assert output.endswith("7 passed, 0 failed, 7 skipped\n")
+    *_, summary, heading, table = output.split("\n\n")
+    assert summary.endswith("8 passed, 0 failed, 7 skipped")
+    assert "no figure counts" in heading
+    assert re.fullmatch(
+        r"\| bf16 \| 3 x 512 \|\n\| --- \| --- \|\n(\| `.* µs, \d+%, .*x \|\n){24}", table
+    )
+    assert output.index("| `rms_norm` |") < output.index("capture ")
 
 
 @pytest.mark.parametrize(
     ("variable", "status"), [("MORTAR_CUDA_DRIVER", "skipped"), ("PYTEST_PLUGINS", "failed")]
 )
 def test_a_run_without_a_device_or_with_a_broken_step_is_no_success(tmp_path, variable, status):
-    command = [*SCRIPT, DEV, "--emulated", "--only=python", "--out", tmp_path]
+    command = [*SCRIPT, DEV, "--emulated", "--only=python", "--only=bench", "--out", tmp_path]
     broken = os.environ | {variable: "absent"}
     result = subprocess.run(command, env=broken, capture_output=True, text=True)
     assert (result.returncode, statuses(result.stdout)["python"]) == (1, status)
+    assert statuses(result.stdout)["bench"] == ("passed" if status == "failed" else "skipped")
 
 
 @needs_vulkan
@@ -57,3 +72,10 @@ def test_vulkan_is_covered_where_there_is_a_driver(tmp_path):
         [*SCRIPT, DEV, *steps, "--out", tmp_path], capture_output=True, text=True
     )
     assert statuses(result.stdout) == dict.fromkeys(VULKAN_STEPS, "passed"), result.stdout
+
+
+def test_the_package_builds_where_the_script_looks_for_it(tmp_path):
+    """A machine with another Python builds it alone."""
+    options = (f"-DPython_EXECUTABLE={sys.executable}", f"-DMORTAR_LIBRARY={DEV}/lib/libmortar.so")
+    run("cmake", f"-S{ROOT}/python", f"-B{tmp_path}", "-GNinja", *options)
+    assert "\nmortar/_core." in run("ninja", "-C", tmp_path, "-t", "targets", "all")
