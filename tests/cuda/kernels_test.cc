@@ -2,6 +2,7 @@
 #include <set>
 
 #include "backends/cuda/kernel_table.h"
+#include "backends/cuda/params.h"
 #include "gpu.h"
 #include "model_calls.h"
 
@@ -102,6 +103,27 @@ TEST_F(Kernels, APlanNamesTheFirstAndLaunchesNone) {
   });
   EXPECT_EQ(graph.kernels(), Names{});
   EXPECT_TRUE(std::string(plan.kernel).ends_with("/rms_gradient_bf16")) << plan.kernel;
+}
+
+TEST_F(Kernels, ARowOf2To32ColumnsHasAPlan) {
+  constexpr int64_t kWidth = int64_t{1} << 32;
+  mortar_plan plan{sizeof(plan)};
+  dequantize(gpu,
+             {.quantized = {{nullptr, DType::int8, {1, kWidth}}, {nullptr, DType::f32, {1, 1}}},
+              .out = {nullptr, DType::f16, {1, kWidth}}},
+             {.plan = &plan});
+  EXPECT_TRUE(std::string(plan.kernel).ends_with("/dequantize_strided")) << plan.kernel;
+}
+
+TEST(Divisor, GivesTheQuotientOfEveryNumberBelow2To31) {
+  Random random(3);
+  for (int draw = 0; draw < 100000; ++draw) {
+    const int64_t size = random.integer(1, (int64_t{1} << random.integer(1, 31)) - 1);
+    const int64_t multiple = random.integer(1, INT32_MAX / size) * size;
+    for (const int64_t number : {int64_t{0}, multiple - 1, multiple, int64_t{INT32_MAX}}) {
+      ASSERT_EQ(cuda::Divisor::of(size).quotient(number), number / size) << number << " / " << size;
+    }
+  }
 }
 
 // More rows than shares, so that each share loops, in the held and in the streamed kernels.

@@ -27,7 +27,7 @@ struct Divisor {
   int32_t shift = 0;
 
   static constexpr Divisor of(int64_t size) {
-    if (size <= 1) return {};
+    if (size <= 1 || size > INT32_MAX) return {};  // no aligned kernel is given the second
     const auto divisor = static_cast<uint32_t>(size);
     const auto shift = static_cast<int32_t>(std::bit_width(uint64_t{divisor} - 1));
     const uint64_t excess = (uint64_t{1} << shift) - divisor;

@@ -16,7 +16,7 @@ MORTAR_DEVICE bool is_of_one_kind(const core::CombineTask& task, int64_t row) {
 }
 
 MORTAR_DEVICE void combine(const CombineParams& p) {
-  on_device(p.task.parts.data);
+  on_device(p.task.parts.data);  // for the emulator, as these two go through no Place
   on_device(p.task.out.data);
   for_each_team<Strided>({p.task.grid.rows.count, 1}, [&](const Team&, int64_t row) {
     if (is_of_one_kind(p.task, row)) return core::combine(p.task, row);

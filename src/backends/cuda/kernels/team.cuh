@@ -131,8 +131,8 @@ class Team {
   bool lockstep_ = true;
 };
 
-// Calls body(team, index) for each of this thread's teams. An aligned launch has a
-// thread for every member, and a strided one may have more teams than a grid holds.
+// Calls body(team, index) for each of this thread's teams. An aligned launch has a thread for every
+// member, and a strided one may have more teams than a grid holds.
 template <class L, class Body>
 MORTAR_DEVICE void for_each_team(const Teams& teams, const Team& team, const Body& body) {
   wait_for_earlier_kernels();
