@@ -231,6 +231,31 @@ void extreme_norms(Trial& trial) {
   accuracy.expect_share();
 }
 
+// Without eps, a norm is the same for a row and for 2^k times that row. So the expected values come
+// from an ordinary row, and no code for extreme ones, which a back end may share with the
+// reference.
+void scaled_norms(Trial& trial) {
+  const int64_t least = least_magnitude(trial.device) > 0 ? -90 : -130;
+  for (int draw = 0; draw < 64; ++draw) {
+    const DType dtype = trial.random.pick({DType::f32, DType::bf16});
+    // Eighths up to 7 stay exact in both types, as subnormals too.
+    const Array x = Array::generate(
+        dtype, {1, 8, 1, trial.random.pick({40, 64, 300})},
+        [&](int64_t) { return static_cast<double>(trial.random.integer(-56, 56)) / 8; });
+    Problem problem =
+        norm_problem(trial.random, x, {.kind = NormKind{draw % 4}, .eps = 0, .out = DType::f32});
+    const Array want = problem.solve(trial.reference)[0];
+    for (int64_t token = 0; token < 8; ++token) {
+      const int64_t power =
+          token < 2 ? (token == 0 ? least : 125) : trial.random.integer(least, 125);
+      const Array row = x.slice(kTokenAxis, token, 1);
+      for (int64_t i = 0; i < row.count(); ++i)
+        row.set(i, std::ldexp(row[i], static_cast<int>(power)));
+    }
+    Accuracy().add(problem, problem.solve(trial.device)[0], want);
+  }
+}
+
 void extreme_rotations(Trial& trial) {
   Accuracy accuracy;
   for (int draw = 0; draw < 30; ++draw) {
@@ -261,6 +286,7 @@ void add_accuracy_checks(Suite& suite) {
   suite.add("N4 a large mean", large_mean, kCompared);
   suite.add("N4 the least deviation", least_deviation, kCompared);
   suite.add("N5 norms from subnormal to largest", extreme_norms, kCompared);
+  suite.add("N5 norms are the same at any power of two", scaled_norms);
   suite.add("N5 rotations from subnormal to largest", extreme_rotations, kCompared);
 }
 

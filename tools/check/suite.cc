@@ -32,10 +32,11 @@ void expect_guards(const Problem& problem) {
 }
 
 double least_magnitude(const Context& device) {
+  if (!is_vulkan(device) || vulkan::float_controls(device).keeps_subnormals) return 0;
   const Array tiny = Array::of(DType::f32, {1}, {1e-40});
   const Array sum(DType::f32, {1});
   add(device, {tiny, tiny, sum});
-  return is_gpu(device) && sum[0] == 0 ? 1e-30 : 0;
+  return sum[0] == 0 ? 1e-30 : 0;
 }
 
 Array extreme_rows(Random& random, DType dtype, int64_t width, double largest, double smallest) {

@@ -74,8 +74,8 @@ class Suite {
 Array scatter(Random& random, const Array& array, bool dense_rows);
 void expect_guards(const Problem& problem);
 
-// A GPU may flush subnormals (N5). For one that does, this is a magnitude whose products stay
-// normal. For any other device it is 0.
+// A Vulkan device that makes no promise may flush subnormals (N5). For one that does, this is a
+// magnitude whose products stay normal. For any other device it is 0.
 double least_magnitude(const Context& device);
 
 // Each row has a magnitude of its own, from subnormal to the largest finite value.
