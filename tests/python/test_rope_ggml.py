@@ -1,19 +1,17 @@
 """llama.cpp's own RoPE cases, and what they leave untested."""
 
 import dataclasses
-import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mortar
 import oracle
+from ggml_cases import CASES
 from measures import DTYPES, FORMATS, assert_turned, normal
 from oracle import GgmlMode, GgmlRope
 
 pytestmark = pytest.mark.usefixtures("back_end")
-LOGGED_CASES = Path(__file__).parents[3] / "shared" / "spec" / "ggml_rope_cases.json"
 
 
 def rope_of(width, settings, factors=None):
@@ -24,37 +22,25 @@ def draw_positions(rng, mode, tokens, low, high):
     return rng.integers(low, high, (4, tokens) if mode & 8 else tokens, np.int32)
 
 
-def logged_case_error(rng, header, case):
-    n, mode, shape = case["n_dims"], GgmlMode(case["mode"]), case["ne_a"][::-1]
+def case_error(rng, case):
+    """With the settings that llama.cpp's test keeps the same in all cases."""
+    n, mode, shape = case.n_dims, GgmlMode(case.mode), (1, case.tokens, case.heads, case.width)
     vision = mode is GgmlMode.VISION
-    settings = GgmlRope(
-        n // 2 if vision else n,
-        mode,
-        (n // 4, n // 4, 0, 0) if vision else (n // 3, n // 3, n // 3, 0),
-        header["n_ctx_orig"],
-        header["freq_base"],
-        *(float(np.float32(case[key])) for key in ("fs", "ef", "af")),
-        header["beta_fast"],
-        header["beta_slow"],
-    )
-    parent = np.multiply(shape, header["view"]["parent_multiplier"][::-1] if case["v"] else 1)
-    x = rng.uniform(-1, 1, parent).astype(DTYPES[case["type"]])[tuple(map(slice, shape))]
-    positions = draw_positions(rng, mode, shape[1], 0, case["n_ctx"])
-    factors = rng.uniform(0.9, 1.1, n // 2).astype(np.float32) if case["ff"] else None
+    sections = (n // 4, n // 4, 0, 0) if vision else (n // 3, n // 3, n // 3, 0)
+    scaling = np.float32([case.freq_scale, case.ext_factor, case.attn_factor]).tolist()
+    settings = GgmlRope(n // 2 if vision else n, mode, sections, 0, 10000.0, *scaling, 1.0, 1.0)
+    parent = np.multiply(shape, (1, 3, 4, 2) if case.is_view else 1)
+    x = rng.uniform(-1, 1, parent).astype(DTYPES[case.type])[tuple(map(slice, shape))]
+    positions = draw_positions(rng, mode, case.tokens, 0, 512)
+    factors = rng.uniform(0.9, 1.1, n // 2).astype(np.float32) if case.has_factors else None
     want = oracle.rope_ggml(x, positions, settings, factors)
-    got = rope_of(shape[-1], settings, factors)(x, positions, out=x if case["inplace"] else None)
+    got = rope_of(case.width, settings, factors)(x, positions, out=x if case.in_place else None)
     return np.sum((got - want) ** 2) / np.sum(want**2)
 
 
-@pytest.mark.skipif(not LOGGED_CASES.exists(), reason="llama.cpp's logged cases are not at hand")
-def test_the_236_logged_cases(rng):
-    data = json.loads(LOGGED_CASES.read_text())
-    errors = [logged_case_error(rng, data["header"], case) for case in data["cases"]]
-    assert len(errors) == 236
-    limit = data["header"]["pass"]["max_nmse"]
-    assert [
-        case for case, error in zip(data["cases"], errors, strict=True) if not error <= limit
-    ] == []
+def test_the_236_cases_of_llama_cpp(rng):
+    assert len(set(CASES)) == 236
+    assert [case for case in CASES if not case_error(rng, case) <= 1e-7] == []
 
 
 def draw_settings(rng, mode):
