@@ -27,6 +27,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Every fused multiply-add is written out, so that the bits are the same on every target (N7).
 add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno -fno-trapping-math)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options(-Werror=switch) # a new value of an enum must be handled wherever the old ones are
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict) # fires inside std::string's operator+
 endif()

@@ -1,6 +1,8 @@
 // The constants of mortar.h as C++ types.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "mortar/mortar.h"
@@ -83,6 +85,45 @@ enum class Layout : int32_t {
   thd = MORTAR_LAYOUT_THD,
 };
 
+enum class EpsMode { inside, floor };
+
+namespace detail {
+
+// The word for each value, in their order, as messages, flags and the bindings spell it.
+template <class Enum>
+inline constexpr std::array<const char*, 0> kWords{};
+template <>
+inline constexpr std::array kWords<DType>{"none",  "f32",      "f16",      "bf16",  "int8",
+                                          "uint8", "fp8_e4m3", "fp8_e5m2", "int32", "int64"};
+template <>
+inline constexpr std::array kWords<NormKind>{"rms", "layer", "l2", "l2_floor"};
+template <>
+inline constexpr std::array kWords<StatsKind>{"rms", "layer", "l2", "range"};
+template <>
+inline constexpr std::array kWords<Rounding>{"once", "before_weight", "each_step"};
+template <>
+inline constexpr std::array kWords<Scheme>{
+    "symmetric",  "asymmetric",           "torchao_symmetric",     "torchao_no_clipping",
+    "executorch", "decomposed_symmetric", "decomposed_asymmetric", "onnx"};
+template <>
+inline constexpr std::array kWords<Pairing>{"half", "interleave", "quarter", "interleave_half"};
+template <>
+inline constexpr std::array kWords<Table>{"column", "pair"};
+template <>
+inline constexpr std::array kWords<Angles>{"exact", "f32"};
+template <>
+inline constexpr std::array kWords<Layout>{"bshd", "bhsd", "sbhd", "thd"};
+template <>
+inline constexpr std::array kWords<EpsMode>{"inside", "floor"};
+
+template <class Enum>
+constexpr const char* word(Enum value) {
+  const auto index = static_cast<size_t>(value);
+  return index < kWords<Enum>.size() ? kWords<Enum>[index] : "unknown";
+}
+
+}  // namespace detail
+
 // Bytes per element; 0 for what is no dtype.
 constexpr int64_t size_of(DType dtype) {
   constexpr int64_t kSizes[] = {0, 4, 2, 2, 1, 1, 1, 1, 4, 8};
@@ -90,9 +131,7 @@ constexpr int64_t size_of(DType dtype) {
 }
 
 constexpr const char* name_of(DType dtype) {
-  constexpr const char* kNames[] = {"f32",      "f16",      "bf16",  "int8", "uint8",
-                                    "fp8_e4m3", "fp8_e5m2", "int32", "int64"};
-  return size_of(dtype) != 0 ? kNames[static_cast<int>(dtype) - 1] : "an unknown dtype";
+  return size_of(dtype) != 0 ? detail::word(dtype) : "an unknown dtype";
 }
 
 }  // namespace mortar

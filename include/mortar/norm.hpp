@@ -91,7 +91,7 @@ inline void add(const Context& context, const AddArgs& args, const Launch& launc
   detail::run(mortar_add, context, c, launch);
 }
 
-enum class EpsMode { inside, floor };
+
 
 struct L2NormArgs {
   Tensor x;

@@ -1,4 +1,5 @@
-// Every operation takes the same road: read the structs, lower to a task, then answer or run.
+// Every operation takes the same road: read the structs, lower to a task, refuse what the back end
+// has not declared, and then answer or run.
 #pragma once
 
 #include <cinttypes>
@@ -6,6 +7,7 @@
 
 #include "api/context.h"
 #include "api/staging.h"
+#include "core/members.h"
 #include "ops/gradients.h"
 #include "ops/ops.h"
 
@@ -58,27 +60,18 @@ inline core::Schedule schedule_of(const mortar_context& context, const mortar_la
   return {core::Pool::parallel_for, context.pool.get(), threads * kChunksPerThread};
 }
 
-// A forward task needs no workspace. These three have overloads for the backward passes.
-template <class Task>
-bool place_workspace(ops::Checker&, const core::Backend&, const mortar_launch&, Task&, size_t&) {
+// A forward task needs no workspace, and is run as it is.
+bool place_workspace(ops::Checker&, const core::Backend&, const mortar_launch&, auto&, size_t&) {
   return true;
 }
-
-template <class Task>
-void run(const core::Backend& backend, const Task& task, const core::Schedule& schedule) {
-  if (task.grid.rows.count > 0) backend.run(task, schedule);
-}
-
-template <class Task>
-void relocate(const Staging& staging, Task& task) {
-  core::for_each_view(task, [&](core::View& view) { staging.relocate(view.data); });
+void run(const core::Backend& backend, const auto& task, const core::Schedule& schedule) {
+  if (task.grid.rows.count > 0) backend.run(&task, schedule);
 }
 
 bool place_workspace(ops::Checker& check, const core::Backend& backend, const mortar_launch& launch,
                      ops::Backward& backward, size_t& needed);
 void run(const core::Backend& backend, const ops::Backward& backward,
          const core::Schedule& schedule);
-void relocate(const Staging& staging, ops::Backward& backward);
 
 // A GPU has threads of its own, so the first of a call's parts launches all of it.
 template <class Task>
@@ -93,7 +86,7 @@ void run_on_gpu(ops::Checker& check, const mortar_context& context, const mortar
   if (!context.host_tensors) return static_cast<void>(launch_kernels());
   Staging staging(*context.gpu, check, launch.stream);
   if (!staging.upload()) return;
-  relocate(staging, task);
+  core::for_each_address(task, [&](std::byte*& address) { staging.relocate(address); });
   if (launch_kernels()) staging.download();
 }
 
@@ -131,6 +124,7 @@ mortar_status call(const char* operation, const char* family, const mortar_conte
   size_t workspace_bytes = 0;
   if (!check.read("args", given_args, args) || !ops::lower(check, args, task) ||
       !check_part(check, launch) ||
+ !check.serves(context->backend->served, core::features_of(task)) ||
       !place_workspace(check, *context->backend, launch, task, workspace_bytes)) {
     return check.status();
   }

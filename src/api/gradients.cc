@@ -29,8 +29,6 @@ size_t aligned(size_t offset) { return (offset + kAlignment - 1) / kAlignment * 
 
 bool place_workspace(ops::Checker& check, const core::Backend& backend, const mortar_launch& launch,
                      ops::Backward& backward, size_t& needed) {
-  if (!backend.has_gradients())
-    return check.fail(Status::unsupported, "this device has no gradients yet");
   for_each_piece(backend, backward, [&](int64_t bytes) -> std::byte* {
     needed += aligned(bytes);
     return nullptr;
@@ -51,7 +49,7 @@ bool place_workspace(ops::Checker& check, const core::Backend& backend, const mo
   }
   const mortar_tensor workspace{
       launch.workspace, MORTAR_UINT8, 1, {static_cast<int64_t>(needed)}, {1}};
-  if (!check.output("launch.workspace", &workspace, {{DType::uint8}, ""},
+  if (!check.output("launch.workspace", &workspace, {DType::uint8},
                     ops::Shape::of(workspace)) ||
       !check.disjoint()) {
     return false;
@@ -67,22 +65,12 @@ bool place_workspace(ops::Checker& check, const core::Backend& backend, const mo
 void run(const core::Backend& backend, const ops::Backward& backward,
          const core::Schedule& schedule) {
   for (const auto& turn : backward.turns) {
-    if (turn && turn->out && turn->grid.rows.count > 0) backend.run(*turn, schedule);
+    if (turn && turn->out && turn->grid.rows.count > 0) backend.run(&*turn, schedule);
   }
   for (const auto& norm : backward.norms) {
-    if (norm && (norm->sums || norm->grid.rows.count > 0)) backend.run(*norm, schedule);
+    if (norm && (norm->sums || norm->grid.rows.count > 0)) backend.run(&*norm, schedule);
   }
-  if (backward.tables && backward.tables->sums) backend.run(*backward.tables, schedule);
-}
-
-void relocate(const Staging& staging, ops::Backward& backward) {
-  for (auto& turn : backward.turns) relocate(staging, turn);
-  for (auto& norm : backward.norms) {
-    relocate(staging, norm);
-    if (norm) staging.relocate(norm->sums.workspace);
-  }
-  relocate(staging, backward.tables);
-  if (backward.tables) staging.relocate(backward.tables->sums.workspace);
+  if (backward.tables && backward.tables->sums) backend.run(&*backward.tables, schedule);
 }
 
 }  // namespace mortar::api

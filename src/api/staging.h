@@ -1,7 +1,6 @@
 // A GPU's copy of one call's host tensors, for a context with host_tensors.
 #pragma once
 
-#include "core/views.h"
 #include "ops/checker.h"
 
 namespace mortar::api {

@@ -94,8 +94,11 @@ MORTAR_ANYWHERE inline double load(DType dtype, const std::byte* address) {
     case DType::uint8: return read<uint8_t>(address);
     case DType::fp8_e4m3: return static_cast<double>(read<E4M3>(address));
     case DType::fp8_e5m2: return static_cast<double>(read<E5M2>(address));
-    default: return static_cast<double>(load_index(dtype, address));
+    case DType::none:
+    case DType::int32:
+    case DType::int64: break;
   }
+  return static_cast<double>(load_index(dtype, address));
 }
 
 // For an integer dtype, `value` must be a whole number that it holds.
@@ -109,7 +112,8 @@ MORTAR_ANYWHERE inline void store(DType dtype, std::byte* address, double value)
     case DType::fp8_e4m3: return write(address, E4M3::from(value));
     case DType::fp8_e5m2: return write(address, E5M2::from(value));
     case DType::int32: return write(address, static_cast<int32_t>(value));
-    default: return write(address, static_cast<int64_t>(value));
+    case DType::none:
+    case DType::int64: return write(address, static_cast<int64_t>(value));
   }
 }
 

@@ -26,6 +26,7 @@ struct ColumnSums {
 
 // [turn dy back] -> measure x -> sum along the row, and down the columns -> dx
 struct NormGradientTask {
+  static Stage stage() { return Stage::norm_gradient; }
   Grid grid;
   std::optional<HeadTask> turn;  // writes dy, and numbers its rows the same
   View dy;                       // may be dx
@@ -40,6 +41,7 @@ struct NormGradientTask {
 };
 
 struct TableGradientTask {
+  static Stage stage() { return Stage::table_gradient; }
   Grid grid;
   View dy;
   View x;
@@ -79,8 +81,9 @@ inline RowTrend trend_of(const NormGradientTask& task, int64_t row, double inv_s
     case NormKind::rms: return {0, sums.g_times_n / count};
     case NormKind::layer: return {sums.g / count, sums.g_times_n / count};
     case NormKind::l2: return {0, sums.g_times_n};
-    default: return {0, inv_std < 1 / static_cast<double>(norm.eps) ? sums.g_times_n : 0};
+    case NormKind::l2_floor: return {0, inv_std < 1 / static_cast<double>(norm.eps) ? sums.g_times_n : 0};
   }
+  __builtin_unreachable();
 }
 
 // One row in scalar f64: the reference, and the CPU's path for the rows that f32 would get wrong.

@@ -31,8 +31,10 @@ inline double inverse_deviation(const NormStage& norm, double mean_square, doubl
   switch (norm.kind) {
     case NormKind::l2: return 1 / std::sqrt(squares + eps);
     case NormKind::l2_floor: return 1 / std::max(std::sqrt(squares), eps);
-    default: return 1 / std::sqrt(mean_square + eps);
+    case NormKind::rms:
+    case NormKind::layer: return 1 / std::sqrt(mean_square + eps);
   }
+  __builtin_unreachable();
 }
 
 struct RowStatistics {

@@ -89,11 +89,12 @@ MORTAR_ANYWHERE inline QParams choose(const Codebook& book, float lo, float hi) 
       const bool from_low = (book.min + lo / scale) + (book.max + hi / scale) > 0;
       return {scale, from_low ? book.min - lo / scale : book.max - hi / scale};
     }
-    default: {  // ONNX leaves a row of zeros open; 1 is ONNX Runtime's choice.
+    case Scheme::onnx: {  // ONNX leaves a row of zeros open; 1 is ONNX Runtime's choice.
       const float scale = bounded(hi == lo ? 1 : step(lo, hi, steps), book.eps);
       return {scale, book.min - lo / scale};
     }
   }
+  __builtin_unreachable();
 }
 
 }  // namespace schemes

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/features.h"
 #include "core/qparams.h"
 #include "core/view.h"
 
@@ -12,6 +13,7 @@ namespace mortar::core {
 
 // The later stages see the sum as it is stored (N8).
 struct AddStage {
+  static Stage stage() { return Stage::add; }
   View residual;
   View sum;  // in the residual's dtype
 };
@@ -23,6 +25,7 @@ struct SplitStats {
 };
 
 struct NormStage {
+  static Stage stage() { return Stage::norm; }
   NormKind kind;
   bool round_before_weight;  // to the input's dtype
   float eps;
@@ -35,6 +38,7 @@ struct NormStage {
 };
 
 struct QuantStage {
+  static Stage stage() { return Stage::quantize; }
   Codebook book;
   DType input_dtype;  // the row is rounded to it first (N8)
   int64_t group_size;
@@ -62,6 +66,7 @@ struct RowTask {
 };
 
 struct CombineTask {
+  static Stage stage() { return Stage::combine_stats; }
   Grid grid;
   View parts;  // the first of them
   int64_t count;
@@ -70,6 +75,7 @@ struct CombineTask {
 };
 
 struct DequantizeTask {
+  static Stage stage() { return Stage::dequantize; }
   Grid grid;
   int64_t group_size;
   View values;
@@ -80,6 +86,7 @@ struct DequantizeTask {
 
 // Pair k turns by positions[axes[k]] * frequencies[k]. The position axis is the view's column.
 struct PositionAngles {
+  static Stage stage() { return Stage::position_angles; }
   const double* frequencies;
   const uint64_t* turns;  // the same, as turns_of gives them
   const int32_t* axes;
@@ -95,6 +102,7 @@ struct AngleTable {
 };
 
 struct TableAngles {
+  static Stage stage() { return Stage::table_angles; }
   Table layout;
   AngleTable cos;
   AngleTable sin;
@@ -105,6 +113,7 @@ struct TableAngles {
 // per token: angles;  per head: load -> [normalise, round to x's dtype] -> rotate -> store
 // The last row axis counts the heads that share a token's angles, and at least one comes before it.
 struct HeadTask {
+  Stage stage() const { return transposed ? Stage::rope_gradient : Stage::rope; }
   Grid grid;
   View x;
   View out;
@@ -122,6 +131,7 @@ struct HeadTask {
 
 // Copies each token's heads to its slot, as floats or as fp8 with a static scale.
 struct CacheStage {
+  static Stage stage() { return Stage::kv_cache; }
   Grid grid;  // batch, token, head
   View source;
   View scale;       // optional

@@ -71,16 +71,32 @@ bool Checker::read_resized(const char* name, const void* source, void* copy, siz
 }
 
 bool Checker::rounding(int32_t value, Rounding allowed, const char* name) {
-  constexpr const char* kNames[] = {"once", "before_weight", "each_step"};
-  if (!option(name, value, Rounding::each_step)) return false;
+  if (!option<Rounding>(name, value)) return false;
   return Rounding{value} == Rounding::once || Rounding{value} == allowed ||
-         fail(Status::invalid_argument, "%s must be once or %s, got %s", name,
-              kNames[static_cast<int>(allowed)], kNames[value]);
+         fail(Status::invalid_argument, "%s must be once or %s, got %s", name, word(allowed),
+              word(Rounding{value}));
 }
 
 bool Checker::dtype(const char* name, int32_t value, const DTypes& allowed) {
-  return allowed.has(value) || fail(Status::unsupported_dtype, "%s must be %s, got %s", name,
-                                    allowed.text, name_of(DType{value}));
+  if (allowed.has(DType{value})) return true;
+  char names[200];
+  int used = 0;
+  for (DTypes left = allowed; left; left = left.without({left.first()})) {
+    const char* joint = used == 0 ? "" : (left.without({left.first()}) ? ", " : " or ");
+    used += std::snprintf(names + used, sizeof(names) - used, "%s%s", joint, word(left.first()));
+  }
+  return fail(Status::unsupported_dtype, "%s must be %s, got %s", name, names,
+              name_of(DType{value}));
+}
+
+bool Checker::serves(const core::Features& declared, const core::Features& needed) {
+  const auto has_all = [&](const char* kind, auto missing) {
+    return !missing ||
+           fail(Status::unsupported, "this device has no %s%s", kind, word(missing.first()));
+  };
+  return has_all("", needed.stages.without(declared.stages)) &&
+         has_all("dtype ", needed.dtypes.without(declared.dtypes)) &&
+         has_all("scheme ", needed.schemes.without(declared.schemes));
 }
 
 bool Checker::finite(const char* name, double value) {

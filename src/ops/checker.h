@@ -4,32 +4,21 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
-#include <initializer_list>
 #include <span>
 
+#include "core/features.h"
 #include "core/gpu.h"
 #include "mortar/enums.hpp"
 #include "ops/shape.h"
 
 namespace mortar::ops {
 
-// The dtypes that an argument may have.
-struct DTypes {
-  uint32_t mask = 0;
-  const char* text;
+using core::DTypes;
+using detail::word;
 
-  constexpr DTypes(std::initializer_list<DType> dtypes, const char* description)
-      : text(description) {
-    for (const DType dtype : dtypes) mask |= 1U << static_cast<int>(dtype);
-  }
-  constexpr bool has(int32_t dtype) const {
-    return static_cast<uint32_t>(dtype) < 32 && ((mask >> dtype) & 1) != 0;
-  }
-};
-
-inline constexpr DTypes kF32{{DType::f32}, "f32"};
-inline constexpr DTypes kFloats{{DType::f32, DType::f16, DType::bf16}, "f32, f16 or bf16"};
-inline constexpr DTypes kIndices{{DType::int32, DType::int64}, "int32 or int64"};
+inline constexpr DTypes kF32{DType::f32};
+inline constexpr DTypes kFloats{DType::f32, DType::f16, DType::bf16};
+inline constexpr DTypes kIndices{DType::int32, DType::int64};
 
 struct Named {
   const char* name;
@@ -95,18 +84,21 @@ class Checker {
     return true;
   }
 
-  template <class Enum>
-  bool option(const char* name, int32_t value, Enum last) {
-    return (value >= 0 && value <= static_cast<int32_t>(last)) ||
-           fail(Status::invalid_argument, "%s must be from 0 to %d, got %d", name,
-                static_cast<int>(last), value);
+  bool option(const char* name, int32_t value, int32_t last) {
+    return (value >= 0 && value <= last) ||
+           fail(Status::invalid_argument, "%s must be from 0 to %d, got %d", name, last, value);
   }
-
+  template <class Enum>
+  bool option(const char* name, int32_t value) {
+    return option(name, value, detail::kWords<Enum>.size() - 1);
+  }
   bool rounding(int32_t value, Rounding allowed, const char* name = "rounding");
   bool dtype(const char* name, int32_t value, const DTypes& allowed);
   bool finite(const char* name, double value);
   bool positive(const char* name, double value);
   bool not_negative(const char* name, double value);
+
+  bool serves(const core::Features& declared, const core::Features& needed);
 
   // These check a tensor in itself, and note it for `disjoint`.
   bool input(const char* name, const mortar_tensor* tensor, const DTypes& dtypes);

@@ -127,7 +127,7 @@ bool lower_heads(Checker& check, const mortar_qk_norm_rope_backward_args& args,
 
 bool lower(Checker& check, const mortar_norm_backward_args& args, Backward& backward) {
   int32_t axis = args.axis != nullptr ? *args.axis : -1;
-  if (!check.option("kind", args.kind, NormKind::l2_floor) ||
+  if (!check.option<NormKind>("kind", args.kind) ||
       !check.rows("x", args.x, kFloats, axis)) {
     return false;
   }
@@ -209,7 +209,7 @@ bool lower(Checker& check, const mortar_rope_backward_args& args, Backward& back
 }
 
 bool lower(Checker& check, const mortar_qk_norm_rope_backward_args& args, Backward& backward) {
-  if (!check.given("rope", args.rope) || !check.option("layout", args.layout, Layout::thd))
+  if (!check.given("rope", args.rope) || !check.option<Layout>("layout", args.layout))
     return false;
   const LayoutFacts& layout = kLayouts[args.layout];
   Positions positions;

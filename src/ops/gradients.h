@@ -1,7 +1,7 @@
-// A backward pass lowers to up to two tasks of a kind, and to what they need of the workspace.
+// A backward pass is a short list of tasks, which run in this order.
 #pragma once
 
-#include "core/gradients.h"
+#include "core/members.h"
 #include "ops/checker.h"
 
 namespace mortar::ops {
@@ -12,7 +12,10 @@ struct Backward {
   std::optional<core::TableGradientTask> tables;
 };
 
-// A norm whose turned dy has no dx to lie in gets a row-major view without data, for the workspace.
+MORTAR_MEMBERS(Backward, turns, norms, tables)
+
+// QK-norm's gradient reads dy after its rotation has been undone, which is written to dx. Where dx
+// is not wanted, that view is left without data, and is later placed in the workspace.
 bool lower(Checker& check, const mortar_norm_backward_args& args, Backward& backward);
 bool lower(Checker& check, const mortar_apply_rope_backward_args& args, Backward& backward);
 bool lower(Checker& check, const mortar_rope_backward_args& args, Backward& backward);

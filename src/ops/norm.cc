@@ -57,7 +57,7 @@ bool check_destination(Checker& check, const mortar_norm_args& args, int axis) {
 }  // namespace
 
 bool lower(Checker& check, const mortar_norm_args& args, core::RowTask& task) {
-  if (!check.option("kind", args.kind, NormKind::l2_floor)) return false;
+  if (!check.option<NormKind>("kind", args.kind)) return false;
   const bool adds = args.residual != nullptr || args.residual_out != nullptr;
   check.rename(name_of(NormKind{args.kind}, adds));
   int32_t axis = args.axis != nullptr ? *args.axis : -1;

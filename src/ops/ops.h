@@ -29,9 +29,10 @@ bool infer_sharding(Checker& check, const mortar_sharding_args& args);
 bool lower_quant(Checker& check, const mortar_quant* quant, const mortar_tensor& x,
                  mortar_dtype out_dtype, Lowering& lowering, core::RowTask& task);
 
-// How fp8 is coded with a given scale, and whether each of those is usable.
+// The format that `quant` asks for, with its own bounds and eps.
 bool choose_codebook(Checker& check, const mortar_quant& quant, core::Codebook& book);
-core::Codebook static_fp8_codebook(DType dtype);
+
+// Each static scale must be finite and have a finite reciprocal.
 bool check_scales(Checker& check, const char* name, const mortar_tensor* scales);
 
 // Optional combined statistics of a kind, for rows that `rows` counts.

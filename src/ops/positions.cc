@@ -11,7 +11,7 @@ bool check_heads(Checker& check, const char* name, const mortar_tensor* x,
          check.fail(Status::invalid_shape,
                     "%s must have the %d axes of layout %s, the last of size %" PRId64
                     ", got shape %s",
-                    name, layout.rank, layout.name, rope.head_dim, ShapeText(*x).c_str());
+                    name, layout.rank, word(layout.layout), rope.head_dim, ShapeText(*x).c_str());
 }
 
 bool check_tokens(Checker& check, Named x, const mortar_tensor& q, const LayoutFacts& layout) {
@@ -19,7 +19,7 @@ bool check_tokens(Checker& check, Named x, const mortar_tensor& q, const LayoutF
   return (x.tensor->rank == layout.rank && same(layout.batch_axis) && same(layout.token_axis)) ||
          check.fail(Status::invalid_shape,
                     "%s must have the tokens of q, of shape %s in layout %s, got shape %s", x.name,
-                    ShapeText(q).c_str(), layout.name, ShapeText(*x.tensor).c_str());
+                    ShapeText(q).c_str(), word(layout.layout), ShapeText(*x.tensor).c_str());
 }
 
 mortar_tensor in_bshd(const mortar_tensor& x, const LayoutFacts& layout) {
@@ -57,7 +57,7 @@ bool Positions::align(Checker& check, const char* x_name, const mortar_tensor& x
     return check.fail(Status::invalid_shape,
                       "%s must have shape (%" PRId64 ",) or (%" PRId64 ", %" PRId64
                       ") for %s of shape %s in layout %s, got %s",
-                      name_, length, batch, length, x_name, ShapeText(x).c_str(), layout.name,
+                      name_, length, batch, length, x_name, ShapeText(x).c_str(), word(layout.layout),
                       ShapeText(tokens).c_str());
   }
   mortar_tensor aligned{tokens.data, tokens.dtype, layout.rank - 1, {1, 1, 1}, {}};

@@ -8,7 +8,7 @@
 namespace mortar::ops {
 
 struct LayoutFacts {
-  const char* name;
+  Layout layout;
   int rank;
   int batch_axis;  // -1: none
   int token_axis;
@@ -16,7 +16,7 @@ struct LayoutFacts {
 };
 
 inline constexpr LayoutFacts kLayouts[] = {
-    {"bshd", 4, 0, 1, 2}, {"bhsd", 4, 0, 2, 1}, {"sbhd", 4, 1, 0, 2}, {"thd", 3, -1, 0, 1}};
+    {Layout::bshd, 4, 0, 1, 2}, {Layout::bhsd, 4, 0, 2, 1}, {Layout::sbhd, 4, 1, 0, 2}, {Layout::thd, 3, -1, 0, 1}};
 
 // A required float input with the layout's axes, and heads of the rope's width.
 bool check_heads(Checker& check, const char* name, const mortar_tensor* x,

@@ -1,13 +1,13 @@
 #include <cinttypes>
 
+#include "core/quant_formats.h"
 #include "ops/ops.h"
 #include "ops/positions.h"
 
 namespace mortar::ops {
 namespace {
 
-constexpr DTypes kCached{{DType::f32, DType::f16, DType::bf16, DType::fp8_e4m3, DType::fp8_e5m2},
-                         "f32, f16, bf16, fp8_e4m3 or fp8_e5m2"};
+constexpr DTypes kCached{DType::f32, DType::f16, DType::bf16, DType::fp8_e4m3, DType::fp8_e5m2};
 
 class QkvLowering {
  public:
@@ -102,7 +102,7 @@ class QkvLowering {
 
     slot_count_ = std::min(slot_count_, shape.sizes[0] * shape.sizes[1]);
     core::CacheStage& stage = result.emplace();
-    if (fp8) stage.book = static_fp8_codebook(DType{cache.tensor->dtype});
+    if (fp8) stage.book = core::codebook_of(DType{cache.tensor->dtype}, Scheme::symmetric);
     Lowering heads(stage.grid, Shape::of(source), kColumnAxis);
     heads.bind(stage.source, &source);
     heads.bind_per_row(stage.scale, scale.tensor);
@@ -150,7 +150,7 @@ class QkvLowering {
 }  // namespace
 
 bool lower(Checker& check, const mortar_qk_norm_rope_args& args, core::QkvTask& task) {
-  return check.given("rope", args.rope) && check.option("layout", args.layout, Layout::thd) &&
+  return check.given("rope", args.rope) && check.option<Layout>("layout", args.layout) &&
          QkvLowering(check, args).lower(task);
 }
 

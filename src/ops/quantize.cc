@@ -2,54 +2,37 @@
 #include <cinttypes>
 #include <cmath>
 
+#include "core/quant_formats.h"
 #include "ops/ops.h"
 
 namespace mortar::ops {
 namespace {
 
 using core::Codebook;
-using core::CodeRule;
 
-constexpr DTypes kCodes{{DType::int8, DType::uint8, DType::fp8_e4m3, DType::fp8_e5m2},
-                        "int8, uint8, fp8_e4m3 or fp8_e5m2"};
-constexpr DTypes kZeroPoints{{DType::int32, DType::f32}, "int32 or f32"};
+constexpr DTypes kCodes = [] {
+  DTypes all;
+  for (const core::CodeRange& range : core::kCodeRanges) all.add(range.dtype);
+  return all;
+}();
+constexpr DTypes kZeroPoints{DType::int32, DType::f32};
 
-struct SchemeFacts {
-  const char* name;
-  CodeRule rule;
-  float eps;
-  bool centred;  // its zero point is always 0
-};
-
-constexpr SchemeFacts kSchemes[] = {
-    {"symmetric", CodeRule::reciprocal, 0, true},
-    {"asymmetric", CodeRule::reciprocal, 0, false},
-    {"torchao_symmetric", CodeRule::reciprocal, 0, false},
-    {"torchao_no_clipping", CodeRule::reciprocal, 0, false},
-    {"executorch", CodeRule::reciprocal, 6.25e-5F, false},
-    {"decomposed_symmetric", CodeRule::shifted, 1e-5F, true},
-    {"decomposed_asymmetric", CodeRule::shifted_wide, 0x1p-23F, false},
-    {"onnx", CodeRule::divide, 0, false},
-};
-
-bool choose_fp8_range(Checker& check, const mortar_quant& quant, Codebook& book) {
+bool check_fp8_options(Checker& check, const mortar_quant& quant, const Codebook& book) {
   if (book.scheme != Scheme::symmetric) {
     return check.fail(Status::invalid_argument, "scheme must be symmetric for fp8, got %s",
-                      kSchemes[quant.scheme].name);
+                      word(book.scheme));
   }
   if (quant.quant_min != nullptr || quant.quant_max != nullptr) {
     return check.fail(Status::invalid_argument,
                       "quant_min and quant_max must go with an integer dtype, got %s",
                       name_of(book.dtype));
   }
-  book.max = static_fp8_codebook(book.dtype).max;
-  book.min = -book.max;
   return true;
 }
 
 bool choose_integer_range(Checker& check, const mortar_quant& quant, Codebook& book) {
-  const int least = book.dtype == DType::int8 ? -128 : 0;
-  const int most = least + 255;
+  const auto least = static_cast<int>(book.min);
+  const auto most = static_cast<int>(book.max);
   const int min = quant.quant_min != nullptr ? *quant.quant_min : least;
   const int max = quant.quant_max != nullptr ? *quant.quant_max : most;
   if (min >= max) {
@@ -65,19 +48,19 @@ bool choose_integer_range(Checker& check, const mortar_quant& quant, Codebook& b
   book.max = static_cast<float>(max);
   if (quant.static_scale != nullptr) return true;
 
-  const SchemeFacts& scheme = kSchemes[quant.scheme];
+  
   const bool needs_negatives = book.scheme == Scheme::torchao_no_clipping;
-  if (!scheme.centred && !needs_negatives) return true;
+  if (!core::traits_of(book.scheme).centred && !needs_negatives) return true;
   if (book.dtype == DType::uint8) {
     return check.fail(Status::invalid_argument,
                       "scheme %s must have signed codes, got uint8; asymmetric suits uint8",
-                      scheme.name);
+                      word(book.scheme));
   }
   return (max > 0 && (needs_negatives ? min < 0 : min <= 0)) ||
          check.fail(
              Status::out_of_range,
              "quant_min and quant_max must lie either side of 0 for scheme %s, got %d and %d",
-             scheme.name, min, max);
+             word(book.scheme), min, max);
 }
 
 // Replaces a group size of 0 by the width.
@@ -118,7 +101,7 @@ bool check_parameters(Checker& check, const mortar_quant& quant, const Codebook&
                         "a static zero_point must come with a static scale, got none");
     }
     return check.given("scale", quant.scale) &&
-           (kSchemes[quant.scheme].centred || check.given("zero_point", quant.zero_point));
+           (core::traits_of(book.scheme).centred || check.given("zero_point", quant.zero_point));
   }
   return check.input("the static scale", quant.static_scale, kF32) &&
          check.broadcasts("the static scale", quant.static_scale, groups) &&
@@ -141,7 +124,7 @@ bool check_code_sums(Checker& check, const mortar_quant& quant, int64_t group_si
                       group_size);
   }
   return check.given("values", quant.values) &&
-         check.output("code_sums", quant.code_sums, {{DType::int32}, "int32"}, groups);
+         check.output("code_sums", quant.code_sums, {DType::int32}, groups);
 }
 
 bool lower_split_range(Checker& check, const mortar_quantize_args& args, Lowering& lowering,
@@ -162,24 +145,17 @@ bool lower_split_range(Checker& check, const mortar_quantize_args& args, Lowerin
 
 bool choose_codebook(Checker& check, const mortar_quant& quant, Codebook& book) {
   if (!check.dtype("quant.dtype", quant.dtype, kCodes) ||
-      !check.option("scheme", quant.scheme, Scheme::onnx)) {
+      !check.option<Scheme>("scheme", quant.scheme)) {
     return false;
   }
-  book.dtype = DType{quant.dtype};
-  book.scheme = Scheme{quant.scheme};
-  book.rule = kSchemes[quant.scheme].rule;
-  book.eps = quant.eps != nullptr ? *quant.eps : kSchemes[quant.scheme].eps;
+  book = core::codebook_of(DType{quant.dtype}, Scheme{quant.scheme});
+  if (quant.eps != nullptr) book.eps = *quant.eps;
   const bool valid = check.not_negative("quant.eps", book.eps) &&
-                     (core::is_fp8(book.dtype) ? choose_fp8_range(check, quant, book)
+                     (core::is_fp8(book.dtype) ? check_fp8_options(check, quant, book)
                                                : choose_integer_range(check, quant, book));
-  book.fits =
-      quant.static_scale == nullptr && kSchemes[quant.scheme].centred && book.min <= -book.max;
+  book.fits = quant.static_scale == nullptr && core::traits_of(book.scheme).centred &&
+              book.min <= -book.max;
   return valid;
-}
-
-Codebook static_fp8_codebook(DType dtype) {
-  const auto largest = static_cast<float>(core::round_to(dtype, HUGE_VAL));
-  return {dtype, Scheme::symmetric, CodeRule::reciprocal, -largest, largest, 0, false};
 }
 
 bool check_scales(Checker& check, const char* name, const mortar_tensor* scales) {
@@ -205,7 +181,7 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   const bool valid =
       check.dtype("out_dtype", out_dtype, kFloats) && choose_codebook(check, quant, stage.book) &&
       choose_group(check, shape.last(), stage.group_size) &&
-      check.output("values", quant.values, {{stage.book.dtype}, name_of(stage.book.dtype)}, shape);
+      check.output("values", quant.values, {stage.book.dtype}, shape);
   if (!valid) return false;
   const Shape groups = shape.leading().followed_by(shape.last() / stage.group_size);
   if (!check_parameters(check, quant, stage.book, groups) ||

@@ -70,8 +70,8 @@ bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& t
   task.pairs = rotary_dim / 2;
   task.round_each_step = Rounding{args.rounding} == Rounding::each_step;
   const bool valid =
-      check.option("pairing", args.pairing, Pairing::interleave_half) &&
-      check.option("table", args.table, Table::pair) &&
+      check.option<Pairing>("pairing", args.pairing) &&
+      check.option<Table>("table", args.table) &&
       check.rounding(args.rounding, Rounding::each_step) &&
       check_rotary_dim(check, "rotary_dim", rotary_dim, shape.last(), task.pairing) &&
       check_table(check, "cos", args.cos, args, task.pairs) &&
@@ -99,7 +99,7 @@ bool lower(Checker& check, const mortar_rope_rotate_args& args, core::HeadTask& 
   const char* name = task.transposed ? "dy" : "x";
   Positions positions;
   const bool valid =
-      check.given("rope", args.rope) && check.option("layout", args.layout, Layout::thd) &&
+      check.given("rope", args.rope) && check.option<Layout>("layout", args.layout) &&
       check.rounding(args.rounding, Rounding::each_step) &&
       check_heads(check, name, args.x, kLayouts[args.layout], *args.rope) &&
       positions.read(check, shift ? "delta" : "positions", args.positions, *args.rope) &&
@@ -124,7 +124,7 @@ bool lower(Checker& check, const mortar_rope_rotate_args& args, core::HeadTask& 
 
 bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask& task) {
   Positions positions;
-  if (!check.given("rope", args.rope) || !check.option("table", args.table, Table::pair) ||
+  if (!check.given("rope", args.rope) || !check.option<Table>("table", args.table) ||
       !positions.read(check, "positions", args.positions, *args.rope)) {
     return false;
   }

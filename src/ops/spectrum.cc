@@ -157,8 +157,8 @@ bool build(Checker& check, const mortar_rope_options& options, mortar_rope& rope
   rope.pairing = Pairing{options.pairing};
   rope.angles = Angles{options.angles};
   rope.gain = options.gain != nullptr ? *options.gain : 1;
-  const bool valid = check.option("pairing", options.pairing, Pairing::interleave_half) &&
-                     check.option("angles", options.angles, Angles::f32) &&
+  const bool valid = check.option<Pairing>("pairing", options.pairing) &&
+                     check.option<Angles>("angles", options.angles) &&
                      check_head_dim(check, options.head_dim) &&
                      check_rotary_dim(check, "rotary_dim", dims, options.head_dim, rope.pairing) &&
                      check.finite("gain", static_cast<float>(rope.gain)) &&

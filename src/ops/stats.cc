@@ -7,12 +7,12 @@
 namespace mortar::ops {
 namespace {
 
-constexpr const char* kKindNames[] = {"rms", "layer", "l2", "range"};
+
 
 // Null for what is no tag.
 const char* kind_name(float tag) {
-  for (int32_t kind = 0; kind < std::ssize(kKindNames); ++kind) {
-    if (tag == core::tag_of(StatsKind{kind})) return kKindNames[kind];
+  for (int32_t kind = 0; kind < std::ssize(detail::kWords<StatsKind>); ++kind) {
+    if (tag == core::tag_of(StatsKind{kind})) return word(StatsKind{kind});
   }
   return nullptr;
 }
@@ -61,13 +61,13 @@ bool check_stats(Checker& check, const mortar_tensor* stats, StatsKind kind, con
           check.shape("stats", stats, rows.followed_by(MORTAR_STATS_WIDTH)) &&
           all_tags(check, *stats, [&](float tag) {
             return tag == core::tag_of(kind) ||
-                   refuse_tag(check, "stats", kKindNames[static_cast<int>(kind)], tag);
+                   refuse_tag(check, "stats", word(kind), tag);
           }));
 }
 
 bool lower(Checker& check, const mortar_partial_stats_args& args, core::RowTask& task) {
   int32_t axis = args.axis != nullptr ? *args.axis : -1;
-  if (!check.option("kind", args.kind, StatsKind::range) ||
+  if (!check.option<StatsKind>("kind", args.kind) ||
       !check.rows("x", args.x, kFloats, axis)) {
     return false;
   }
@@ -84,7 +84,7 @@ bool lower(Checker& check, const mortar_partial_stats_args& args, core::RowTask&
   } else if (args.smooth != nullptr || args.out_dtype != 0) {
     return check.fail(Status::invalid_argument,
                       "smooth and out_dtype must go with kind range, got %s",
-                      kKindNames[args.kind]);
+                      word(StatsKind{args.kind}));
   } else {
     core::NormStage& norm = task.norm.emplace();
     norm.kind = NormKind{args.kind};

@@ -56,37 +56,34 @@ constexpr Isa kIsas[] = {
     {"portable", kernels_portable, always},
 };
 
+constexpr core::Features kServed = [] {
+  using enum core::Stage;
+  return core::Features{
+      {add, norm, quantize, dequantize, combine_stats, rope, position_angles, table_angles, kv_cache, norm_gradient, rope_gradient, table_gradient},
+      core::DTypes::up_to(DType::int64), core::Schemes::up_to(Scheme::onnx)};
+}();
+
+// The two views that hold most of a task's bytes.
+auto bulk_of(const core::RowTask& task) { return std::tie(task.x, task.out); }
+auto bulk_of(const core::CombineTask& task) { return std::tie(task.parts, task.out); }
+auto bulk_of(const core::DequantizeTask& task) { return std::tie(task.values, task.out); }
+auto bulk_of(const core::HeadTask& task) { return std::tie(task.x, task.out); }
+auto bulk_of(const core::QkvTask& task) { return bulk_of(task.q); }
+auto bulk_of(const core::TablesTask& task) { return std::tie(task.cos, task.sin); }
+auto bulk_of(const core::NormGradientTask& task) { return std::tie(task.dy, task.x); }
+
+// A token's heads stay on one thread to share its angles, unless there are plenty to go round.
+int64_t rows_together(const core::HeadTask& task) { return task.heads() < 512 ? task.heads() : 1; }
+int64_t rows_together(const auto&) { return 1; }
+
 class Cpu final : public core::Backend {
  public:
-  explicit Cpu(const Isa& isa) : isa_(isa) {}
+  explicit Cpu(const Isa& isa) : Backend(kServed), isa_(isa) {}
 
   const char* isa() const override { return isa_.name; }
 
-  void run(const core::RowTask& task, const core::Schedule& schedule) const override {
-    share(task, schedule, task.x, task.out);
-  }
-  void run(const core::CombineTask& task, const core::Schedule& schedule) const override {
-    share(task, schedule, task.parts, task.out);
-  }
-  void run(const core::DequantizeTask& task, const core::Schedule& schedule) const override {
-    share(task, schedule, task.values, task.out);
-  }
-  void run(const core::HeadTask& task, const core::Schedule& schedule) const override {
-    // A token's heads stay together to share its angles, unless there are plenty to go round.
-    constexpr int64_t kPlentyOfHeads = 512;
-    share(task, schedule, task.x, task.out, task.heads() < kPlentyOfHeads ? task.heads() : 1);
-  }
-  void run(const core::QkvTask& task, const core::Schedule& schedule) const override {
-    share(task, schedule, task.q.x, task.q.out);
-  }
-  void run(const core::TablesTask& task, const core::Schedule& schedule) const override {
-    share(task, schedule, task.cos, task.sin);
-  }
-  void run(const core::NormGradientTask& task, const core::Schedule& schedule) const override {
-    task.sums ? sum_columns(task, schedule) : share(task, schedule, task.dy, task.x);
-  }
-  void run(const core::TableGradientTask& task, const core::Schedule& schedule) const override {
-    sum_columns(task, schedule);
+  void run(core::Task task, const core::Schedule& schedule) const override {
+    std::visit([&](const auto* one) { share(*one, schedule); }, task);
   }
   int64_t workspace_bytes(const core::ColumnSums& sums) const override {
     return ColumnSummer(sums).workspace_bytes();
@@ -94,23 +91,23 @@ class Cpu final : public core::Backend {
 
  private:
   template <class Task>
-  void sum_columns(const Task& task, const core::Schedule& schedule) const {
-    ColumnSummer(task.sums).run(isa_.kernels, schedule,
-                                [&](int64_t begin, int64_t end, PartialSums partial) {
-                                  cpu::run(isa_.kernels, task, begin, end, partial);
-                                });
-  }
-
-  // Shares out items of `item_rows` rows, weighed by the two views that hold most of the bytes.
-  template <class Task>
-  void share(const Task& task, const core::Schedule& schedule, const core::View& first,
-             const core::View& second, int64_t item_rows = 1) const {
-    const int64_t row_bytes =
-        task.grid.columns.count * (size_of(first.dtype) + size_of(second.dtype));
-    core::for_each_chunk(schedule, task.grid.rows.count / item_rows, item_rows * row_bytes,
-                         [&](int64_t begin, int64_t end) {
-                           cpu::run(isa_.kernels, task, begin * item_rows, end * item_rows);
-                         });
+  void share(const Task& task, const core::Schedule& schedule) const {
+    if constexpr (requires { task.sums; }) {
+      const auto add_rows = [&](int64_t begin, int64_t end, PartialSums partial) {
+        cpu::run(isa_.kernels, task, begin, end, partial);
+      };
+      if (task.sums) return ColumnSummer(task.sums).run(isa_.kernels, schedule, add_rows);
+    }
+    if constexpr (!std::is_same_v<Task, core::TableGradientTask>) {  // which is only sums
+      const auto [first, second] = bulk_of(task);
+      const int64_t rows = rows_together(task);
+      const int64_t bytes =
+          rows * task.grid.columns.count * (size_of(first.dtype) + size_of(second.dtype));
+      core::for_each_chunk(schedule, task.grid.rows.count / rows, bytes,
+                           [&](int64_t begin, int64_t end) {
+                             cpu::run(isa_.kernels, task, begin * rows, end * rows);
+                           });
+    }
   }
 
   const Isa& isa_;

@@ -6,37 +6,23 @@
 namespace mortar::cuda {
 namespace {
 
+constexpr core::Features kServed = [] {
+  using enum core::Stage;
+  return core::Features{
+      {add, norm, quantize, dequantize, combine_stats, rope, position_angles, table_angles, kv_cache, norm_gradient, rope_gradient, table_gradient},
+      core::DTypes::up_to(DType::int64), core::Schemes::up_to(Scheme::onnx)};
+}();
+
 class Cuda final : public core::Backend {
  public:
-  explicit Cuda(const Device& device) : device_(device) {}
+  explicit Cuda(const Device& device) : Backend(kServed), device_(device) {}
 
  private:
   const char* isa() const override { return device_.name(); }
   const core::Gpu* gpu() const override { return &device_; }
 
-  void run(const core::RowTask& task, const core::Schedule& schedule) const override {
-    launch({device_.kernels(), *schedule.stream}, task);
-  }
-  void run(const core::CombineTask& task, const core::Schedule& schedule) const override {
-    launch({device_.kernels(), *schedule.stream}, task);
-  }
-  void run(const core::DequantizeTask& task, const core::Schedule& schedule) const override {
-    launch({device_.kernels(), *schedule.stream}, task);
-  }
-  void run(const core::HeadTask& task, const core::Schedule& schedule) const override {
-    launch({device_.kernels(), *schedule.stream}, task);
-  }
-  void run(const core::QkvTask& task, const core::Schedule& schedule) const override {
-    launch({device_.kernels(), *schedule.stream}, task);
-  }
-  void run(const core::TablesTask& task, const core::Schedule& schedule) const override {
-    launch({device_.kernels(), *schedule.stream}, task);
-  }
-  void run(const core::NormGradientTask& task, const core::Schedule& schedule) const override {
-    launch({device_.kernels(), *schedule.stream}, task);
-  }
-  void run(const core::TableGradientTask& task, const core::Schedule& schedule) const override {
-    launch({device_.kernels(), *schedule.stream}, task);
+  void run(core::Task task, const core::Schedule& schedule) const override {
+    std::visit([&](const auto* one) { launch({device_.kernels(), *schedule.stream}, *one); }, task);
   }
   int64_t workspace_bytes(const core::ColumnSums& sums) const override {
     return cuda::workspace_bytes(sums);

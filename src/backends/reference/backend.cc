@@ -24,7 +24,7 @@ void run_row(const core::RowTask& task, int64_t row) {
   }
 }
 
-void run_head(const core::HeadTask& task, int64_t row) {
+void run_row(const core::HeadTask& task, int64_t row) {
   std::optional<core::NormedRow> normed;
   if (task.norm) normed.emplace(measure(task.grid, *task.norm, task.x, row));
   rotate(task, row, [&](int64_t column) {
@@ -33,10 +33,10 @@ void run_head(const core::HeadTask& task, int64_t row) {
   });
 }
 
-void run_token(const core::QkvTask& task, int64_t token) {
+void run_row(const core::QkvTask& task, int64_t token) {
   for (const core::HeadTask* part : {&task.q, &task.k}) {
     for (int64_t head = 0; head < part->heads(); ++head) {
-      run_head(*part, token * part->heads() + head);
+      run_row(*part, token * part->heads() + head);
     }
   }
   const int64_t slot = task.slot(token);
@@ -46,55 +46,50 @@ void run_token(const core::QkvTask& task, int64_t token) {
 
 void add_gradients(const core::NormGradientTask& task, int64_t row, double* dweight,
                    double* dbias) {
-  if (task.turn) run_head(*task.turn, row);
+  if (task.turn) run_row(*task.turn, row);
   core::RowGradient{task, row, measure(task.grid, task.norm, task.x, row).statistics}.run(dweight,
                                                                                           dbias);
 }
 
-void run_gradient(const core::NormGradientTask& task, int64_t row) {
+void run_row(const core::NormGradientTask& task, int64_t row) {
   add_gradients(task, row, nullptr, nullptr);
 }
 
+void run_row(const core::CombineTask& task, int64_t row) { core::combine(task, row); }
+void run_row(const core::DequantizeTask& task, int64_t row) { dequantize(task, row); }
+void run_row(const core::TablesTask& task, int64_t row) { fill_tables(task, row); }
+
 template <class Task>
-void for_each_row(const Task& task, const core::Schedule& schedule,
-                  void (*run)(const Task&, int64_t)) {
-  const int64_t row_bytes = task.grid.columns.count * int64_t{sizeof(double)};
-  core::for_each_chunk(schedule, task.grid.rows.count, row_bytes, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) run(task, row);
-  });
+void run_task(const Task& task, const core::Schedule& schedule) {
+  if constexpr (requires { task.sums; }) {
+    const auto add_row = [&](int64_t row, double* first, double* second) {
+      add_gradients(task, row, first, second);
+    };
+    if (task.sums) return sum_columns(task.sums, add_row);
+  }
+  if constexpr (!std::is_same_v<Task, core::TableGradientTask>) {  // which is only sums
+    const int64_t bytes = task.grid.columns.count * int64_t{sizeof(double)};
+    core::for_each_chunk(schedule, task.grid.rows.count, bytes, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) run_row(task, row);
+    });
+  }
 }
 
+constexpr core::Features kServed = [] {
+  using enum core::Stage;
+  return core::Features{
+      {add, norm, quantize, dequantize, combine_stats, rope, position_angles, table_angles, kv_cache, norm_gradient, rope_gradient, table_gradient},
+      core::DTypes::up_to(DType::int64), core::Schemes::up_to(Scheme::onnx)};
+}();
+
 class Reference final : public core::Backend {
+ public:
+  Reference() : Backend(kServed) {}
+
   const char* isa() const override { return "f64"; }
 
-  void run(const core::RowTask& task, const core::Schedule& schedule) const override {
-    for_each_row(task, schedule, run_row);
-  }
-  void run(const core::CombineTask& task, const core::Schedule& schedule) const override {
-    for_each_row(task, schedule, core::combine);
-  }
-  void run(const core::DequantizeTask& task, const core::Schedule& schedule) const override {
-    for_each_row(task, schedule, dequantize);
-  }
-  void run(const core::HeadTask& task, const core::Schedule& schedule) const override {
-    for_each_row(task, schedule, run_head);
-  }
-  void run(const core::QkvTask& task, const core::Schedule& schedule) const override {
-    for_each_row(task, schedule, run_token);
-  }
-  void run(const core::TablesTask& task, const core::Schedule& schedule) const override {
-    for_each_row(task, schedule, fill_tables);
-  }
-  void run(const core::NormGradientTask& task, const core::Schedule& schedule) const override {
-    if (!task.sums) return for_each_row(task, schedule, run_gradient);
-    sum_columns(task.sums, [&](int64_t row, double* dweight, double* dbias) {
-      add_gradients(task, row, dweight, dbias);
-    });
-  }
-  void run(const core::TableGradientTask& task, const core::Schedule&) const override {
-    sum_columns(task.sums, [&](int64_t row, double* dcos, double* dsin) {
-      add_table_gradients(task, row, dcos, dsin);
-    });
+  void run(core::Task task, const core::Schedule& schedule) const override {
+    std::visit([&](const auto* one) { run_task(*one, schedule); }, task);
   }
   int64_t workspace_bytes(const core::ColumnSums& sums) const override {
     return 2 * sums.grid.columns.count * int64_t{sizeof(double)};

@@ -11,42 +11,28 @@ struct mortar_vulkan_stream : mortar::vulkan::Stream {
 namespace mortar::vulkan {
 namespace {
 
+constexpr core::Features kServed = [] {
+  using enum core::Stage;
+  return core::Features{
+      {add, norm, quantize, dequantize, combine_stats, rope, position_angles, table_angles, kv_cache},
+      core::DTypes::up_to(DType::int64), core::Schemes::up_to(Scheme::onnx)};
+}();
+
 class Vulkan final : public Backend, public core::Gpu {
  public:
-  explicit Vulkan(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+  explicit Vulkan(std::shared_ptr<Device> device) : Backend(kServed), device_(std::move(device)) {}
 
  private:
   const char* isa() const override { return device_->gpu->properties.deviceName; }
   const core::Gpu* gpu() const override { return this; }
   int32_t float_controls() const override { return device_->gpu->float_controls; }
 
-  void run(const core::RowTask& task, const core::Schedule& schedule) const override {
-    record(task, *schedule.stream);
-  }
-  void run(const core::CombineTask& task, const core::Schedule& schedule) const override {
-    record(task, *schedule.stream);
-  }
-  void run(const core::DequantizeTask& task, const core::Schedule& schedule) const override {
-    record(task, *schedule.stream);
-  }
-  void run(const core::HeadTask& task, const core::Schedule& schedule) const override {
-    record(task, *schedule.stream);
-  }
-  void run(const core::QkvTask& task, const core::Schedule& schedule) const override {
-    record(task, *schedule.stream);
-  }
-  void run(const core::TablesTask& task, const core::Schedule& schedule) const override {
-    record(task, *schedule.stream);
+  void run(core::Task task, const core::Schedule& schedule) const override {
+    std::visit([&](const auto* one) { record(*one, *schedule.stream); }, task);
   }
   void run(const ImageTask& task, const core::Schedule& schedule) const override {
     record(task, *schedule.stream);
   }
-
-  // These are refused before they come here.
-  bool has_gradients() const override { return false; }
-  void run(const core::NormGradientTask&, const core::Schedule&) const override {}
-  void run(const core::TableGradientTask&, const core::Schedule&) const override {}
-  int64_t workspace_bytes(const core::ColumnSums&) const override { return 0; }
 
   // ---- Recording
 

@@ -21,6 +21,7 @@ struct ImageTask {
 // With the calls of mortar/vulkan.h.
 class Backend : public core::Backend {
  public:
+  using core::Backend::Backend;
   using core::Backend::run;
   virtual void run(const ImageTask& task, const core::Schedule& schedule) const = 0;
 

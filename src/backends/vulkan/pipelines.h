@@ -14,6 +14,9 @@ void launch(Launcher& launcher, const core::HeadTask& task);
 void launch(Launcher& launcher, const core::QkvTask& task);
 void launch(Launcher& launcher, const core::TablesTask& task);
 
+// A task that has no overload above has no declared stage either, and so never comes here.
+void launch(Launcher&, const auto&) { fail(Status::unsupported, "the task", "it has no shader"); }
+
 // Its result is rounded to `result`.
 void add_norm(Dispatch& dispatch, const core::NormStage& norm, DType result);
 

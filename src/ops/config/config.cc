@@ -10,11 +10,11 @@ namespace mortar::ops::config {
 namespace {
 
 constexpr double kDefaultBase = 10000;
-constexpr const char* kPairings[] = {"half", "interleave", "quarter", "interleave_half"};
+
 
 Pairing read_pairing(Settings& settings, const int32_t* given) {
   if (given != nullptr) {
-    settings.explain("pairing", kPairings[*given], "given");
+    settings.explain("pairing", word(Pairing{*given}), "given");
     return Pairing{*given};
   }
   if (settings.model() == nullptr) {
@@ -32,7 +32,7 @@ Pairing read_pairing(Settings& settings, const int32_t* given) {
   const Value interleave = settings.use("rope_interleave", settings.if_honoured("rope_interleave"));
   const Pairing pairing =
       interleave && !interleave.flag() ? Pairing::half : settings.model()->pairing;
-  settings.explain("pairing", kPairings[static_cast<int>(pairing)],
+  settings.explain("pairing", word(pairing),
                    interleave ? "rope_interleave" : "model_type");
   return pairing;
 }
@@ -181,7 +181,7 @@ bool build(Checker& check, const mortar_config_rope_options& options, mortar_rop
   }
   return check_seq_len(check, options.seq_len) &&
          (options.pairing == nullptr ||
-          check.option("pairing", *options.pairing, Pairing::interleave_half)) &&
+          check.option<Pairing>("pairing", *options.pairing)) &&
          unless_refused(check, [&] { return from_config(check, options, rope); });
 }
 

@@ -90,15 +90,9 @@ template <Scheme kScheme>
 
 inline uint64_t choose(const core::Codebook& book, const Ranges& ranges, int64_t groups,
                        GroupParams& params) {
-  constexpr decltype(&choose_groups<Scheme::symmetric>) kChoosers[] = {
-      choose_groups<Scheme::symmetric>,
-      choose_groups<Scheme::asymmetric>,
-      choose_groups<Scheme::torchao_symmetric>,
-      choose_groups<Scheme::torchao_no_clipping>,
-      choose_groups<Scheme::executorch>,
-      choose_groups<Scheme::decomposed_symmetric>,
-      choose_groups<Scheme::decomposed_asymmetric>,
-      choose_groups<Scheme::onnx>};
+  static constexpr auto kChoosers = []<int32_t... kScheme>(std::integer_sequence<int32_t, kScheme...>) {
+    return std::array{choose_groups<Scheme{kScheme}>...};
+  }(std::make_integer_sequence<int32_t, detail::kWords<Scheme>.size()>());
   kChoosers[static_cast<int>(book.scheme)](book, ranges, groups, params);
   uint64_t non_finite = 0;
   for (int64_t i = 0; i < groups; ++i) non_finite |= uint64_t{std::isnan(params.scale[i])} << i;
@@ -212,8 +206,9 @@ HWY_INLINE auto* choose_encoder(const core::Codebook& book) {
     case CodeRule::reciprocal: return &encode_groups<X, IntegerCoder<CodeRule::reciprocal>>;
     case CodeRule::divide: return &encode_groups<X, IntegerCoder<CodeRule::divide>>;
     case CodeRule::shifted: return &encode_groups<X, IntegerCoder<CodeRule::shifted>>;
-    default: return &encode_groups<X, IntegerCoder<CodeRule::shifted_wide>>;
+    case CodeRule::shifted_wide: return &encode_groups<X, IntegerCoder<CodeRule::shifted_wide>>;
   }
+  __builtin_unreachable();
 }
 
 inline void encode(const Tile& x, const Tile& codes, Extent extent, int64_t group_size,
