@@ -15,7 +15,17 @@ endif()
 target_include_directories(mortar_problems PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(mortar_problems PUBLIC mortar::mortar)
 
+include(${PROJECT_SOURCE_DIR}/cmake/headers.cmake)
+mortar_find_headers(cli11 cli11_dir
+  HEADER CLI/CLI.hpp
+  PACKAGE libcli11-dev
+  URL https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
+  SHA256 f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a
+  INCLUDE include)
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0) # CLI11 is slow to optimise
+
 add_executable(mortar_command
+  info.cc
   main.cc
   rope.cc
   bench/race.cc
@@ -32,6 +42,7 @@ add_executable(mortar_command
   check/sizes.cc
   check/splits.cc
   check/suite.cc)
+target_include_directories(mortar_command SYSTEM PRIVATE ${cli11_dir})
 target_link_libraries(mortar_command PRIVATE mortar_problems mortar_core)
 set_target_properties(mortar_command PROPERTIES
   OUTPUT_NAME mortar RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -34,7 +34,11 @@ inline const char* or_null(const std::string& text) {
   return text.empty() ? nullptr : text.c_str();
 }
 
+// "half or interleave or ..."
+std::string pairings();
+
 // Each returns the exit status.
+int info();
 int check(const Options& options);
 int bench(const Options& options);
 int rope(const Options& options);

@@ -1,11 +1,6 @@
-#include <algorithm>
+#include <CLI/CLI.hpp>
 #include <charconv>
-#include <cinttypes>
 #include <cstdio>
-#include <span>
-#include <string_view>
-#include <variant>
-#include <vector>
 
 #include "commands.h"
 #include "mortar/mortar.hpp"
@@ -13,163 +8,84 @@
 namespace mortar::tools {
 namespace {
 
-constexpr const char* kUsage = R"(usage: mortar COMMAND [FLAG...]
-
-mortar info      the version, devices, instruction sets and threads
-
-mortar check     the conformance suite, on every device and instruction set
-  --device NAME    on this device only
-  --isa NAME       on this instruction set only
-  --only TEXT      only the checks with TEXT in their name
-  --seed N         draw other inputs
-
-mortar bench     time, GB/s, and the ratio to a copy that moves the same bytes
-  --device NAME    on this device only
-  --isa NAME       on this instruction set
-  --op NAME        this operation only
-  --dtype NAME     f32, f16 or bf16 only
-  --threads N      instead of one thread and all
-  --tokens N       instead of 8192
-  --width N        instead of 4096
-  --layer          the steps of one Qwen3-8B layer instead, on 512 tokens of bf16
-  --json           print JSON
-
-mortar rope CONFIG.json    how a model's RoPE settings were read, and the frequencies
-  --layer-type NAME  for this type of layer, or "vision" for the vision tower
-  --seq-len N        the largest position + 1, for dynamic scaling and LongRoPE
-  --pairing NAME     half, interleave, quarter or interleave_half, instead of the model's
-)";
-
-std::string joined(const std::vector<std::string>& names) {
-  std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
-  return text;
-}
-
-// The first card's name, or why there is none.
-std::string first_card(const char* kind) {
-  try {
-    return Context({.device = kind}).isa();
-  } catch (const Error& error) {
-    const std::string message = error.what();
-    return message.substr(message.find(": ") + 2);
-  }
-}
-
-void note_missing_float_controls() {
-  const vulkan::FloatControls has = vulkan::float_controls(Context({.device = "vulkan"}));
-  std::vector<std::string> missing;
-  if (!has.keeps_nan) missing.emplace_back("keep NaN and infinity");
-  if (!has.keeps_subnormals) missing.emplace_back("keep subnormals");
-  if (!has.rounds_to_even) missing.emplace_back("round to even");
-  if (missing.empty()) return;
-  std::printf("                 it does not promise to %s\n", joined(missing).c_str());
-}
-
-int info(const Options&) {
-  const Context context;
-  std::printf("version          %s\n", mortar_version());
-  std::printf("devices          %s\n", joined(devices()).c_str());
-  std::printf("instruction set  %s (this CPU runs %s)\n", context.isa(), joined(isas()).c_str());
-  std::printf("threads          %" PRId64 "\n", context.threads());
-  std::printf("cuda             %s\n", first_card("cuda").c_str());
-  std::printf("vulkan           %s\n", first_card("vulkan").c_str());
-  if (std::ranges::count(devices(), "vulkan") > 0) note_missing_float_controls();
-  return 0;
-}
-
-struct Flag {
-  std::string_view name;
-  std::variant<std::string Options::*, int64_t Options::*, bool Options::*> field;
-};
-
-struct Command {
-  std::string_view name;
-  int (*run)(const Options&);
-  std::vector<Flag> flags;
-  std::string Options::* operand = nullptr;  // takes the one word that is no flag
-};
-
-int64_t parse_count(const std::string& flag, std::string_view text) {
-  constexpr int64_t kMost = int64_t{1} << 24;
-  int64_t value = 0;
-  const bool whole = std::from_chars(text.begin(), text.end(), value).ptr == text.end();
-  if (whole && value > 0 && value <= kMost) return value;
-  throw UsageError(flag + " must be from 1 to 2^24, got \"" + std::string(text) + "\"");
-}
-
-// A value follows its flag as the next word, or after "=".
-Options parse(const Command& command, std::span<const std::string> words) {
-  Options options;
-  for (size_t i = 0; i < words.size(); ++i) {
-    if (command.operand != nullptr && (options.*command.operand).empty() &&
-        !words[i].starts_with("-")) {
-      options.*command.operand = words[i];
-      continue;
+// Always decimal, where CLI11 would read 010 as eight.
+void add_count(CLI::App& command, const std::string& flag, int64_t& value, const char* help) {
+  const auto read = [&value, flag](const std::string& text) {
+    const char* end = text.data() + text.size();
+    value = 0;
+    if (std::from_chars(text.data(), end, value).ptr != end || value < 1 || value > 1 << 24) {
+      throw UsageError(flag + " must be from 1 to 2^24, got \"" + text + "\"");
     }
-    const size_t equals = words[i].find('=');
-    const std::string name = words[i].substr(0, equals);
-    const auto flag = std::ranges::find(command.flags, name, &Flag::name);
-    if (flag == command.flags.end()) {
-      throw UsageError(std::string(command.name) + " does not take " + words[i]);
-    }
-    if (const auto* field = std::get_if<bool Options::*>(&flag->field)) {
-      if (equals != std::string::npos) throw UsageError(name + " takes no value");
-      options.*(*field) = true;
-      continue;
-    }
-    if (equals == std::string::npos && ++i == words.size())
-      throw UsageError(name + " needs a value");
-    const std::string value = equals == std::string::npos ? words[i] : words[i].substr(equals + 1);
-    if (const auto* field = std::get_if<int64_t Options::*>(&flag->field)) {
-      options.*(*field) = parse_count(name, value);
-    } else {
-      options.*std::get<std::string Options::*>(flag->field) = value;
-    }
-  }
-  return options;
-}
-
-int dispatch(std::span<const std::string> words) {
-  const Flag device{"--device", &Options::device};
-  const Flag isa{"--isa", &Options::isa};
-  const Command commands[] = {
-      {"info", info, {}},
-      {"check", check, {device, isa, {"--only", &Options::only}, {"--seed", &Options::seed}}},
-      {"bench",
-       bench,
-       {device,
-        isa,
-        {"--op", &Options::op},
-        {"--dtype", &Options::dtype},
-        {"--threads", &Options::threads},
-        {"--tokens", &Options::tokens},
-        {"--width", &Options::width},
-        {"--layer", &Options::layer},
-        {"--json", &Options::json}}},
-      {"rope",
-       rope,
-       {{"--layer-type", &Options::layer_type},
-        {"--seq-len", &Options::seq_len},
-        {"--pairing", &Options::pairing}},
-       &Options::config},
   };
-  if (std::ranges::any_of(words,
-                          [](const auto& word) { return word == "--help" || word == "-h"; })) {
-    std::fputs(kUsage, stdout);
-    return 0;
+  command.add_option_function<std::string>(flag, read, help)->type_name("N");
+}
+
+void describe(CLI::App& app, Options& options) {
+  app.set_help_flag();
+  app.set_help_all_flag("-h,--help", "print this help");
+  app.set_version_flag("--version", std::string("mortar ") + mortar_version(), "print the version");
+  app.option_defaults()->take_last();
+  app.allow_extras()->require_subcommand(0, 1);
+  app.add_subcommand("info", "the version, devices, instruction sets and threads");
+
+  CLI::App& check = *app.add_subcommand("check", "the conformance suite, on every device and instruction set");
+  CLI::App& bench = *app.add_subcommand("bench", "time, GB/s, and the ratio to a copy of the same bytes");
+  for (CLI::App* command : {&check, &bench}) {
+    command->add_option("--device", options.device, "on this device only");
+    command->add_option("--isa", options.isa, "on this instruction set only");
   }
-  if (words.empty()) {
-    std::fputs(kUsage, stderr);
+  check.add_option("--only", options.only, "only the checks with TEXT in their name");
+  add_count(check, "--seed", options.seed, "draw other inputs");
+
+  bench.add_option("--op", options.op, "this operation only");
+  bench.add_option("--dtype", options.dtype, "f32, f16 or bf16 only");
+  add_count(bench, "--threads", options.threads, "instead of one thread and all");
+  add_count(bench, "--tokens", options.tokens, "instead of 8192");
+  add_count(bench, "--width", options.width, "instead of 4096");
+  bench.add_flag("--layer", options.layer, "the steps of one Qwen3-8B layer instead, on 512 tokens of bf16");
+  bench.add_flag("--json", options.json, "print JSON");
+
+  CLI::App& rope = *app.add_subcommand("rope", "how a model's RoPE settings were read, and the frequencies");
+  rope.add_option("config", options.config, "a config.json, or its folder");
+  rope.add_option("--layer-type", options.layer_type, "for this type of layer, or \"vision\" for the vision tower");
+  add_count(rope, "--seq-len", options.seq_len, "the largest position + 1, for dynamic scaling and LongRoPE");
+  rope.add_option("--pairing", options.pairing, pairings() + ", instead of the model's");
+}
+
+// CLI11 takes the words last first, and would not read "--only=" as an empty value.
+std::vector<std::string> words_of(int argc, char** argv) {
+  std::vector<std::string> words;
+  for (int i = argc - 1; i > 0; --i) {
+    const std::string word = argv[i];
+    const bool is_empty_flag = word.starts_with("--") && word.find('=') == word.size() - 1;
+    if (is_empty_flag) words.emplace_back();
+    words.push_back(word.substr(0, word.size() - is_empty_flag));
+  }
+  return words;
+}
+
+int dispatch(std::vector<std::string> words) {
+  Options options;
+  CLI::App app("Checks and times Mortar on this machine.", "mortar");
+  describe(app, options);
+  try {
+    app.parse(words);
+  } catch (const CLI::Success& done) {
+    return app.exit(done);
+  } catch (const CLI::ArgumentMismatch& error) {
+    throw UsageError(std::string("a flag needs a value: ") + error.what());
+  }
+  if (app.remaining_size() > 0) throw UsageError("there is no command " + app.remaining()[0]);
+  if (app.get_subcommands().empty()) {
+    std::fputs(app.help("", CLI::AppFormatMode::All).c_str(), stderr);
     return 2;
   }
-  if (words[0] == "--version") {
-    std::printf("mortar %s\n", mortar_version());
-    return 0;
-  }
-  const Command* command = std::ranges::find(commands, words[0], &Command::name);
-  if (command == std::end(commands)) throw UsageError("there is no command " + words[0]);
-  return command->run(parse(*command, words.subspan(1)));
+  const CLI::App& command = *app.get_subcommands()[0];
+  const std::string& name = command.get_name();
+  if (command.remaining_size() > 0) throw UsageError(name + " does not take " + command.remaining()[0]);
+  if (name == "check") return check(options);
+  if (name == "bench") return bench(options);
+  return name == "rope" ? rope(options) : info();
 }
 
 }  // namespace
@@ -177,7 +93,7 @@ int dispatch(std::span<const std::string> words) {
 
 int main(int argc, char** argv) {
   try {
-    return mortar::tools::dispatch(std::vector<std::string>(argv + 1, argv + argc));
+    return mortar::tools::dispatch(mortar::tools::words_of(argc, argv));
   } catch (const mortar::tools::UsageError& error) {
     std::fprintf(stderr, "mortar: %s\nSee mortar --help.\n", error.what());
     return 2;

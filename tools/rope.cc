@@ -12,15 +12,20 @@ namespace mortar::tools {
 namespace {
 
 std::optional<Pairing> parse_pairing(const std::string& word) {
-  constexpr std::string_view kWords[] = {"half", "interleave", "quarter", "interleave_half"};
   if (word.empty()) return std::nullopt;
-  const auto* found = std::ranges::find(kWords, word);
-  if (found != std::end(kWords)) return static_cast<Pairing>(found - kWords);
-  throw UsageError("--pairing must be half, interleave, quarter or interleave_half, got \"" + word +
-                   "\"");
+  const auto& words = detail::kWords<Pairing>;
+  const auto* found = std::ranges::find(words, word);
+  if (found != words.end()) return static_cast<Pairing>(found - words.begin());
+  throw UsageError("--pairing must be " + pairings() + ", got \"" + word + "\"");
 }
 
 }  // namespace
+
+std::string pairings() {
+  std::string text;
+  for (const char* word : detail::kWords<Pairing>) text.append(text.empty() ? "" : " or ").append(word);
+  return text;
+}
 
 int rope(const Options& options) {
   if (options.config.empty()) throw UsageError("rope needs a config.json, or its folder");

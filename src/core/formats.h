@@ -118,7 +118,7 @@ MORTAR_ANYWHERE inline void store(DType dtype, std::byte* address, double value)
 }
 
 MORTAR_ANYWHERE inline double round_to(DType dtype, double value) {
-  std::byte stored[8];
+  std::byte stored[8] = {};
   store(dtype, stored, value);
   return load(dtype, stored);
 }

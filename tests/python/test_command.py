@@ -63,7 +63,7 @@ def test_the_layer_runs_on_every_device():
     words = ("bench", "--layer", "--tokens", "2", "--op", "rope")
     drivers = {"MORTAR_CUDA_DRIVER": gpus.DRIVER or "", "VK_ICD_FILENAMES": gpus.VULKAN_DRIVERS}
     result = run(*words, "--json", **drivers)
-    assert {cell["device"] for cell in json.loads(result.stdout)} == set(mortar.devices())
+    assert {cell["device"] for cell in json.loads(result.stdout)} == set(mortar.devices()) - {"reference"}
 
 
 @gpus.needs_vulkan
@@ -94,6 +94,15 @@ def test_rope_needs_a_layer_type_where_layers_differ(tmp_path):
     assert "layer_type must be one of" in run("rope", str(tmp_path)).stderr
     chosen = run("rope", str(tmp_path), "--layer-type", "sliding_attention").stdout
     assert "base 20000 rope_local_base_freq" in " ".join(chosen.split())
+
+
+def test_flags_are_read_as_release_1_0_read_them():
+    words = ("bench", "--json", "--op", "rope", "--op=add", "--isa=", "--device", "cpu", "--json")
+    cells = json.loads(run(*words, "--tokens=010", "--width", "8", "--dtype", "").stdout)
+    assert {(cell["op"], cell["tokens"]) for cell in cells} == {("add", 10)}
+    assert run("--version").stdout == f"mortar {mortar.__version__}\n"
+    assert all(flag in run("-h").stdout for flag in ("--seed", "--tokens", "--seq-len"))
+    assert '"check": No such file' in run("rope", "check").stderr
 
 
 @pytest.mark.parametrize(

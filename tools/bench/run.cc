@@ -174,12 +174,12 @@ std::vector<DType> choose_dtypes(const Options& options) {
   return dtypes;
 }
 
-// The reference is slow by design, so only the small layer includes it unasked.
+// The reference is slow by design, so it is timed only if asked for.
 std::vector<Context> choose_contexts(const Options& options) {
   std::vector<Context> contexts;
   for (const std::string& device :
        options.device.empty() ? devices() : std::vector{options.device}) {
-    if (device == "reference" && options.device.empty() && !options.layer) continue;
+    if (device == "reference" && options.device.empty()) continue;
     Context all({device.c_str(), or_null(options.isa), options.threads});
     if (options.threads == 0 && all.threads() > 1 && device == "cpu") {
       contexts.emplace_back(ContextOptions{device.c_str(), or_null(options.isa), 1});

@@ -8,32 +8,47 @@ bool Adder::bypasses(const core::RowTask& task, bool read_later) {
   return (fits || !read_later) && should_bypass(task.grid, sum, {&task.x, &task.add->residual});
 }
 
-Adder::Adder(const Kernels& kernels, const core::RowTask& task, Reader* sums)
-    : kernels_(kernels),
+Adder::Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool read_later)
+    : Source(task.add->sum.dtype),
+      kernels_(kernels),
       grid_(task.grid),
-      sums_(sums),
-      copies_(sums != nullptr && bypasses(task, true)),
-      x_(kernels, grid_, task.x, task.x.dtype),
-      residual_(kernels, grid_, task.add->residual, task.add->residual.dtype),
-      out_(kernels, grid_, task.add->sum, grid_.columns.count, bypasses(task, sums != nullptr)) {
-  x_.prefetch_output_if_under(kLeastColdInputBytes, task.add->sum);
+      x_(x),
+      copies_(read_later && bypasses(task, true)),
+      residual_(kernels, grid_, task.add->residual, dtype),
+      sums_(kernels, grid_, task.add->sum, dtype),
+      out_(kernels, grid_, task.add->sum, grid_.columns.count, bypasses(task, read_later)) {
   residual_.prefetch_output_if_under(kLeastColdInputBytes, task.out);
 }
 
-void Adder::run(const Block& band) {
-  const Tile copy = copies_ ? copy_.tile(out_.view().dtype, band.extent.columns) : Tile{};
-  const int64_t reach = std::min({x_.reach(), residual_.reach(), out_.reach()});
-  for_each_tile(grid_, band, reach, [&](const Block& block) {
+void Adder::begin(const Block& band) {
+  x_.begin(band);
+  const auto add = [&](const Block& block) {
     out_.write(block, [&](const Tile& sum) {
-      kernels_.add(x_.read(block, Pass::only), residual_.read(block), sum,
-                   copy.from(block.row - band.row, block.column), block.extent);
+      kernels_.add(x_.read(block, Pass::only), residual_.read(block, Pass::none), sum,
+                   copy().from(block.row - band.row, block.column), block.extent);
     });
-  });
-  if (sums_ == nullptr) return;
-  if (copies_) sums_->hold(band.row, copy);
-
+  };
+  const int64_t reach = std::min({x_.reach(), residual_.reach(), out_.reach()});
+  if (band.extent.rows * band.extent.columns <= reach) {
+    add(band);
+  } else {
+    for (int64_t i = 0; i < band.extent.rows; ++i) for_each_block(row_of(grid_, band, i), reach, add);
+  }
+  first_row_ = band.row;
   // This pass prefetched x. Those over the sums prefetch the residual, which has their dtype.
-  sums_->lead_by(residual_.distance_to_next(band, copies_ ? copy : out_.locate(band)));
+  lead_ = residual_.distance_to_next(band, copies_ ? copy() : out_.locate(band));
+  sums_.lead_by(lead_);
+}
+
+Tile Adder::read(const Block& block, Pass pass) {
+  if (!copies_) return sums_.read(block, pass);
+  const Tile tile = copy().from(block.row - first_row_, block.column);
+  return prefetching(tile, lead_, pass, block.column, grid_.columns.count);
+}
+
+double Adder::element(int64_t row, int64_t column) {
+  if (!copies_) return sums_.element(row, column);
+  return core::load(dtype, copy().from(row - first_row_, column).data);
 }
 
 }  // namespace mortar::cpu

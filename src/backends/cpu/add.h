@@ -7,25 +7,30 @@ namespace mortar::cpu {
 
 // The residual stage. The later stages read the sums from the cache: where they were stored, or
 // from a copy if that store bypasses it.
-class Adder {
+class Adder final : public Source {
  public:
-  // `sums` is the later stages' reader, or null if there are none.
-  Adder(const Kernels& kernels, const core::RowTask& task, Reader* sums);
+  // `read_later`: another stage follows.
+  Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool read_later);
 
-  const Reader& x() const { return x_; }
-  void run(const Block& band);
+  int64_t reach() const override { return std::min(x_.reach(), sums_.reach()); }
+  void begin(const Block& band) override;
+  Tile read(const Block& block, Pass pass) override;
+  double element(int64_t row, int64_t column) override;
 
  private:
   using Copy = Scratch<kBandElements>;
 
   static bool bypasses(const core::RowTask& task, bool read_later);
+  Tile copy() { return copies_ ? copy_.tile(dtype, grid_.columns.count) : Tile{}; }
 
   const Kernels& kernels_;
   const core::Grid& grid_;
-  Reader* sums_;
+  Source& x_;
   bool copies_;
-  Reader x_;
+  int64_t first_row_ = 0;
+  int64_t lead_ = 0;
   Reader residual_;
+  Reader sums_;
   Writer out_;
   Copy copy_;
 };

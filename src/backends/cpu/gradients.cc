@@ -36,7 +36,7 @@ class NormGradient {
   void run(int64_t begin, int64_t end) {
     for_each_band(
         grid_, begin, end, rows_per_band(grid_.columns.count, reach_), [&](const Block& band) {
-          norm_.measure(band);
+          norm_.begin(band);
           if (norm_.rare_rows() == 0) return run_usual(band, 0);
           for (int64_t i = 0; i < band.extent.rows; ++i) {
             const Block row = row_of(grid_, band, i);
@@ -54,8 +54,8 @@ class NormGradient {
   GradientTiles read(const Block& block, bool last) {
     return {dy_.read(block, last ? Pass::second : Pass::first),
             x_.read(block, Pass::second),
-            weight_.read(block),
-            last ? dsum_.read(block) : Tile{},
+            weight_.read(block, Pass::none),
+            last ? dsum_.read(block, Pass::none) : Tile{},
             task_.norm.weight_offset,
             task_.norm.kind == NormKind::layer};
   }

@@ -7,8 +7,8 @@
 #include "backends/cpu/angles.h"
 #include "backends/cpu/cache.h"
 #include "backends/cpu/norm.h"
+#include "backends/cpu/optional.h"
 #include "backends/cpu/pipelines.h"
-#include "backends/cpu/stage.h"
 
 namespace mortar::cpu {
 namespace {
@@ -124,20 +124,20 @@ class Rotator {
 
   // Normalising really stores the heads in x's dtype (N8).
   void load(const Block& block, const Tile& to) {
-    norm_ ? norm_->apply(block, to) : x_.load(block, to);
+    norm_ ? norm_->write(block, to) : x_.load(block, to);
   }
 
   void rotate(const Block& block, const Rotation& rotation) {
     Heads scratch;
     Tile x = scratch.tile(task_.x.dtype, width_);
-    if (norm_) norm_->measure(block);
+    if (norm_) norm_->begin(block);
     const Extent rotated{block.extent.rows, 2 * task_.pairs};
     if (fuses_norm_ && norm_->rare_rows() == 0) {
       return out_.write(block, [&](const Tile& out) {
         kernels_.normalize_and_rotate(x_.read(block, Pass::second), out, rotated,
                                       {norm_->scales(), weight_.floats}, rotation);
         if (rotated.columns == width_) return;
-        norm_->apply(block.columns(rotated.columns, width_ - rotated.columns),
+        norm_->write(block.columns(rotated.columns, width_ - rotated.columns),
                      out.from(0, rotated.columns));
       });
     }
@@ -160,7 +160,7 @@ class Rotator {
   void rotate_wide(int64_t row) {
     const int64_t pairs = task_.pairs;
     const Pairing pairing = saves_input_ ? Pairing::interleave : task_.pairing;
-    if (norm_) norm_->measure({row, 0, {1, width_}});
+    if (norm_) norm_->begin({row, 0, {1, width_}});
     Scratch<> before;
     Scratch<> after;
     const Tile x = before.tile(task_.x.dtype, kTileElements);
@@ -195,7 +195,7 @@ class Rotator {
   AngleCache& angles_;
   Reader x_;
   Writer out_;
-  Stage<Normalizer> norm_;
+  Optional<Normalizer> norm_;
   int64_t band_rows_;
   int64_t token_run_;
   int64_t most_tokens_ = 1;
@@ -221,8 +221,8 @@ void run(const Kernels& kernels, const core::QkvTask& task, int64_t begin, int64
   Rotator k(kernels, task.k, shares ? q_angles : k_angles);
 
   const bool bypass = should_bypass(task.q.grid, task.q.out);
-  Stage<CacheWriter> k_cache;
-  Stage<CacheWriter> v_cache;
+  Optional<CacheWriter> k_cache;
+  Optional<CacheWriter> v_cache;
   if (task.k_cache) k_cache.emplace(kernels, *task.k_cache, bypass);
   if (task.v_cache) v_cache.emplace(kernels, *task.v_cache, bypass);
 

@@ -128,6 +128,9 @@ struct TableSums {
   float sin[2][kSumSegment / 2 + kSlack];
 };
 
+// Element by element. The dtypes of y and out are x's or f32.
+using BinaryKernel = void(const Tile& x, const Tile& y, const Tile& out, Extent extent);
+
 // A kernel that is one of two passes over a row prefetches half a byte for each that it reads, and
 // any other a whole one. Groups are numbered in row-major order.
 struct Kernels {
@@ -141,6 +144,7 @@ struct Kernels {
   // The sum has the residual's dtype, and also goes to `copy` if that has data.
   void (*add)(const Tile& x, const Tile& residual, const Tile& sum, const Tile& copy,
               Extent extent);
+  BinaryKernel* multiply;
 
   // Adds to moments[row]. Without `centre`, the pivot is 0 and only the squares are summed.
   void (*moments)(const Tile& x, Extent extent, bool centre, float pivot, Moments* moments);

@@ -13,13 +13,13 @@ DType affine_dtype(const core::NormStage& norm, DType narrow) {
 }  // namespace
 
 Normalizer::Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm,
-                       Reader& x, DType out)
+                       Source& x, DType out)
     : kernels_(kernels),
       grid_(grid),
       norm_(norm),
       x_(x),
       out_(out),
-      narrow_(narrow_dtype({x.view().dtype, out, norm.weight.dtype})),
+      narrow_(narrow_dtype({x.dtype, out, norm.weight.dtype})),
       weight_(kernels, grid, norm.weight, affine_dtype(norm, narrow_)),
       bias_(kernels, grid, norm.bias, affine_dtype(norm, narrow_)),
       rule_(norm, grid.columns.count),
@@ -36,7 +36,7 @@ void Normalizer::sum(const Block& band, float pivot, Moments* moments) {
 bool Normalizer::is_zero(const Block& row) {
   Ranges range;
   for_each_block(row, x_.reach(), [&](const Block& block) {
-    kernels_.range(x_.read(block), block.extent, block.extent.columns, block.column > 0, range);
+    kernels_.range(x_.read(block, Pass::none), block.extent, block.extent.columns, block.column > 0, range);
   });
   return std::bit_cast<float>(range.bits[0]) == 0 && std::bit_cast<float>(range.bits[1]) == 0;
 }
@@ -98,7 +98,8 @@ void Normalizer::measure_shard(const Block& band) {
   }
 }
 
-void Normalizer::measure(const Block& band) {
+void Normalizer::begin(const Block& band) {
+  x_.begin(band);
   if (norm_.split.partial) return measure_shard(band);
   rare_rows_ = 0;
   if (!norm_.split.combined) measure_here(band);
@@ -113,15 +114,15 @@ void Normalizer::measure(const Block& band) {
   }
 }
 
-void Normalizer::apply(const Block& block, const Tile& out) {
-  if (rare_rows_ == 0) return apply_usual(block, out, scales_.data());
+void Normalizer::write(const Block& block, const Tile& out) {
+  if (rare_rows_ == 0) return write_usual(block, out, scales_.data());
   for (int64_t i = 0; i < block.extent.rows; ++i) {
     const Block row = row_of(grid_, block, i);
     if (((rare_rows_ >> i) & 1) == 0) {
-      apply_usual(row, out.from(i, 0), &scales_[i]);
+      write_usual(row, out.from(i, 0), &scales_[i]);
       continue;
     }
-    const core::NormedRow normed{grid_, norm_, x_.view().dtype, row.row, statistics_[i]};
+    const core::NormedRow normed{grid_, norm_, x_.dtype, row.row, statistics_[i]};
     for (int64_t column = 0; column < block.extent.columns; ++column) {
       const int64_t at = block.column + column;
       core::store(out.dtype, out.from(i, column).data, normed(at, x_.element(row.row, at)));
@@ -130,9 +131,9 @@ void Normalizer::apply(const Block& block, const Tile& out) {
 }
 
 // In 16 bits the arithmetic takes as long as memory does, and there is nothing to gain.
-void Normalizer::apply_and_look_ahead(const Block& band, const Tile& out) {
+void Normalizer::write_and_look_ahead(const Block& band, const Tile& out) {
   if (narrow_ != DType::f32 || rare_rows_ != 0 || norm_.split.combined) {
-    return apply(band, out);
+    return write(band, out);
   }
   const Block next{band.row + band.extent.rows, 0, band.extent};
   Tile x = x_.read(band, Pass::second);
@@ -145,10 +146,10 @@ void Normalizer::apply_and_look_ahead(const Block& band, const Tile& out) {
 }
 
 Affine Normalizer::affine(const Block& block) {
-  return {weight_.read(block), bias_.read(block), norm_.weight_offset, norm_.round_before_weight};
+  return {weight_.read(block, Pass::none), bias_.read(block, Pass::none), norm_.weight_offset, norm_.round_before_weight};
 }
 
-void Normalizer::apply_usual(const Block& block, const Tile& out, const RowScale* scales) {
+void Normalizer::write_usual(const Block& block, const Tile& out, const RowScale* scales) {
   const Tile x = x_.read(block, Pass::second);
   const Affine operands = affine(block);
   write_through(kernels_, narrow_, out, block.extent, [&](const Tile& native) {

@@ -10,27 +10,25 @@
 namespace mortar::cpu {
 
 // The norm stage, a band at a time: one pass from memory for the sums, and one from the cache.
-class Normalizer {
+class Normalizer final : public Stage {
  public:
-  Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm, Reader& x,
+  Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm, Source& x,
              DType out);
 
-  // The most elements that `apply` may write at once.
-  int64_t reach() const {
+  int64_t reach() const override {
     if (!writes_natively(narrow_, out_)) return kTileElements;
     return std::min({x_.reach(), weight_.reach(), bias_.reach()});
   }
 
   // Finds and stores the statistics of a band's rows.
-  void measure(const Block& band);
+  void begin(const Block& band) override;
+  // Into a tile of the dtype `out`.
+  void write(const Block& block, const Tile& out) override;
+  // The same for a whole band of a view, when as many rows follow it at the same stride and are
+  // begun next.
+  void write_and_look_ahead(const Block& band, const Tile& out);
 
-  // Normalises a block of the band last measured, into a tile of the dtype `out`.
-  void apply(const Block& block, const Tile& out);
-  // The same for a whole band, when as many rows follow it at the same stride and are measured
-  // next.
-  void apply_and_look_ahead(const Block& band, const Tile& out);
-
-  // Of row i of the band last measured. A rare row has no scale.
+  // Of row i of the band last begun. A rare row has no scale.
   uint64_t rare_rows() const { return rare_rows_; }
   const RowScale* scales() const { return scales_.data(); }
   core::RowStatistics statistics(int64_t i) const { return statistics_[i]; }
@@ -47,12 +45,12 @@ class Normalizer {
   void measure_here(const Block& band);
   void measure_shard(const Block& band);
   Affine affine(const Block& block);
-  void apply_usual(const Block& block, const Tile& out, const RowScale* scales);
+  void write_usual(const Block& block, const Tile& out, const RowScale* scales);
 
   const Kernels& kernels_;
   const core::Grid& grid_;
   const core::NormStage& norm_;
-  Reader& x_;
+  Source& x_;
   DType out_;
   DType narrow_;  // the kernel's one dtype beside f32
   Reader weight_;

@@ -79,83 +79,18 @@ void encode(const Kernels& kernels, const core::Codebook& book, const Tile& x, c
   }
 }
 
-QuantizerInput::QuantizerInput(const Kernels& kernels, const core::RowTask& task, Reader& x,
-                               Normalizer* norm)
-    : kernels_(kernels),
-      task_(task),
-      x_(x),
-      norm_(norm),
-      smooth_(kernels, task.grid, task.quant->smooth,
-              task.quant->smooth.dtype == task.quant->input_dtype ? task.quant->input_dtype
-                                                                  : DType::f32),
-      dtype_(task.quant->smooth ? DType::f32 : task.quant->input_dtype),
-      plain_(norm == nullptr && !task.quant->smooth && dtype_ == task.x.dtype),
-      held_(!plain_ && task.grid.columns.count * size_of(dtype_) <= decltype(scratch_)::kBytes) {}
-
-int64_t QuantizerInput::production_reach() const {
-  if (task_.quant->smooth) return kTileElements;
-  return norm_ != nullptr ? norm_->reach() : x_.reach();
-}
-
-int64_t QuantizerInput::reach() const {
-  if (plain_) return x_.reach();
-  const int64_t width = task_.grid.columns.count;
-  const int64_t at_once = std::min(production_reach(), kBandElements);
-  return held_ ? std::max(width, at_once) : at_once;
-}
-
-void QuantizerInput::begin(const Block& band) {
-  if (!held_) return;
-  if (prefetched_ != nullptr) lead_ = prefetched_->distance_to_next(band, read(band, Pass::none));
-  for_each_block(band, production_reach(),
-                 [&](const Block& block) { produce(block, read(block, Pass::none)); });
-}
-
-Tile QuantizerInput::read(const Block& block, Pass pass) {
-  if (plain_) return x_.read(block, pass);
-  if (held_) {
-    const int64_t width = task_.grid.columns.count;
-    const Tile tile = scratch_.tile(dtype_, width).from(0, block.column);
-    return prefetching(tile, lead_, pass, block.column, width);
-  }
-  const Tile tile = scratch_.tile(dtype_, block.extent.columns);
-  produce(block, tile);
-  return tile;
-}
-
-void QuantizerInput::round(const Block& block, const Tile& out) {
-  if (norm_ != nullptr) return norm_->apply(block, out);
-  kernels_.convert(x_.read(block, Pass::only), out, block.extent);
-}
-
-void QuantizerInput::produce(const Block& block, const Tile& out) {
-  if (!task_.quant->smooth) return round(block, out);
-  Scratch<> scratch;
-  Tile rounded = scratch.tile(task_.quant->input_dtype, block.extent.columns);
-  if (norm_ == nullptr && rounded.dtype == task_.x.dtype) {
-    rounded = x_.read(block, Pass::first);
-  } else {
-    round(block, rounded);
-  }
-  // Smoothing is a weight on rows that are left as they are.
-  std::array<RowScale, kTileRows> identity;
-  std::fill_n(identity.begin(), block.extent.rows, RowScale{0, 1, -0.0F});
-  kernels_.normalize(rounded, out, block.extent, identity.data(), {smooth_.read(block)});
-}
-
-Quantizer::Quantizer(const Kernels& kernels, const core::RowTask& task, Reader& x, Normalizer* norm)
+Quantizer::Quantizer(const Kernels& kernels, const core::RowTask& task, Source& x)
     : kernels_(kernels),
       task_(task),
       quant_(*task.quant),
-      input_(kernels, task, x, norm),
+      x_(x),
       // Codes that are to be summed must not be streamed, and a period of 1 has them staged.
       out_(kernels, task.grid, task.out, quant_.code_sums ? 1 : quant_.group_size,
            should_bypass(task.grid, task.out)),
-      reach_(task.out ? std::min(input_.reach(), out_.reach()) : input_.reach()),
+      reach_(task.out ? std::min(x_.reach(), out_.reach()) : x_.reach()),
       spans_(task.grid.columns.count, quant_.group_size, reach_) {}
 
 void Quantizer::run(const Block& band) {
-  input_.begin(band);
   for_each_block(band, spans_.columns, [&](const Block& span) {
     Ranges ranges;
     measure(span, ranges);
@@ -166,8 +101,8 @@ void Quantizer::run(const Block& band) {
 }
 
 void Quantizer::measure(const Block& span, Ranges& ranges) {
-  for_each_block(span, input_.reach(), [&](const Block& block) {
-    kernels_.range(input_.read(block, task_.out ? Pass::first : Pass::none), block.extent,
+  for_each_block(span, x_.reach(), [&](const Block& block) {
+    kernels_.range(x_.read(block, task_.out ? Pass::first : Pass::none), block.extent,
                    std::min(quant_.group_size, block.extent.columns), block.column > span.column,
                    ranges);
   });
@@ -208,7 +143,7 @@ void Quantizer::write_codes(const Block& span) {
   for_each_block(span, reach_, [&](const Block& block) {
     out_.write(block, [&](const Tile& codes) {
       const int64_t size = std::min(quant_.group_size, block.extent.columns);
-      encode(kernels_, quant_.book, input_.read(block, Pass::second), codes, block.extent, size,
+      encode(kernels_, quant_.book, x_.read(block, Pass::second), codes, block.extent, size,
              params_, non_finite_);
       if (quant_.code_sums) kernels_.sum_codes(codes, block.extent, size, sums.data());
     });

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "backends/cpu/norm.h"
+#include "backends/cpu/tiles.h"
+#include "core/tasks.h"
 
 namespace mortar::cpu {
 
@@ -19,50 +20,13 @@ struct GroupSpans {
 void encode(const Kernels& kernels, const core::Codebook& book, const Tile& x, const Tile& codes,
             Extent extent, int64_t group_size, const GroupParams& params, uint64_t non_finite);
 
-// The rows that the quantiser sees: normalised, rounded by really storing them (N8), and smoothed.
-class QuantizerInput {
- public:
-  // `norm` may be null.
-  QuantizerInput(const Kernels& kernels, const core::RowTask& task, Reader& x, Normalizer* norm);
-
-  DType dtype() const { return dtype_; }
-  // The most elements that one read may ask for, and that a band of several rows may have.
-  int64_t reach() const;
-
-  // Passes over a held band leave memory idle, so they ask again for the next band of an operand of
-  // their dtype: a busy core drops some prefetches.
-  void prefetch(const Reader& operand) {
-    if (operand.view().dense && operand.view().dtype == dtype_) prefetched_ = &operand;
-  }
-
-  void begin(const Block& band);
-  Tile read(const Block& block, Pass pass);
-
- private:
-  int64_t production_reach() const;
-  void round(const Block& block, const Tile& out);
-  void produce(const Block& block, const Tile& out);
-
-  const Kernels& kernels_;
-  const core::RowTask& task_;
-  Reader& x_;
-  Normalizer* norm_;
-  Reader smooth_;
-  DType dtype_;
-  bool plain_;  // x itself
-  bool held_;   // a band fits in the scratch; a wider one is produced again for each pass
-  const Reader* prefetched_ = nullptr;
-  int64_t lead_ = 0;
-  Scratch<kBandElements> scratch_;
-};
-
 // The quantising stage: one pass for each group's range, and one from the cache for its codes.
 class Quantizer {
  public:
-  Quantizer(const Kernels& kernels, const core::RowTask& task, Reader& x, Normalizer* norm);
+  Quantizer(const Kernels& kernels, const core::RowTask& task, Source& x);
 
-  QuantizerInput& input() { return input_; }
   int64_t band_rows() const { return spans_.band_rows; }
+  // For the band that x last began.
   void run(const Block& band);
 
  private:
@@ -73,7 +37,7 @@ class Quantizer {
   const Kernels& kernels_;
   const core::RowTask& task_;
   const core::QuantStage& quant_;
-  QuantizerInput input_;
+  Source& x_;
   Writer out_;
   int64_t reach_;
   GroupSpans spans_;

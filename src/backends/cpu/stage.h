@@ -1,37 +1,92 @@
+// A pipeline is a chain of stages, run a band at a time. A stage reads sources and writes tiles, and
+// a Buffer makes it a source in turn, so any stage can read any other.
 #pragma once
 
-#include <memory>
-#include <utility>
+#include "backends/cpu/blocks.h"
 
 namespace mortar::cpu {
 
-// An optional stage of a pipeline. An empty std::optional would do, but GCC zeroes all its bytes,
-// and a stage's scratch takes as long to zero as a row takes to normalise.
-template <class T>
+class Source {
+ public:
+  // The most elements that one read may ask for, and that a band of several rows may have.
+  virtual int64_t reach() const = 0;
+  // Comes once for each band, before the reads in it.
+  virtual void begin(const Block&) {}
+  // Valid until the next read. The kernel that reads it prefetches that pass's share of the next band.
+  virtual Tile read(const Block& block, Pass pass) = 0;
+  // For the scalar paths.
+  virtual double element(int64_t row, int64_t column) = 0;
+
+  const DType dtype;
+
+ protected:
+  explicit Source(DType of_tiles) : dtype(of_tiles) {}
+  ~Source() = default;
+};
+
 class Stage {
  public:
-  Stage() {}
-  ~Stage() {
-    if (wanted_) std::destroy_at(&value);
-  }
-  Stage(const Stage&) = delete;
-  Stage& operator=(const Stage&) = delete;
+  // The most elements that one write may have.
+  virtual int64_t reach() const = 0;
+  // Comes once for each band, and begins the stage's own sources.
+  virtual void begin(const Block& band) = 0;
+  // The block has all of that band's rows.
+  virtual void write(const Block& block, const Tile& out) = 0;
 
-  template <class... Arguments>
-  void emplace(Arguments&&... arguments) {
-    std::construct_at(&value, std::forward<Arguments>(arguments)...);
-    wanted_ = true;
+ protected:
+  ~Stage() = default;
+};
+
+// A stage's rows, rounded to a dtype by really storing them, so that a fusion has the bits of its
+// separate calls (N8). A row that is too wide for the scratch is produced again for each read.
+template <int64_t kFloats>
+class Buffer final : public Source {
+ public:
+  Buffer(const core::Grid& grid, Stage& stage, DType as)
+      : Source(as),
+        stage_(stage),
+        width_(grid.columns.count),
+        holds_band_(width_ * size_of(as) <= Scratch<kFloats>::kBytes) {}
+
+  int64_t reach() const override {
+    const int64_t at_once = std::min(stage_.reach(), kFloats);
+    return holds_band_ ? std::max(width_, at_once) : at_once;
   }
 
-  explicit operator bool() const { return wanted_; }
-  T* get() { return wanted_ ? &value : nullptr; }
-  T* operator->() { return &value; }
+  void begin(const Block& band) override {
+    stage_.begin(band);
+    if (!holds_band_) return;
+    first_row_ = band.row;
+    for_each_block(band, stage_.reach(), [&](const Block& block) {
+      stage_.write(block, held().from(0, block.column));
+    });
+  }
+
+  Tile read(const Block& block, Pass pass) override {
+    if (holds_band_) {
+      const Tile tile = held().from(block.row - first_row_, block.column);
+      return prefetching(tile, lead_, pass, block.column, width_);
+    }
+    const Tile tile = scratch_.tile(dtype, block.extent.columns);
+    stage_.write(block, tile);
+    return tile;
+  }
+
+  double element(int64_t row, int64_t column) override {
+    return core::load(dtype, read({row, column, {1, 1}}, Pass::none).data);
+  }
+
+  // Passes over a held band leave memory idle. They can prefetch what lies `bytes` past it.
+  Tile held() { return scratch_.tile(dtype, width_); }
+  void lead_by(int64_t bytes) { lead_ = bytes; }
 
  private:
-  bool wanted_ = false;
-  union {
-    T value;
-  };
+  Stage& stage_;
+  int64_t width_;
+  bool holds_band_;
+  int64_t first_row_ = 0;
+  int64_t lead_ = 0;
+  Scratch<kFloats> scratch_;
 };
 
 }  // namespace mortar::cpu

@@ -71,7 +71,7 @@ void Operand::store(const Tile& from, const Block& block) const {
 }
 
 Tile Reader::stage(Block block) {
-  Tile tile = scratch_.tile(as_, block.extent.columns);
+  Tile tile = scratch_.tile(dtype, block.extent.columns);
   if (locate(block).stride == 0) {
     block.extent.rows = 1;
     tile.stride = 0;

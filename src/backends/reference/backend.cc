@@ -44,6 +44,7 @@ void run_row(const core::QkvTask& task, int64_t token) {
   if (slot >= 0 && task.v_cache) write_cache(*task.v_cache, token, slot);
 }
 
+using reference::add_gradients;
 void add_gradients(const core::NormGradientTask& task, int64_t row, double* dweight,
                    double* dbias) {
   if (task.turn) run_row(*task.turn, row);

@@ -1,9 +1,9 @@
 include(${PROJECT_SOURCE_DIR}/cmake/headers.cmake)
-mortar_find_headers(nlohmann_json json_dir
-  HEADER nlohmann/json.hpp
-  PACKAGE nlohmann-json3-dev
-  URL https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz
-  SHA256 d6c65aca6b1ed68e7a182f4757257b107ae403032760ed6ef121c9d55e81757d
+mortar_find_headers(rapidjson json_dir
+  HEADER rapidjson/reader.h
+  PACKAGE rapidjson-dev
+  URL https://github.com/Tencent/rapidjson/archive/refs/tags/v1.1.0.tar.gz
+  SHA256 bf7ced29704a1e696fbccf2a2b4ea068e7774fa37f6d7dd4039d0787f8bed98e
   INCLUDE include)
 
 target_sources(mortar PRIVATE
@@ -12,6 +12,5 @@ target_sources(mortar PRIVATE
   models.cc
   rope_types.cc
   settings.cc
-  text.cc
   value.cc)
 target_include_directories(mortar SYSTEM PRIVATE ${json_dir})

@@ -4,7 +4,6 @@
 
 #include "ops/config/refusal.h"
 #include "ops/config/rope_types.h"
-#include "ops/config/text.h"
 
 namespace mortar::ops::config {
 namespace {

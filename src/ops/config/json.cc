@@ -1,151 +1,142 @@
 #include "ops/config/json.h"
 
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+#include <rapidjson/stringbuffer.h>
+#include <rapidjson/writer.h>
+
 #include <algorithm>
 #include <charconv>
-#include <nlohmann/json.hpp>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
 #include <utility>
 
 #include "ops/config/refusal.h"
-#include "ops/config/text.h"
 
 namespace mortar::ops::config {
 namespace {
 
-constexpr int kMaxDepth = 64;
+// Configs that list a classifier's labels or each layer's quantisation reach a few MiB.
+constexpr size_t kMaxBytes = size_t{16} << 20;
+constexpr size_t kMaxDepth = 64;
 constexpr int kMaxValues = 1 << 20;
 
-// A text made fit for the parser, which takes only standard JSON and has no limits of its own.
-class Prepared {
+// Counts lines and characters as they are read, since RapidJSON's own offsets are in bytes.
+class Text : public rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> {
  public:
-  Prepared(const std::string& name, std::string_view source) : name_(name), source_(source) {
-    for (size_t at = 0; at < source.size();) {
-      const std::string_view rest = source.substr(at);
-      if (const size_t length = non_finite_length(rest)) {
-        add_quote();
-        text_ += rest.substr(0, length);
-        add_quote();
-        at += length;
-      } else {
-        const std::string_view piece = rest.substr(0, rest[0] == '"' ? string_length(rest) : 1);
-        count(rest[0], at);
-        text_ += piece;
-        at += piece.size();
-      }
-    }
+  using AutoUTFInputStream::AutoUTFInputStream;
+
+  unsigned Take() {  // NOLINT(readability-identifier-naming)
+    const unsigned unit = AutoUTFInputStream::Take();
+    const bool continues = GetType() == rapidjson::kUTF8 ? unit >> 6 == 2 : unit >> 10 == 0x37;
+    line_ += unit == '\n';
+    column_ = unit == '\n' ? 1 : column_ + !continues;
+    letters = (unit | 0x20) - 'a' < 26 ? letters + 1 : 0;
+    return unit;
   }
 
-  const std::string& text() const { return text_; }
-
-  [[noreturn]] void refuse(size_t offset, std::string_view cause) const {
-    offset -= std::ranges::lower_bound(quotes_, offset) - quotes_.begin();
-    throw Refusal(Status::invalid_argument, name_ + " must be JSON, got an error at " +
-                                                place_of(source_, offset) + ": " +
-                                                std::string(cause));
+  std::string place(int back) const {
+    return "line " + std::to_string(line_) + ", column " + std::to_string(column_ - back);
   }
+
+  int letters = 0;  // that were read last
 
  private:
-  static size_t non_finite_length(std::string_view rest) {
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (rest.starts_with(word)) return word.size();
-    }
-    return 0;
-  }
-
-  static size_t string_length(std::string_view rest) {
-    size_t at = 1;
-    while (at < rest.size() && rest[at] != '"') at += rest[at] == '\\' ? 2 : 1;
-    return at + 1;
-  }
-
-  void add_quote() {
-    quotes_.push_back(text_.size());
-    text_ += '"';
-  }
-
-  void count(char symbol, size_t at) {
-    const bool opens = symbol == '{' || symbol == '[';
-    depth_ += opens - (symbol == '}' || symbol == ']');
-    values_ += opens || symbol == ',';
-    if (depth_ <= kMaxDepth && values_ <= kMaxValues) return;
-    const char* limit = depth_ > kMaxDepth ? "nest at most 64 deep" : "hold at most 2^20 values";
-    throw Refusal(Status::out_of_range,
-                  name_ + " must " + limit + ", got more at " + place_of(source_, at));
-  }
-
-  std::string name_;
-  std::string_view source_;
-  std::string text_;
-  std::vector<size_t> quotes_;  // where they were added to the text
-  int depth_ = 0;
-  int values_ = 0;
+  int line_ = 1;
+  int column_ = 1;
 };
 
-class TreeBuilder : public nlohmann::json::json_sax_t {
+// NOLINTBEGIN(readability-identifier-naming)
+class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeBuilder> {
  public:
-  explicit TreeBuilder(const Prepared& prepared) : prepared_(prepared) {}
+  TreeBuilder(const std::string& name, const Text& text) : name_(name), text_(text) {}
 
   Json take() { return std::move(open_.back().children.front()); }
 
-  bool null() override { return add(Json::Kind::null, "null"); }
-  bool boolean(bool value) override { return add(Json::Kind::flag, value ? "true" : "false"); }
-  bool number_integer(int64_t value) override { return add_number(static_cast<double>(value)); }
-  bool number_unsigned(uint64_t value) override { return add_number(static_cast<double>(value)); }
-  bool number_float(double value, const std::string&) override { return add_number(value); }
-  bool string(std::string& text) override { return add(Json::Kind::text, text); }
-  bool binary(nlohmann::json::binary_t&) override { return false; }  // not in JSON text
-  bool start_object(size_t) override { return open(Json::Kind::object); }
-  bool start_array(size_t) override { return open(Json::Kind::list); }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
-  bool key(std::string& text) override {
-    key_ = text;
+  bool Null() { return add(Json::Kind::null, "null"); }
+  bool Bool(bool value) { return add(Json::Kind::flag, value ? "true" : "false"); }
+  bool String(const char* text, size_t size, bool) { return add(Json::Kind::text, {text, size}); }
+  bool RawNumber(const char* text, size_t size, bool) {
+    double number = NAN;
+    std::from_chars(text, text + size, number);
+    return std::isfinite(number) ? add(Json::Kind::number, "", number) : String(text, size, true);
+  }
+  bool Key(const char* text, size_t size, bool) {
+    key_.assign(text, size);
     return true;
   }
-
-  bool parse_error(size_t read, const std::string& token,
-                   const nlohmann::json::exception& error) override {
-    std::string_view cause = error.what();
-    for (const std::string_view preamble_end : {"] ", " - "}) {
-      const size_t at = cause.find(preamble_end);
-      if (at != std::string_view::npos) cause.remove_prefix(at + preamble_end.size());
-    }
-    // A misplaced string or number has been read to its end, but the mistake is where it starts.
-    const bool whole =
-        cause.starts_with("unexpected string") || cause.starts_with("unexpected num");
-    prepared_.refuse(read - std::min(read, whole ? token.size() : 1), cause);
-  }
+  bool StartObject() { return open(Json::Kind::object); }
+  bool StartArray() { return open(Json::Kind::list); }
+  bool EndObject(size_t) { return close(); }
+  bool EndArray(size_t) { return close(); }
 
  private:
-  bool add(Json::Kind kind, const std::string& text, double number = 0) {
-    open_.back().children.push_back({kind, std::exchange(key_, {}), text, number});
+  [[noreturn]] void refuse(const char* limit) const {
+    throw Refusal(Status::out_of_range, name_ + " must " + limit + ", got more at " + text_.place(1));
+  }
+
+  bool add(Json::Kind kind, std::string text, double number = 0) {
+    if (values_++ > kMaxValues) refuse("hold at most 2^20 values");
+    open_.back().children.push_back({kind, std::exchange(key_, {}), std::move(text), number});
     return true;
   }
 
-  bool add_number(double value) { return add(Json::Kind::number, "", value); }
-
   bool open(Json::Kind kind) {
-    open_.push_back({kind, std::exchange(key_, {})});
+    if (open_.size() > kMaxDepth) refuse("nest at most 64 deep");
+    add(kind, "");
+    open_.emplace_back();
     return true;
   }
 
   bool close() {
-    open_[open_.size() - 2].children.push_back(std::move(open_.back()));
+    open_[open_.size() - 2].children.back().children = std::move(open_.back().children);
     open_.pop_back();
     return true;
   }
 
-  const Prepared& prepared_;
+  const std::string& name_;
+  const Text& text_;
   std::string key_;
+  int values_ = 0;
   std::vector<Json> open_ = std::vector<Json>(1);  // the first holds the result
 };
+// NOLINTEND(readability-identifier-naming)
 
 }  // namespace
 
+std::string read_file(const char* path) {
+  std::error_code unknown;  // left for the read to report
+  const bool folder = std::filesystem::is_directory(path, unknown);
+  const std::string name = folder ? (std::filesystem::path(path) / "config.json").string() : path;
+  std::ifstream file(name, std::ios::binary);
+  std::string bytes;
+  for (char block[4096]; file && bytes.size() <= kMaxBytes;) {
+    bytes.append(block, file.read(block, sizeof(block)).gcount());
+  }
+  if (file || file.eof()) return bytes;
+  const std::string cause = std::generic_category().message(errno);
+  throw Refusal(Status::invalid_argument,
+                "config must be a file that can be read, got \"" + name + "\": " + cause);
+}
+
 Json parse(const std::string& name, std::string_view bytes) {
-  const std::string text = decode(name, bytes);
-  const Prepared prepared(name, text);
-  TreeBuilder builder(prepared);
-  nlohmann::json::sax_parse(prepared.text(), &builder);
+  using namespace rapidjson;
+  if (bytes.size() > kMaxBytes) {
+    throw Refusal(Status::out_of_range, name + " must be at most 16 MiB, got more");
+  }
+  MemoryStream memory(bytes.data(), bytes.size());
+  Text text(memory);
+  TreeBuilder builder(name, text);
+  // RapidJSON's own conversion of digits is not always the nearest double.
+  constexpr unsigned kFlags = kParseNanAndInfFlag | kParseNumbersAsStringsFlag;
+  const ParseResult result = GenericReader<AutoUTF<unsigned>, UTF8<>>().Parse<kFlags>(text, builder);
+  if (result.IsError()) {
+    // A word such as None is wrong from its first letter.
+    const std::string place = text.place(result.Code() == kParseErrorValueInvalid ? text.letters : 0);
+    throw Refusal(Status::invalid_argument, name + " must be JSON, got an error at " + place + ": " + GetParseError_En(result.Code()));
+  }
   Json tree = builder.take();
   if (tree.kind == Json::Kind::object) return tree;
   throw Refusal(Status::invalid_argument, name + " must be a JSON object, got " + shown(tree));
@@ -176,9 +167,12 @@ std::string shown(double number) {
 }
 
 std::string in_quotes(const std::string& text) {
-  constexpr size_t kLongest = 60;
-  const std::string start = text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
-  return nlohmann::json(start).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  size_t kept = std::min<size_t>(text.size(), 60);
+  while (kept > 0 && (text[kept] & 0xC0) == 0x80) --kept;  // not within a character
+  const std::string start = text.substr(0, kept) + (kept < text.size() ? "..." : "");
+  rapidjson::StringBuffer quoted;
+  rapidjson::Writer<rapidjson::StringBuffer>(quoted).String(start.data(), start.size());
+  return quoted.GetString();
 }
 
 }  // namespace mortar::ops::config

@@ -17,13 +17,16 @@ struct Json {
   std::vector<Json> children;
 };
 
-// An object, from bytes in any of `decode`'s encodings. Python's NaN and Infinity become texts, so
+// The bytes of a file, or of a folder's config.json. It stops just past the size that `parse` takes.
+std::string read_file(const char* path);
+
+// An object, from UTF-8, UTF-16 or UTF-32. Python's NaN and Infinity become texts, so
 // that they are refused only where a number is needed. `name` is for messages.
 Json parse(const std::string& name, std::string_view bytes);
 
 bool same(const Json& a, const Json& b);
 
-// Short forms for messages, in valid UTF-8 and on one line.
+// Short forms for messages, on one line.
 std::string shown(const Json& json);
 std::string shown(double number);
 std::string in_quotes(const std::string& text);

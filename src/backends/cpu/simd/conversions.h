@@ -284,28 +284,6 @@ HWY_INLINE V round_to(V v) {
   return v;
 }
 
-template <class X, class Out>
-HWY_NOINLINE void convert_rows(const Tile x, const Tile out, Extent extent) {
-  for (int64_t row = 0; row < extent.rows; ++row) {
-    const X* from = x.row<X>(row);
-    Out* to = out.row<Out>(row);
-    const Prefetcher<X, 1> prefetch(x, row);
-    for_each_unit(extent.columns, out.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
-      V a;
-      V b;
-      load<Order::natural>(from + i, count, a, b);
-      store<Order::natural>(plain_nan(a), plain_nan(b), to + i, count);
-    });
-  }
-}
-
-inline void convert(const Tile& x, const Tile& out, Extent extent) {
-  with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
-    with_float_type(out.dtype,
-                    [&]<class Out>(Out) MORTAR_INLINED { convert_rows<X, Out>(x, out, extent); });
-  });
-}
-
 inline void stream(const std::byte* from, std::byte* to, int64_t bytes) {
   const auto* source = reinterpret_cast<const uint32_t*>(from);
   auto* target = reinterpret_cast<uint32_t*>(to);

@@ -1,8 +1,7 @@
 // Compiled once per instruction set, with HWY_BASELINE_TARGETS and MORTAR_KERNELS naming it.
 // Highway applies the target to the kernels alone, so no inline function that other files share is
 // ever built with instructions that the CPU may lack.
-#include "backends/cpu/simd/add.h"
-#include "backends/cpu/simd/conversions.h"
+#include "backends/cpu/simd/elementwise.h"
 #include "backends/cpu/simd/gradients.h"
 #include "backends/cpu/simd/norm.h"
 #include "backends/cpu/simd/quantize.h"
@@ -17,6 +16,7 @@ const Kernels MORTAR_KERNELS = {
     .stream = simd::stream,
     .fence = simd::fence,
     .add = simd::add,
+    .multiply = simd::binary<simd::Product>,
     .moments = simd::moments,
     .settle = simd::settle,
     .normalize = simd::normalize,

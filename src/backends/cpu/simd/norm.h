@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/simd/rows.h"
 #include "backends/cpu/simd/sums.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -167,13 +168,11 @@ enum Steps : uint32_t {
   kAny = 32
 };
 
-// Gives a function that normalises the unit of this row that starts at a column.
-template <uint32_t kSteps, class X, class W, class Out>
-HWY_INLINE auto unit_normalizer(const Tile& x, const Tile& out, int64_t row, const RowScale* scales,
-                                const Affine& affine, uint32_t steps) {
-  return [from = x.row<X>(row), weight = affine.weight.row<W>(row), bias = affine.bias.row<W>(row),
-          to = out.row<Out>(row), scale = scales[row], offset = affine.weight_offset,
-          steps](int64_t i, auto count) MORTAR_INLINED {
+// Row `row` of a tile, normalised. Its values are X's, and will be stored as Out.
+template <uint32_t kSteps, class X, class W, class Out, class Row>
+HWY_INLINE auto normalized(Row x, int64_t row, const RowScale* scales, const Affine& affine, uint32_t steps) {
+  return [x, weight = affine.weight.row<W>(row), bias = affine.bias.row<W>(row), scale = scales[row],
+          offset = affine.weight_offset, steps](int64_t i, auto count, V& a, V& b) MORTAR_INLINED {
     constexpr Order kOrder = kCheapOrder<X, W, Out>;
     const auto has = [&](Steps step) { return ((kSteps == kAny ? steps : kSteps) & step) != 0; };
     const auto tamed = [](V y) MORTAR_INLINED {
@@ -189,27 +188,24 @@ HWY_INLINE auto unit_normalizer(const Tile& x, const Tile& out, int64_t row, con
       if (!has(kStepwise)) return fused(n, gain, shift);
       return hn::Add(round_to<X>(tamed(hn::Mul(n, gain))), shift);
     };
-    V a;
-    V b;
     V gain_a = splat(1);
     V gain_b = gain_a;
     V bias_a = gain_a;
     V bias_b = gain_a;
-    load<kOrder>(from + i, count, a, b);
+    x(i, count, a, b);
     if (has(kWeight)) load<kOrder>(weight + i, count, gain_a, gain_b);
     if (has(kBias)) load<kOrder>(bias + i, count, bias_a, bias_b);
-    store<kOrder>(tamed(finish(a, gain_a, bias_a)), tamed(finish(b, gain_b, bias_b)), to + i,
-                  count);
+    a = tamed(finish(a, gain_a, bias_a));
+    b = tamed(finish(b, gain_b, bias_b));
   };
 }
 
 template <uint32_t kSteps, class X, class W, class Out>
 HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent,
                                  const RowScale* scales, const Affine affine, uint32_t steps) {
-  for (int64_t row = 0; row < extent.rows; ++row) {
-    for_each_unit(extent.columns, out.streams, Prefetcher<X, 2>(x, row),
-                  unit_normalizer<kSteps, X, W, Out>(x, out, row, scales, affine, steps));
-  }
+  map_rows<kCheapOrder<X, W, Out>, X, Out, 2>(x, out, extent, [&](auto from, int64_t row) MORTAR_INLINED {
+    return normalized<kSteps, X, W, Out>(from, row, scales, affine, steps);
+  });
 }
 
 template <class X, class W, class Out>
@@ -256,11 +252,10 @@ HWY_NOINLINE void normalize_and_sum_rows(const Tile x, const Tile out, Extent ex
                                          const RowScale* scales, const Affine affine,
                                          const Tile next, Moments* moments) {
   sum_rows_beside<kCentre, 0, float>(next, extent, 0, moments, [&](int64_t row) MORTAR_INLINED {
-    return [prefetch = Prefetcher<float, 2>(x, row),
-            normalize_unit = unit_normalizer<kSteps, float, float, float>(
-                x, out, row, scales, affine, kSteps)](int64_t i) MORTAR_INLINED {
+    const auto y = normalized<kSteps, float, float, float>(loaded<Order::natural>(x.row<float>(row)), row, scales, affine, kSteps);
+    return [prefetch = Prefetcher<float, 2>(x, row), store_at = stored<Order::natural>(y, out.row<float>(row))](int64_t i) MORTAR_INLINED {
       prefetch.at(i, 2 * hn::MaxLanes(df));
-      normalize_unit(i, How{});
+      store_at(i, How{});
     };
   });
 }

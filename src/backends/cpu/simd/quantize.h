@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/simd/conversions.h"
+#include "backends/cpu/simd/rows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mortar::cpu::HWY_NAMESPACE {
@@ -181,12 +181,7 @@ HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, i
     auto* to = codes.row<typename Coder::Code>(row) + first;
     const Coder coder(book, {params.scale[group], params.zero_point[group]});
     const Prefetcher<X, 2> prefetch(x, row, first);
-    for_each_unit(group_size, codes.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
-      V a;
-      V b;
-      load<kOrder>(from + i, count, a, b);
-      store<kOrder>(coder(a), coder(b), to + i, count);
-    });
+    for_each_unit(group_size, codes.streams, prefetch, stored<kOrder>(mapped(coder, loaded<kOrder>(from)), to));
   });
 }
 
@@ -237,16 +232,11 @@ HWY_NOINLINE void decode_groups(const Tile codes, const Tile out, Extent extent,
   for_each_group(extent, group_size, [&](int64_t group, int64_t row, int64_t first) MORTAR_INLINED {
     const Code* from = codes.row<Code>(row) + first;
     Out* to = out.row<Out>(row) + first;
-    const V zero_point = splat(params.zero_point[group]);
-    const V scale = splat(params.scale[group]);
-    const Prefetcher<Code, 1> prefetch(codes, row, first);
-    for_each_unit(group_size, out.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
-      V a;
-      V b;
-      load<Order::natural>(from + i, count, a, b);
-      store<Order::natural>(hn::Mul(hn::Sub(a, zero_point), scale),
-                            hn::Mul(hn::Sub(b, zero_point), scale), to + i, count);
-    });
+    const auto decoded = [zero_point = params.zero_point[group], scale = params.scale[group]](V code) MORTAR_INLINED {
+      return hn::Mul(hn::Sub(code, splat(zero_point)), splat(scale));
+    };
+    for_each_unit(group_size, out.streams, Prefetcher<Code, 1>(codes, row, first),
+                  stored<Order::natural>(mapped(decoded, loaded<Order::natural>(from)), to));
   });
 }
 

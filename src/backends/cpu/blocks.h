@@ -1,0 +1,102 @@
+// How a grid is cut up for the kernels. docs/architecture.md draws it.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cpu/kernels.h"
+#include "core/view.h"
+
+namespace mortar::cpu {
+
+// A staged tile stays in the first-level cache, and the stack stays small at any width.
+constexpr int64_t kTileElements = kSumSegment;
+constexpr int64_t kTileRows = kMaxGroups;
+// The most elements that a block may have where nothing is staged.
+constexpr int64_t kAnySize = int64_t{1} << 60;
+// Narrow rows that need no staging go in bands of this size, to spread the cost of a kernel call.
+constexpr int64_t kBandElements = 8192;
+
+// Part of a grid. Its rows step along the last row axis, or the one before it.
+struct Block {
+  int64_t row;
+  int64_t column;
+  Extent extent;
+  int axis_from_end = 0;
+
+  Block columns(int64_t first, int64_t count) const {
+    return {row, first, {extent.rows, count}, axis_from_end};
+  }
+};
+
+// Row i of a block, as a block.
+inline Block row_of(const core::Grid& grid, const Block& block, int64_t i) {
+  const int64_t step = block.axis_from_end == 0 ? 1 : grid.rows.shape[grid.rows.rank - 1];
+  return {block.row + i * step, block.column, {1, block.extent.columns}, block.axis_from_end};
+}
+
+template <int64_t kFloats = kTileElements>
+struct alignas(kCacheLine) Scratch {
+  static constexpr int64_t kBytes = kFloats * int64_t{sizeof(float)};
+  float floats[kFloats];
+
+  std::byte* bytes() { return reinterpret_cast<std::byte*>(floats); }
+  Tile tile(DType dtype, int64_t columns) { return {bytes(), columns * size_of(dtype), dtype}; }
+};
+
+// How many rows of this width make a band, where a block may have `reach` elements.
+constexpr int64_t rows_per_band(int64_t width, int64_t reach) {
+  return std::clamp<int64_t>(std::min(reach, kBandElements) / width, 1, kTileRows);
+}
+
+// Cuts rows [begin, end) into bands: blocks of whole rows.
+template <class Visit>
+void for_each_band(const core::Grid& grid, int64_t begin, int64_t end, int64_t most_rows,
+                   const Visit& visit) {
+  const int64_t run = grid.rows.shape[grid.rows.rank - 1];
+  for (int64_t left = run - begin % run; begin < end;) {
+    const int64_t rows = std::min({most_rows, left, end - begin});
+    visit(Block{begin, 0, {rows, grid.columns.count}});
+    begin += rows;
+    left = left > rows ? left - rows : run;
+  }
+}
+
+// Cuts a block into blocks of the same rows.
+template <class Visit>
+void for_each_block(const Block& whole, int64_t most_columns, const Visit& visit) {
+  const int64_t end = whole.column + whole.extent.columns;
+  for (int64_t column = whole.column; column < end; column += most_columns) {
+    visit(whole.columns(column, std::min(most_columns, end - column)));
+  }
+}
+
+// Whether a kernel that writes only f32 or `native` can write this dtype.
+constexpr bool writes_natively(DType native, DType out) {
+  return out == native || out == DType::f32;
+}
+
+// Such a kernel reaches any other dtype through a tile of f32.
+template <class Kernel>
+void write_through(const Kernels& kernels, DType native, const Tile& out, Extent extent,
+                   const Kernel& kernel) {
+  if (writes_natively(native, out.dtype)) return kernel(out);
+  Scratch<> scratch;
+  const Tile wide = scratch.tile(DType::f32, extent.columns);
+  kernel(wide);
+  kernels.convert(wide, out, extent);
+}
+
+// With `none`, a kernel only reads, and the hardware prefetches better by itself.
+enum class Pass { none, only, first, second };
+
+// Has a kernel prefetch its pass's share of what lies `lead` bytes past each row of this width.
+inline Tile prefetching(Tile tile, int64_t lead, Pass pass, int64_t first_column, int64_t width) {
+  if (pass == Pass::none) return tile;
+  const int64_t half = size_of(tile.dtype) / 2;
+  tile.ahead = lead;
+  if (pass == Pass::first) tile.ahead -= first_column * half;
+  if (pass == Pass::second) tile.ahead += (width - first_column) * half;
+  return tile;
+}
+
+}  // namespace mortar::cpu
