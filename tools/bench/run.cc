@@ -10,6 +10,7 @@
 #include "core/pool.h"
 #include "core/schedule.h"
 #include "problems/fusions.h"
+#include "problems/gaps.h"
 #include "problems/mirror.h"
 #include "progress.h"
 
@@ -212,9 +213,9 @@ int bench(const Options& options) {
       int64_t separate_bytes = 0;
       for (const Problem& call : separate) separate_bytes += call.bytes();
       for (const Context& context : contexts) {
-        // Vulkan has no gradients, and says so only if both it and one of them were asked for.
+        // A known gap is an error only if both the device and the operation were asked for.
         const bool insisted = !options.device.empty() && options.op == workload.name;
-        if (is_vulkan(context) && workload.name.ends_with(":backward") && !insisted) continue;
+        if (is_known_gap(context, workload.name) && !insisted) continue;
         const auto measure = [&] {
           const Progress progress(++step, workloads.size() * dtypes.size() * contexts.size(),
                                   workload.name);

@@ -3,6 +3,7 @@
 
 #include "check/suite.h"
 #include "commands.h"
+#include "problems/gaps.h"
 #include "problems/mirror.h"
 #include "progress.h"
 
@@ -77,7 +78,9 @@ int check(const Options& options) {
         check.run(trial);
         ++passed_here;
       } catch (const std::exception& failure) {
-        if (lacks_gradients(failure)) {
+        const auto* error = dynamic_cast<const Error*>(&failure);
+        if (error != nullptr && error->status() == Status::unsupported &&
+            is_known_gap(context, check.name)) {
           ++skipped_here;
           continue;
         }

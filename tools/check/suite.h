@@ -48,6 +48,9 @@ class Suite {
   // A check for every family, or for those that are named.
   void add_each(const std::string& name, void (*run)(Trial&, const Family&),
                 Applies applies = Applies::always, const std::vector<std::string>& only = {}) {
+    for (const std::string& wanted : only) {
+      expect(std::ranges::count(families(), wanted, &Family::name) == 1, "no family is " + wanted);
+    }
     for (const Family& family : families()) {
       if (!only.empty() && std::ranges::find(only, family.name) == only.end()) continue;
       add(name + ": " + family.name, [run, &family](Trial& trial) { run(trial, family); }, applies);

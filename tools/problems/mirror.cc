@@ -13,10 +13,6 @@ bool is_vulkan(const Context& context) {
   return std::string_view(context.device()).starts_with("vulkan");
 }
 
-bool lacks_gradients(const std::exception& failure) {
-  return std::string_view(failure.what()).ends_with("this device has no gradients yet");
-}
-
 Array Mirror::of(const Array& array) {
   const std::span memory = array.memory();
   if (memory.empty()) return array;

@@ -10,9 +10,6 @@ namespace mortar::tools {
 bool is_gpu(const Context& context);
 bool is_vulkan(const Context& context);
 
-// The one refusal that the tools pass over.
-bool lacks_gradients(const std::exception& failure);
-
 class Mirror {
  public:
   explicit Mirror(const Context& gpu) : gpu_(gpu) {}

@@ -58,7 +58,7 @@ class Dispatch {
   int last_axis;  // of the rows
   Operand operands[kOperands]{};
   const core::PositionAngles* angles = nullptr;
-  VkImageView images[kBindings - kInputImage]{};
+  VkImageView images[kImages]{};
   int64_t steps;  // at most, of all of one invocation's loops
 
  private:

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <mutex>
 
-#include "backends/vulkan/shaders/interface.h"
 
 namespace mortar::vulkan {
 namespace {
@@ -63,7 +62,7 @@ Gpu describe(VkPhysicalDevice card) {
 
 bool suffices(const VkPhysicalDeviceProperties& properties) {
   return properties.apiVersion >= VK_API_VERSION_1_1 &&
-         properties.limits.maxPerStageDescriptorStorageBuffers > kFaults;
+         properties.limits.maxPerStageDescriptorStorageBuffers >= 15;
 }
 
 constexpr const char* kNeeds = "Mortar needs Vulkan 1.1, with 15 storage buffers in a shader";

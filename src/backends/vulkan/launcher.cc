@@ -39,19 +39,18 @@ void Launcher::launch(const Dispatch& dispatch) {
   }
   if (call_.is_query) return;
 
-  Piece piece{.pipeline = pipeline_for(dispatch), .call = dispatch.call};
-  std::ranges::copy(dispatch.options, piece.call.options);
+  Piece piece{program_for(dispatch), {.options = dispatch.options, .call = dispatch.call}};
   std::ranges::copy(dispatch.images, piece.images);
   // An absent operand needs a buffer all the same.
   std::ranges::fill(piece.buffers, VkDescriptorBufferInfo{device_.faults.get(), 0, VK_WHOLE_SIZE});
-  if (dispatch.angles != nullptr) piece.buffers[kSpectrum] = put_spectrum(dispatch);
+  if (dispatch.angles != nullptr) piece.buffers[kFirstOperand + kSpectrum] = put_spectrum(dispatch);
   launch(dispatch, {{}, dispatch.sizes}, piece);
 }
 
-VkPipeline Launcher::pipeline_for(const Dispatch& dispatch) {
+const Program* Launcher::program_for(const Dispatch& dispatch) {
   if (call_.handle == nullptr) device_.programs.prepare_general(dispatch.shader, dispatch.options);
-  VkPipeline pipeline = device_.programs.find(dispatch.shader, dispatch.options);
-  if (pipeline != VK_NULL_HANDLE) return pipeline;
+  const Program* program = device_.programs.find(dispatch.shader, dispatch.options);
+  if (program != nullptr) return program;
   fail(Status::invalid_argument,
        "a call must be made with launch.prepare before it is recorded, and this shader's was not",
        name_of(dispatch.shader));
@@ -120,7 +119,7 @@ void Launcher::launch(const Dispatch& dispatch, const Box& box, Piece& piece) {
   }
   bind(dispatch, box, piece);
   ++room_.dispatches;
-  room_.add(sizeof(piece.places));
+  room_.add(sizeof(Parameters));
   if (stream_ != nullptr) stream_->record(piece);
 }
 
@@ -134,7 +133,7 @@ void Launcher::bind(const Dispatch& dispatch, const Box& box, Piece& piece) cons
     axes[--free] = axis;
     sizes[free] = static_cast<uint32_t>(box.sizes[axis]);
   }
-  Call& call = piece.call;
+  Call& call = piece.parameters.call;
   call.outer = sizes[0];
   call.middle = sizes[1];
   call.inner = sizes[2];
@@ -156,12 +155,12 @@ void Launcher::bind(const Dispatch& dispatch, const Box& box, Piece& piece) cons
     const Reach reach(operand, box.sizes);
     const Location low = device_.addresses.locate(first + reach.low, reach.high - reach.low);
     const auto lead = static_cast<int64_t>(low.offset % alignment());
-    piece.buffers[i] = {low.buffer, low.offset - lead,
+    piece.buffers[kFirstOperand + i] = {low.buffer, low.offset - lead,
                         static_cast<VkDeviceSize>(divide_up(lead + reach.high - reach.low, 4) * 4)};
     const auto stride = [&](int axis) {
       return static_cast<int>(box.sizes[axis] > 1 ? operand.strides[axis] : 0);
     };
-    piece.places[i] = {
+    piece.parameters.places[i] = {
         static_cast<int>(lead - reach.low), stride(axes[0]),    stride(axes[1]),   stride(axes[2]),
         static_cast<int>(operand.step),     stride(kBlockAxis), stride(kEntryAxis)};
   }

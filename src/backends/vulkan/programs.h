@@ -1,4 +1,4 @@
-// A device's pipelines. A general one reads its options from the push constants, and knows only
+// A device's pipelines. A general one reads its options from the parameters, and knows only
 // whether there is a norm. A specialised one is for one set of options that has been prepared.
 #pragma once
 
@@ -15,14 +15,26 @@ namespace mortar::vulkan {
 
 using Options = std::array<uint32_t, kOptionWords>;
 
-constexpr int kBindings = kZeroImage + 1;
+constexpr uint32_t kBindings = kFirstOperand + kOperands;
+constexpr int kImages = kFaults - kInputImage;
 
-constexpr VkDescriptorType type_of(int binding) {
-  if (binding < kPlaces) return VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
-  if (binding == kPlaces) return VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER;
+constexpr VkDescriptorType type_of(uint32_t binding) {
+  if (binding >= kFaults) return VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
+  if (binding == kParameters) return VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER;
   return binding == kInputImage ? VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE
                                 : VK_DESCRIPTOR_TYPE_STORAGE_IMAGE;
 }
+
+// Of a descriptor set on this device.
+inline uint32_t count_bindings(const Gpu& gpu) {
+  return kFaults +
+         std::min(gpu.properties.limits.maxPerStageDescriptorStorageBuffers, kBindings - kFaults);
+}
+
+struct Program {
+  Owned<VkPipeline> pipeline;
+  uint64_t bindings;  // a bit for each that its shader declares
+};
 
 class Programs {
  public:
@@ -34,19 +46,19 @@ class Programs {
   void prepare_general(Shader shader, const Options& options);
   void prepare_specialised(Shader shader, const Options& options);
   // The best that has been prepared, or null.
-  VkPipeline find(Shader shader, const Options& options) const;
+  const Program* find(Shader shader, const Options& options) const;
 
  private:
   using Key = std::tuple<Shader, Options, bool>;  // the last says that it is specialised
 
   void prepare(const Key& key);
-  VkPipeline find(const Key& key) const;
+  const Program* find(const Key& key) const;
 
   const Gpu& gpu_;
   Owned<VkDescriptorSetLayout> set_layout_;
   Owned<VkPipelineLayout> layout_;
   mutable std::mutex mutex_;
-  std::map<Key, std::unique_ptr<Owned<VkPipeline>>> pipelines_;
+  std::map<Key, std::unique_ptr<const Program>> programs_;
 };
 
 }  // namespace mortar::vulkan

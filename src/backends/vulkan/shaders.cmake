@@ -2,6 +2,15 @@
 # that embeds them.
 file(GLOB included CONFIGURE_DEPENDS shaders/*.glsl shaders/*.h)
 
+# abi.glsl has the C ABI's enumerators.
+set(abi ${PROJECT_SOURCE_DIR}/include/mortar/mortar.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${abi})
+file(READ ${abi} header)
+string(REGEX MATCHALL "MORTAR_[A-Z0-9_]+ = [0-9]+" enumerators "${header}")
+list(JOIN enumerators ",\n  " enumerators)
+file(CONFIGURE OUTPUT abi.glsl CONTENT "const uint ${enumerators};\n")
+list(APPEND included ${CMAKE_CURRENT_BINARY_DIR}/abi.glsl)
+
 macro(mortar_add_shader name source features)
   string(APPEND names "\"${name}\", ")
   foreach(small_storage 0 1)
@@ -18,7 +27,7 @@ macro(mortar_add_shader name source features)
       if(NOT words IN_LIST all_words)
         add_custom_command(OUTPUT ${words}
           COMMAND ${MORTAR_GLSLANG} --quiet --target-env vulkan1.1 -g0 ${defines} -x -o ${words}
-                  ${CMAKE_CURRENT_SOURCE_DIR}/shaders/${source}
+                  -I${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/shaders/${source}
           DEPENDS shaders/${source} ${included} COMMENT "Compiling shader ${module}" VERBATIM)
         list(APPEND all_words ${words})
         string(APPEND arrays "const uint32_t ${module}[] = {\n#include \"${module}.inc\"\n};\n")

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <map>
 
 #include "mortar/vulkan.h"
 
@@ -60,28 +59,14 @@ std::vector<uint32_t> with_float_controls(std::span<const uint32_t> spirv, int32
   return result;
 }
 
-std::vector<uint32_t> with_constants(std::span<const uint32_t> spirv,
-                                     std::span<const uint32_t> values) {
-  constexpr uint32_t kSpecId = 1;
-  // Each kind of constant has its specialisable twin at the same distance.
-  constexpr uint32_t kTrue = 41, kFalse = 42, kNumber = 43, kComposite = 44, kToTwin = 7;
-  std::map<uint32_t, uint32_t> value_of;  // by a constant's id
-  std::vector<uint32_t> result(spirv.begin(), spirv.begin() + kHeaderWords);
+uint64_t bindings_of(std::span<const uint32_t> spirv) {
+  constexpr uint32_t kBinding = 33;
+  uint64_t bindings = 0;
   for (size_t i = kHeaderWords; i < spirv.size(); i += spirv[i] >> 16) {
-    const std::span words = spirv.subspan(i, spirv[i] >> 16);
-    const uint32_t opcode = words[0] & 0xFFFF;
-    if (opcode == kDecorate && words[2] == kSpecId) {
-      value_of[words[1]] = values[words[3]];
-      continue;
-    }
-    const auto copy = result.insert(result.end(), words.begin(), words.end());
-    if (opcode < kTrue + kToTwin || opcode > kComposite + kToTwin) continue;
-    uint32_t plain = opcode - kToTwin;
-    if (plain == kNumber) copy[3] = value_of[words[2]];
-    if (plain == kTrue || plain == kFalse) plain = value_of[words[2]] != 0 ? kTrue : kFalse;
-    copy[0] = words.size() << 16 | plain;
+    if ((spirv[i] & 0xFFFF) == kDecorate && spirv[i + 2] == kBinding)
+      bindings |= uint64_t{1} << spirv[i + 3];
   }
-  return result;
+  return bindings;
 }
 
 }  // namespace mortar::vulkan

@@ -15,9 +15,7 @@ std::vector<uint32_t> without_contraction(std::span<const uint32_t> spirv);
 // that there is no NaN or infinity, flush subnormals and round as it likes (N1, N5, N10).
 std::vector<uint32_t> with_float_controls(std::span<const uint32_t> spirv, int32_t controls);
 
-// Makes specialisation constant i a plain constant of values[i]. Given a VkSpecializationInfo
-// instead, SwiftShader keeps every branch that the values rule out.
-std::vector<uint32_t> with_constants(std::span<const uint32_t> spirv,
-                                     std::span<const uint32_t> values);
+// A bit for each binding that the shader declares.
+uint64_t bindings_of(std::span<const uint32_t> spirv);
 
 }  // namespace mortar::vulkan

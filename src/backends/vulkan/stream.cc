@@ -7,13 +7,13 @@ namespace {
 
 constexpr const char* kNoStream = "a Vulkan stream was not made";
 
-// The places, and the frequencies of a 192-wide head. The rest is for a very wide one.
-constexpr VkDeviceSize kBytesPerDispatch = 2048;
+// The parameters, and the frequencies of a 192-wide head. The rest is for a very wide one.
+constexpr VkDeviceSize kBytesPerDispatch = 2560;
 constexpr VkDeviceSize kSpareBytes = 1 << 20;
 
 Owned<VkDescriptorPool> make_pool(const Gpu& gpu, uint32_t sets) {
-  const VkDescriptorPoolSize sizes[] = {{type_of(kInput), kPlaces * sets},
-                                        {type_of(kPlaces), sets},
+  const VkDescriptorPoolSize sizes[] = {{type_of(kFaults), (count_bindings(gpu) - kFaults) * sets},
+ {type_of(kParameters), sets},
                                         {type_of(kInputImage), sets},
                                         {type_of(kScaleImage), 2 * sets}};
   const VkDescriptorPoolCreateInfo info{
@@ -53,38 +53,27 @@ Location Stream::take(VkDeviceSize bytes) {
 }
 
 void Stream::record(Piece& piece) {
-  const Location places = take(sizeof(piece.places));
-  std::memcpy(places.mapped, piece.places, sizeof(piece.places));
-  piece.buffers[kPlaces] = {places.buffer, places.offset, sizeof(piece.places)};
+  const Location parameters = take(sizeof(Parameters));
+  std::memcpy(parameters.mapped, &piece.parameters, sizeof(Parameters));
+  piece.buffers[kParameters] = {parameters.buffer, parameters.offset, sizeof(Parameters)};
 
   VkDescriptorSet set = sets_[used_.dispatches++];
   VkWriteDescriptorSet writes[kBindings];
-  VkDescriptorImageInfo images[kBindings];
+  VkDescriptorImageInfo images[kBindings]{};
+  for (int i = 0; i < kImages; ++i)
+    images[kInputImage + i] = {VK_NULL_HANDLE, piece.images[i], VK_IMAGE_LAYOUT_GENERAL};
   uint32_t count = 0;
   for (uint32_t i = 0; i < kBindings; ++i) {
-    const bool is_image = i >= kInputImage;
-    if (is_image)
-      images[i] = {VK_NULL_HANDLE, piece.images[i - kInputImage], VK_IMAGE_LAYOUT_GENERAL};
-    if (is_image && images[i].imageView == VK_NULL_HANDLE) continue;
-    writes[count++] = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                       nullptr,
-                       set,
-                       i,
-                       0,
-                       1,
-                       type_of(static_cast<int>(i)),
-                       is_image ? &images[i] : nullptr,
-                       is_image ? nullptr : &piece.buffers[i]};
+    if ((piece.program->bindings >> i & 1) == 0) continue;
+    writes[count++] = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, set, i, 0, 1, type_of(i), &images[i], &piece.buffers[i]};
   }
   const VolkDeviceTable& vk = gpu_.vk;
   vk.vkUpdateDescriptorSets(gpu_.device, count, writes, 0, nullptr);
   record_barrier(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                  VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
-  vk.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, piece.pipeline);
+  vk.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, piece.program->pipeline);
   vk.vkCmdBindDescriptorSets(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, programs_.layout(), 0, 1,
                              &set, 0, nullptr);
-  vk.vkCmdPushConstants(commands_, programs_.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(Call),
-                        &piece.call);
 
   constexpr uint32_t kMostAlongAxis = 65535;
   const uint32_t lines = (piece.workgroups + kMostAlongAxis - 1) / kMostAlongAxis;

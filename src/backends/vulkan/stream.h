@@ -16,13 +16,19 @@ struct Room {
   void add(VkDeviceSize more) { bytes += (more + 255) / 256 * 256; }
 };
 
+// The uniform block of call.glsl.
+struct alignas(16) Parameters {
+  Options options;
+  Place places[kOperands];
+  Call call;
+};
+
 // One vkCmdDispatch.
 struct Piece {
-  VkPipeline pipeline;
-  Call call;
-  Place places[kOperands];
-  VkDescriptorBufferInfo buffers[kPlaces + 1];
-  VkImageView images[kBindings - kInputImage];
+  const Program* program;
+  Parameters parameters;
+  VkDescriptorBufferInfo buffers[kBindings];
+  VkImageView images[kImages];
   uint32_t workgroups;
 };
 

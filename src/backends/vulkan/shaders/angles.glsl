@@ -3,10 +3,7 @@
 INDICES(indices, kIndices)
 
 // Of each pair: the two words of its turns per position, its position axis and its f32 frequency.
-layout(binding = kSpectrum) readonly buffer Spectrum { uvec4 spectrum[]; };
-
-const uint kHalf = 0, kInterleave = 1, kQuarter = 2, kInterleaveHalf = 3;
-const uint kByColumn = 0;
+BINDING(kSpectrum) readonly buffer Spectrum { uvec4 spectrum[]; };
 
 // The top word of a product of 64-bit numbers, rounded.
 uint phase_of(uvec2 turns, uvec2 count) {
@@ -62,10 +59,10 @@ Angles angles_of(Row row, Span pairs) {
 // ---- Which columns are turned together
 
 // No chunk straddles the two sections of the quarter pairing.
-uint section_pairs() { return option(kPairing) == kQuarter ? call.pairs / 2 : call.pairs; }
+uint section_pairs() { return option(kPairing) == MORTAR_PAIRING_QUARTER ? call.pairs / 2 : call.pairs; }
 uint section_chunks() { return (section_pairs() + kChunk - 1) / kChunk; }
 uint pair_chunks() {
-  return option(kPairing) == kQuarter ? 2 * section_chunks() : section_chunks();
+  return option(kPairing) == MORTAR_PAIRING_QUARTER ? 2 * section_chunks() : section_chunks();
 }
 
 Span pairs_of(uint chunk) {
@@ -96,4 +93,4 @@ Span second_span(Span pairs, bool zipped) {
   return Span(first_span(pairs, false).column + int(section_pairs()), pairs.count);
 }
 
-bool writes_zipped() { return option(kPairing) == kInterleave; }
+bool writes_zipped() { return option(kPairing) == MORTAR_PAIRING_INTERLEAVE; }

@@ -8,6 +8,7 @@
 #extension GL_KHR_shader_subgroup_arithmetic : require
 #endif
 
+#include "abi.glsl"
 #include "interface.h"
 
 layout(local_size_x = kWorkgroup) in;
@@ -16,25 +17,28 @@ layout(constant_id = 0) const uint kOptions0 = 0;
 layout(constant_id = 1) const uint kOptions1 = 0;
 layout(constant_id = 2) const uint kOptions2 = 0;
 layout(constant_id = 3) const uint kOptions3 = 0;
-layout(constant_id = 4) const bool kSpecialised = false;
+layout(constant_id = 4) const uint kOptions4 = 0;
+layout(constant_id = 5) const uint kOptions5 = 0;
+layout(constant_id = 6) const uint kOptions6 = 0;
+layout(constant_id = 7) const uint kOptions7 = 0;
+layout(constant_id = kOptionWords) const bool kSpecialised = false;
 
-layout(push_constant) uniform Pushed { Call call; };
-layout(binding = kPlaces) uniform Places { Place places[kOperands]; };
+layout(binding = kParameters) uniform Parameters {
+  uvec4 options[kOptionWords / 4];  // for a pipeline that is not specialised
+  Place places[kOperands];
+  Call call;
+};
 layout(binding = kFaults) writeonly buffer Faults { uint faults[]; };
 
-// As the C ABI and core/gpu.h number them.
-const uint kNone = 0, kF32 = 1, kF16 = 2, kBF16 = 3, kInt8 = 4, kUint8 = 5, kE4M3 = 6, kE5M2 = 7;
-const uint kInt32 = 8, kInt64 = 9;
+// As core/gpu.h numbers them.
 const uint kBadId = 0, kBadSlot = 1, kBadScale = 2, kBadZeroPoint = 3, kBadStats = 4;
-
-uint option_in(uvec4 words, int i) { return (words[i / 8] >> (i % 8 * 4)) & 15; }
 
 // A general pipeline's constants are a mask, so an option that it leaves out is a constant 0.
 uint option(int i) {
-  uvec4 constants = uvec4(kOptions0, kOptions1, kOptions2, kOptions3);
-  uvec4 words = uvec4(call.options[0], call.options[1], call.options[2], call.options[3]);
-  if (kSpecialised) words = constants;
-  return option_in(words, i) & option_in(constants, i);
+  uint constants[] = {kOptions0, kOptions1, kOptions2, kOptions3,
+                      kOptions4, kOptions5, kOptions6, kOptions7};
+  uint word = kSpecialised ? constants[i / 8] : constants[i / 8] & options[i / 32][i / 8 % 4];
+  return (word >> (i % 8 * 4)) & 15;
 }
 
 bool has(int i) { return option(i) != 0; }

@@ -18,7 +18,7 @@ void main() {
     uint first = group * call.group_size;
     Span span = span_of(first + (chunk - group * per_group) * kChunk, first + call.group_size);
     uint bits = has(kZero) ? zero_words[word_of(kZero, row, group)] : 0;
-    float zero = option(kZero) == kInt32 ? float(int(bits)) : uintBitsToFloat(bits);
+    float zero = option(kZero) == MORTAR_INT32 ? float(int(bits)) : uintBitsToFloat(bits);
     vec4 steps = from_codes(option(kInput), codes_bits(line_of(kInput, row), span)) - zero;
     y_store(line_of(kOut, row), span,
             steps * uintBitsToFloat(scale_words[word_of(kScale, row, group)]));

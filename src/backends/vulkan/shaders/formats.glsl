@@ -10,10 +10,10 @@ uint magnitude_bits(float x) { return floatBitsToUint(x) & 0x7FFFFFFFu; }
 bool is_nan(float x) { return magnitude_bits(x) > kInfinityBits; }
 bool is_finite(float x) { return magnitude_bits(x) < kInfinityBits; }
 
-bool is_fp8(uint dtype) { return dtype == kE4M3 || dtype == kE5M2; }
+bool is_fp8(uint dtype) { return dtype == MORTAR_FP8_E4M3 || dtype == MORTAR_FP8_E5M2; }
 
 int size_of(uint dtype) {
-  return dtype == kF16 || dtype == kBF16 ? 2 : (dtype >= kInt8 && dtype <= kE5M2 ? 1 : 4);
+  return dtype == MORTAR_F16 || dtype == MORTAR_BF16 ? 2 : (dtype >= MORTAR_INT8 && dtype <= MORTAR_FP8_E5M2 ? 1 : 4);
 }
 
 // Of a format with `width` bits, as if its last exponent were like the others.
@@ -31,13 +31,13 @@ vec4 from_halves(uvec4 bits) {
 }
 
 vec4 to_floats(uint dtype, uvec4 bits) {
-  return dtype == kF16 ? from_halves(bits) : uintBitsToFloat(bits << (dtype == kBF16 ? 16 : 0));
+  return dtype == MORTAR_F16 ? from_halves(bits) : uintBitsToFloat(bits << (dtype == MORTAR_BF16 ? 16 : 0));
 }
 
 vec4 from_codes(uint dtype, uvec4 bits) {
-  if (dtype == kUint8) return vec4(bits);
-  if (dtype == kInt8) return vec4(ivec4(bits << 24) >> 24);
-  if (dtype == kE5M2) return from_halves(bits << 8);
+  if (dtype == MORTAR_UINT8) return vec4(bits);
+  if (dtype == MORTAR_INT8) return vec4(ivec4(bits << 24) >> 24);
+  if (dtype == MORTAR_FP8_E5M2) return from_halves(bits << 8);
   return mix(widened(bits, 8, 3, 7), vec4(NAN), equal(bits & 0x7Fu, uvec4(0x7F)));
 }
 
@@ -58,13 +58,13 @@ uvec4 narrowed(vec4 x, uint width, uint mantissa, uint bias, uint most) {
 }
 
 uvec4 from_floats(uint dtype, vec4 x) {
-  bool is_half = dtype == kF16;
+  bool is_half = dtype == MORTAR_F16;
   uvec4 bits = narrowed(x, 16, is_half ? 10 : 7, is_half ? 15 : 127, is_half ? 0x7C00 : 0x7F80);
-  return dtype == kF32 ? floatBitsToUint(x) : bits;
+  return dtype == MORTAR_F32 ? floatBitsToUint(x) : bits;
 }
 
 uvec4 to_fp8(uint dtype, vec4 x) {
-  bool is_e4m3 = dtype == kE4M3;
+  bool is_e4m3 = dtype == MORTAR_FP8_E4M3;
   return narrowed(x, 8, is_e4m3 ? 3 : 2, is_e4m3 ? 7 : 15, is_e4m3 ? 0x7E : 0x7B);
 }
 

@@ -55,7 +55,7 @@ Turn turn_of(Row row, Token token, Span pairs) {
   Turn turn = Turn(Members(vec4(NAN), vec4(NAN)), Members(vec4(NAN), vec4(NAN)));
   if (token.is_refused) return turn;
   if (has(kCos)) {
-    bool by_column = option(kTableLayout) == kByColumn;
+    bool by_column = option(kTableLayout) == MORTAR_TABLE_COLUMN;
     Span first = by_column ? first_span(pairs, writes_zipped()) : pairs;
     Span second = second_span(pairs, writes_zipped());
     turn.cos.a = cos_load(token.cos, first);
@@ -79,7 +79,7 @@ vec4 value_of(Row row, Measure measure, Span span) {
 }
 
 void turn_pairs(Row row, Measure measure, Span pairs, Turn turn) {
-  bool zipped = writes_zipped() || option(kPairing) == kInterleaveHalf;
+  bool zipped = writes_zipped() || option(kPairing) == MORTAR_PAIRING_INTERLEAVE_HALF;
   Members x = Members(value_of(row, measure, first_span(pairs, zipped)),
                       value_of(row, measure, second_span(pairs, zipped)));
   if (zipped) x = unzip(x);

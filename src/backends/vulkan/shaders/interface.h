@@ -11,7 +11,16 @@ using uint = uint32_t;
 const int kWorkgroup = 128;  // the most that every device allows
 const int kChunk = 4;        // the columns that an invocation moves at once
 
-// ---- Bindings. Of the row pipeline:
+// ---- Bindings. A shader declares those that it uses, and only those are written for it.
+const int kParameters = 0;
+const int kInputImage = 1;
+const int kScaleImage = 2;
+const int kZeroImage = 3;
+const int kFaults = 4;
+const int kFirstOperand = 5;
+const int kOperands = 24;  // or as many as the device allows
+
+// ---- Operands. Of the row pipeline:
 const int kInput = 0;  // or the sum
 const int kOut = 1;
 const int kWeight = 2;  // or the smoothing vector
@@ -26,36 +35,29 @@ const int kStaticZero = 10;
 const int kScale = 11;
 const int kZero = 12;
 const int kCodeSums = 13;
-const int kOperands = 14;
 // Of the head pipeline, in place of some of those:
 const int kIndices = 3;  // positions, or position ids
 const int kCos = 4;
 const int kSin = 5;
 const int kSlots = 6;
 const int kSpectrum = 7;
-// Of all:
-const int kFaults = 14;
-const int kPlaces = 15;
-const int kInputImage = 16;
-const int kScaleImage = 17;
-const int kZeroImage = 18;
 
 // ---- Options, of four bits each. The first are the operands' dtypes.
-const int kAligned = 14;   // every chunk is one vector
-const int kNormKind = 15;  // plus 1, and 0 for none
-const int kStepwiseNorm = 16;
-const int kCareful = 17;  // a norm in twice the precision
-const int kWritesStats = 18;
-const int kCodeType = 19;
-const int kValueType = 20;  // that a row is rounded to after its norm
-const int kScheme = 21;
-const int kCodeRule = 22;
-const int kPairing = 23;
-const int kTableLayout = 24;
-const int kStepwiseRope = 25;
-const int kExactAngles = 26;
-const int kKeepsZipped = 27;
-const int kOptionWords = 4;
+const int kAligned = kOperands;   // every chunk is one vector
+const int kNormKind = kOperands + 1;  // plus 1, and 0 for none
+const int kStepwiseNorm = kOperands + 2;
+const int kCareful = kOperands + 3;  // a norm in twice the precision
+const int kWritesStats = kOperands + 4;
+const int kCodeType = kOperands + 5;
+const int kValueType = kOperands + 6;  // that a row is rounded to after its norm
+const int kScheme = kOperands + 7;
+const int kCodeRule = kOperands + 8;
+const int kPairing = kOperands + 9;
+const int kTableLayout = kOperands + 10;
+const int kStepwiseRope = kOperands + 11;
+const int kExactAngles = kOperands + 12;
+const int kKeepsZipped = kOperands + 13;
+const int kOptionWords = 8;
 
 // Where an operand's rows lie in its binding, in bytes.
 struct Place {
@@ -69,9 +71,8 @@ struct Place {
   int padding;
 };
 
-// The push constants.
+// What needs no pipeline of its own.
 struct Call {
-  uint options[kOptionWords];  // for a pipeline that is not specialised
   uint outer;                  // the rows' three axes
   uint middle;
   uint inner;

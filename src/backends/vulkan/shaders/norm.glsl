@@ -4,9 +4,9 @@
 // Needs x_load and weight_load. Every invocation of the workgroup must measure together.
 #include "stats.glsl"
 
-const uint kRms = 1, kLayer = 2, kL2 = 3, kL2Floor = 4;
-
-bool centres() { return option(kNormKind) == kLayer; }
+uint norm_kind() { return option(kNormKind) - 1; }
+bool centres() { return norm_kind() == MORTAR_NORM_LAYER; }
+bool is_l2() { return norm_kind() == MORTAR_NORM_L2 || norm_kind() == MORTAR_NORM_L2_FLOOR; }
 
 // Each is the high and the low part of a sum, then of a sum of squares.
 shared vec4 partial_moments[kWorkgroup];
@@ -107,7 +107,7 @@ struct Measure {
 
 // 1 / sqrt(size + eps), with both brought near 1 by the larger one's exponent.
 Measure measure_of(Spread spread) {
-  Wide size = option(kNormKind) >= kL2 ? times(spread.variance, spread.count) : spread.variance;
+  Wide size = is_l2() ? times(spread.variance, spread.count) : spread.variance;
   bool is_zero = size.high <= 0;
   int own_exponent = exponent_of(size.high) >> 1;
   int exponent = spread.exponent + own_exponent;
@@ -116,7 +116,7 @@ Measure measure_of(Spread spread) {
   Wide own =
       is_zero ? Wide(0, 0) : scaled(scaled(size, -2 * own_exponent), 2 * (exponent - larger));
   Wide total = plus(own, eps);
-  if (option(kNormKind) == kL2Floor) total = own.high > eps.high ? own : eps;
+  if (norm_kind() == MORTAR_NORM_L2_FLOOR) total = own.high > eps.high ? own : eps;
   Wide root = inverse_root(total);
 
   // A tiny row may have been scaled far past 1, and its scale would then underflow.

@@ -31,13 +31,15 @@ uvec4 picked(uvec4 words, ivec4 addresses, int size) {
   return (words >> ((addresses & 3) * 8)) & (0xFFFFFFFFu >> (32 - 8 * size));
 }
 
+#define BINDING(operand) layout(binding = kFirstOperand + operand)
+
 #define WORDS(qualifiers, name, operand) \
-  layout(binding = operand) qualifiers buffer name##Words { uint name##_words[]; };
+  BINDING(operand) qualifiers buffer name##Words { uint name##_words[]; };
 
 #define VECTORS(qualifiers, name, operand)                                           \
   WORDS(qualifiers, name, operand)                                                   \
-  layout(binding = operand) qualifiers buffer name##Pairs { uvec2 name##_pairs[]; }; \
-  layout(binding = operand) qualifiers buffer name##Quads { uvec4 name##_quads[]; };
+  BINDING(operand) qualifiers buffer name##Pairs { uvec2 name##_pairs[]; }; \
+  BINDING(operand) qualifiers buffer name##Quads { uvec4 name##_quads[]; };
 
 // name_bits(line, span) and name_load(line, span)
 #define LOADS(name)                                                                                \
@@ -59,8 +61,8 @@ uvec4 picked(uvec4 words, ivec4 addresses, int size) {
 // The rest of a word may belong to another row, which another workgroup is writing.
 #if SMALL_STORAGE
 #define PARTS(qualifiers, name, operand)                                                  \
-  layout(binding = operand) qualifiers buffer name##Halves { uint16_t name##_halves[]; }; \
-  layout(binding = operand) qualifiers buffer name##Bytes { uint8_t name##_bytes[]; };    \
+  BINDING(operand) qualifiers buffer name##Halves { uint16_t name##_halves[]; }; \
+  BINDING(operand) qualifiers buffer name##Bytes { uint8_t name##_bytes[]; };    \
   void name##_put_part(int at, int size, uint bits) {                                     \
     if (size == 2) name##_halves[at >> 1] = uint16_t(bits);                               \
     if (size == 1) name##_bytes[at] = uint8_t(bits);                                      \
@@ -112,8 +114,8 @@ uvec4 picked(uvec4 words, ivec4 addresses, int size) {
   uvec2 name##_index(Row row, uint column) {                                    \
     int i = word_of(operand, row, column);                                      \
     uint low = name##_words[i];                                                 \
-    uint high = name##_words[option(operand) == kInt64 ? i + 1 : i];            \
-    return uvec2(low, option(operand) == kInt64 ? high : uint(int(low) >> 31)); \
+    uint high = name##_words[option(operand) == MORTAR_INT64 ? i + 1 : i];            \
+    return uvec2(low, option(operand) == MORTAR_INT64 ? high : uint(int(low) >> 31)); \
   }
 
 bool is_entry(uvec2 index) { return index.y == 0 && index.x < call.entries; }

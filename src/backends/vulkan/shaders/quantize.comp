@@ -15,7 +15,7 @@ WORDS(writeonly, code_sums, kCodeSums)
 QParams static_qparams(Row row, uint group) {
   float scale = usable_scale(static_scale_words[word_of(kStaticScale, row, group)]);
   uint bits = has(kStaticZero) ? static_zero_words[word_of(kStaticZero, row, group)] : 0;
-  float zero = option(kStaticZero) == kInt32 ? float(int(bits)) : uintBitsToFloat(bits);
+  float zero = option(kStaticZero) == MORTAR_INT32 ? float(int(bits)) : uintBitsToFloat(bits);
   vec2 bounds = is_fp8(option(kCodeType)) ? vec2(0) : vec2(call.quant_min, call.quant_max);
   if (is_finite(zero) && zero == roundEven(clamp(zero, bounds.x, bounds.y)))
     return QParams(scale, zero);
@@ -56,7 +56,7 @@ void quantize_group(Row row, Measure measure, uint group, bool exists) {
   }
   if (leads && has(kZero)) {
     zero_words[word_of(kZero, row, group)] =
-        option(kZero) == kInt32 ? uint(int(params.zero)) : floatBitsToUint(params.zero);
+        option(kZero) == MORTAR_INT32 ? uint(int(params.zero)) : floatBitsToUint(params.zero);
   }
   if (!has(kOut)) return;
 

@@ -29,7 +29,7 @@ void add(Row row) {
   barrier();
 }
 
-float norm_tag() { return kFirstTag + min(option(kNormKind), kL2) - 1; }
+float norm_tag() { return kFirstTag + (is_l2() ? MORTAR_NORM_L2 : norm_kind()); }
 
 Spread given_spread(Row row) {
   float record[kStatsWidth] = stats_record(line_of(kStats, row));

@@ -16,7 +16,7 @@ void main() {
     Angles angles = angles_of(row, pairs);
     Members cos = Members(angles.cos, angles.cos);
     Members sin = Members(angles.sin, angles.sin);
-    bool by_column = option(kTableLayout) == kByColumn;
+    bool by_column = option(kTableLayout) == MORTAR_TABLE_COLUMN;
     if (by_column && writes_zipped()) {
       cos = zip(cos);
       sin = zip(sin);
