@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -47,101 +47,9 @@ def synchronize(context: Context, stream: int, /) -> None: ...
 def gpu_of(array: Array, /) -> int | None: ...
 def describe(operation: str, argument: str, array: Array, /) -> tuple[tuple[int, ...], str]: ...
 def to_dlpack(array: Array, /) -> Array: ...
-def norm(
-    centre: bool,
-    x: Array,
-    residual: Array,
-    weight: Array,
-    bias: Array,
-    eps: float,
-    weight_offset: float,
-    rounding: str,
-    axis: int,
-    stats: Array,
-    residual_out: Array,
-    mean: Array,
-    inv_std: Array,
-    out: Array | QuantizedArrays,
-    out_dtype: str | None,
-    quant: QuantFields | None,
-    /,
-) -> None: ...
 def infer_sharding(
     operation: str, whole_axes: int, operands: Sequence[Sharded], /
 ) -> list[tuple[list[int], list[int]]]: ...
-def l2_norm(x: Array, eps: float, eps_mode: str, stats: Array, out: Array, /) -> None: ...
-def add(x: Array, residual: Array, out: Array, /) -> None: ...
-def partial_stats(
-    x: Array,
-    kind: str,
-    axis: int,
-    smooth: Array,
-    out_dtype: str | None,
-    out: Array,
-    /,
-) -> None: ...
-def combine_stats(parts: Array, out: Array, /) -> None: ...
-def qk_norm_rope(
-    rope: Rope,
-    q: Array,
-    k: Array,
-    positions: Array,
-    norm: bool,
-    q_weight: Array,
-    k_weight: Array,
-    eps: float,
-    weight_offset: float,
-    layout: str,
-    norm_rounding: str,
-    rope_rounding: str,
-    v: Array,
-    k_cache: Array,
-    v_cache: Array,
-    slots: Array,
-    k_scale: Array,
-    v_scale: Array,
-    q_out: Array,
-    k_out: Array,
-    /,
-) -> None: ...
-def quantize(
-    x: Array,
-    quant: QuantFields,
-    smooth: Array,
-    out_dtype: str | None,
-    stats: Array,
-    out: QuantizedArrays,
-    /,
-) -> None: ...
-def choose_qparams(
-    x: Array,
-    quant: QuantFields,
-    out_dtype: str | None,
-    stats: Array,
-    scale: Array,
-    zero_point: Array,
-    /,
-) -> None: ...
-def dequantize(
-    values: Array,
-    scale: Array,
-    zero_point: Array,
-    group_size: int | None,
-    out: Array,
-    /,
-) -> None: ...
-def apply_rope(
-    x: Array,
-    cos: Array,
-    sin: Array,
-    pairing: str,
-    table: str,
-    rotary_dim: int | None,
-    position_ids: Array,
-    rounding: str,
-    out: Array,
-    /,
-) -> None: ...
 def rope_from_base(
     head_dim: int,
     base: float,
@@ -187,14 +95,6 @@ def rope_from_ggml(
     angles: str,
     /,
 ) -> Rope: ...
-def rotate(
-    rope: Rope,
-    x: Array,
-    positions: Array,
-    layout: str,
-    rounding: str,
-    out: Array,
-    /,
-) -> None: ...
-def shift(rope: Rope, x: Array, delta: Array, layout: str, out: Array, /) -> None: ...
-def tables(rope: Rope, positions: Array, table: str, cos: Array, sin: Array, /) -> None: ...
+
+# Each takes the fields that src/bindings/fields.h lists, after its Rope if it has one.
+def __getattr__(operation: str) -> Callable[..., None]: ...

@@ -16,7 +16,11 @@ from mortar._quantize import (
 
 NormRounding: TypeAlias = Literal["once", "before_weight"]
 
-_NAMES = (("rms_norm", "layer_norm"), ("add_rms_norm", "add_layer_norm"))
+# By whether it adds, and whether it centres.
+_NORMS = tuple(
+    tuple((name, getattr(_core, name)) for name in names)
+    for names in (("rms_norm", "layer_norm"), ("add_rms_norm", "add_layer_norm"))
+)
 
 
 def _new_statistic(operation: str, x: Array, axis: int) -> Array:
@@ -32,7 +36,7 @@ def _norm(
     weight: Array | None,
     bias: Array | None,
     eps: float,
-    offset: float,
+    weight_offset: float,
     rounding: NormRounding,
     axis: int,
     stats: Array | None,
@@ -42,8 +46,8 @@ def _norm(
     out_dtype: DTypeLike | None,
 ) -> Any:
     """`added` is the residual and its output. Packing the rest would cost a tenth of a call."""
-    operation = _NAMES[added is not None][centre]
-    residual = residual_out = total = mean = inv_std = rounded_to = fields = None
+    operation, norm = _NORMS[added is not None][centre]
+    residual = residual_out = total = mean = inv_std = rounded_to = fields = arrays = None
     if added is not None:
         residual, residual_out = added
         total = float_output(operation, residual, residual_out, None, "residual")
@@ -53,16 +57,16 @@ def _norm(
     y: Any = out
     if quant is not None:
         quant = as_quant(quant)
-        y = quantized_arrays(operation, x, quant, out)
+        y, arrays = None, quantized_arrays(operation, x, quant, out)
         rounded_to, fields = rounding_dtype(operation, out_dtype), quant._fields_for(x)
     elif out is None or out_dtype is not None:
         y = float_output(operation, x, out, out_dtype)
-    _core.norm(
-        centre, x, residual, weight, bias, eps, offset, rounding, axis, stats, total, mean, inv_std,
-        y, rounded_to, fields,
+    norm(
+        x, residual, weight, bias, eps, weight_offset, rounding, axis, stats, total, mean, inv_std,
+        y, rounded_to, fields, arrays,
     )  # fmt: skip
-    if quant is not None:
-        y = quantized_result(x, quant, out, y)
+    if quant is not None and arrays is not None:
+        y = quantized_result(x, quant, out, arrays)
     elif out is None:
         y = as_kind_of(x, y)
     if added is not None and residual_out is None:

@@ -207,5 +207,5 @@ def dequantize(
     values = quantized.values
     y = float_output("dequantize", values, out, "f32" if wanted is None and out is None else wanted)
     scale, zero_point = as_f32(quantized.scale, values), as_f32(quantized.zero_point, values)
-    _core.dequantize(values, scale, zero_point, quantized.group_size, y)
+    _core.dequantize((values, scale, zero_point, None), quantized.group_size, y)
     return as_kind_of(values, y) if out is None else out

@@ -228,7 +228,7 @@ class Rope:
         """Positions are `[S]` or `[B, S]`, after the position axis where `num_axes` is above 1."""
         ready = out is not None and out_dtype is None
         y = out if ready else float_output("rope", x, out, out_dtype)
-        _core.rotate(self._native, x, positions, layout, rounding, y)
+        _core.rope(self._native, x, positions, layout, rounding, y)
         return as_kind_of(x, y) if out is None else out
 
     def shift(

@@ -28,8 +28,7 @@ class Call {
  public:
   explicit Call(const char* name) : operation(name) {}
 
-  Tensor input(const char* name, nb::handle array) { return view({operation, name}, array, false); }
-  Tensor output(const char* name, nb::handle array) { return view({operation, name}, array, true); }
+  Tensor view(const Argument& argument, nb::handle array, bool written);
   // An input that may also be a list, a tuple or a range.
   Tensor indices(const char* name, nb::handle given);
 
@@ -54,7 +53,6 @@ class Call {
     nb::object owner;  // another thread may replace the context meanwhile
   };
 
-  Tensor view(const Argument& argument, nb::handle array, bool written);
   Tensor view_dlpack(const Argument& argument, nb::handle array, bool written);
   nb::object exported(const Argument& argument, nb::handle array);
   void settle_device(const Argument& argument, Gpu gpu);

@@ -15,11 +15,12 @@ struct Argument {
   const char* operation;
   const char* name;
 
+  std::string complaint(const std::string& expected, const std::string& got) const {
+    return std::string(operation) + ": " + name + " must " + expected + ", got " + got;
+  }
   [[noreturn]] void refuse(Status status, const std::string& expected,
                            const std::string& got) const {
-    const std::string message =
-        std::string(operation) + ": " + name + " must " + expected + ", got " + got;
-    throw Error(status, message.c_str());
+    throw Error(status, complaint(expected, got).c_str());
   }
 };
 

@@ -33,7 +33,7 @@ void wait_for(const Context& context, uintptr_t stream) {
 nb::tuple describe(const char* operation, const char* name, nb::handle array) {
   if (array.is_none())
     Argument{operation, name}.refuse(Status::invalid_argument, "be an array", "None");
-  const Tensor tensor = Call(operation).input(name, array);
+  const Tensor tensor = Call(operation).view({operation, name}, array, false);
   nb::list shape;
   for (int axis = 0; axis < tensor.rank; ++axis) shape.append(tensor.shape[axis]);
   return nb::make_tuple(nb::tuple(shape), name_of(DType{tensor.dtype}));
@@ -57,12 +57,10 @@ void bind(nb::module_& module) {
   module.def("devices", devices);
   module.def("isas", isas);
   module.def("to_dlpack", to_dlpack);
-  bind_norms(module);
-  bind_quantize(module);
+  module.attr("STATS_WIDTH") = kStatsWidth;
+  bind_operations(module);
   bind_rope(module);
-  bind_qkv(module);
   bind_sharding(module);
-  bind_stats(module);
 }
 
 }  // namespace

@@ -18,7 +18,9 @@ BELOW = {
     "src/ops": ["src/core"],
     "src/api": ["src/core", "src/ops", *BACK_ENDS],
     "tools": ["src/core"],  # for the scalar formats, the floating-point state and the pool
-    **{user: [] for user in ["python", "examples", *HOSTS]},
+    "src/bindings": [],
+    **{user: ["src/bindings"] for user in ["python", *HOSTS]},
+    "examples": [],
 }
 SUFFIXES = {".h", ".hpp", ".c", ".cc", ".cu", ".cuh", ".glsl", ".comp", ".in"}
 

@@ -1,0 +1,114 @@
+// Each operation takes the fields of its arguments by position, which is quicker than by name.
+#include <functional>
+
+#include "bindings.h"
+#include "bindings/fields.h"
+
+namespace mortar::python {
+namespace {
+
+using bindings::kFields;
+using bindings::Role;
+
+template <class Args>
+constexpr size_t kFieldCount = std::tuple_size_v<decltype(kFields<Args>)>;
+
+template <class Args>
+void read_fields(Call& call, Args& args, PyObject* const* given, std::optional<Role> role = {});
+
+template <class Number>
+Number number(const Argument& argument, nb::handle given) {
+  if (Number value{}; nb::try_cast(given, value)) return value;
+  const char* kind = std::is_integral_v<Number> ? "a 64-bit integer" : "a number";
+  throw nb::type_error(argument.complaint(std::string("be ") + kind, nb::repr(given).c_str()).c_str());
+}
+
+template <class Value>
+void read(Call& call, const char* name, Role role, Value& value, nb::handle given) {
+  const Argument argument{call.operation, name};
+  if constexpr (std::is_same_v<Value, Tensor>) {
+    value = role == Role::indices ? call.indices(name, given) : call.view(argument, given, role == Role::output);
+  } else if constexpr (std::is_enum_v<Value>) {
+    value = parse<Value>(argument, given);
+  } else if constexpr (std::is_same_v<Value, bool>) {
+    value = nb::cast<bool>(given);
+  } else if constexpr (std::is_same_v<Value, float>) {
+    value = static_cast<float>(number<double>(argument, given));
+  } else if constexpr (std::is_same_v<Value, int32_t>) {
+    value = narrow(argument, number<int64_t>(argument, given));
+  } else if constexpr (std::is_same_v<Value, int64_t>) {
+    value = number<int64_t>(argument, given);
+    if (role == Role::size) size_or_default(argument, value);
+  } else if constexpr (kFieldCount<Value> > 0) {
+    // A struct comes as a tuple, which is quicker to read than attributes.
+    const auto items = nb::cast<nb::tuple>(given);
+    std::array<PyObject*, kFieldCount<Value>> fields{};
+    for (size_t i = 0; i < fields.size(); ++i) fields[i] = items[i].ptr();
+    if (role == Role::output && items[0].is_none())
+      Argument{call.operation, "values"}.refuse(Status::invalid_argument, "be an array", "None");
+    read_fields(call, value, fields.data(), role == Role::option ? std::nullopt : std::optional(role));
+  } else {
+    read(call, name, Role::option, value.emplace(), given);
+  }
+}
+
+// None leaves any field but an option as it is.
+template <class Args>
+void read_fields(Call& call, Args& args, PyObject* const* given, std::optional<Role> role) {
+  const auto read_next = [&](const auto& field) {
+    const nb::handle next = *given++;
+    if (field.role == Role::option || !next.is_none())
+      read(call, field.name, role.value_or(field.role), args.*field.member, next);
+  };
+  std::apply([&](const auto&... fields) { (read_next(fields), ...); }, kFields<Args>);
+}
+
+template <size_t>
+using Given = nb::handle;
+
+// `Leading` is the Rope of an operation that has one.
+template <class Args, class... Leading, class Function>
+void define_operation(nb::module_& module, const char* name, Function function) {
+  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    const auto run = [name, function](const Leading&... leading, Given<kIndex>... given) {
+      Call call(name);
+      Args args;
+      read_fields(call, args, std::array{given.ptr()...}.data());
+      call.run(std::bind_front(function, std::cref(leading)...), args);
+    };
+    module.def(name, run, (static_cast<void>(sizeof(Leading)), nb::arg("rope"))...,
+               nb::arg(std::get<kIndex>(kFields<Args>).name).none()...);
+  }(std::make_index_sequence<kFieldCount<Args>>());
+}
+
+template <class Args>
+void define_plain(nb::module_& module, const char* name,
+            void (*function)(const Context&, const Args&, const Launch&)) {
+  define_operation<Args>(module, name, function);
+}
+
+}  // namespace
+
+void bind_operations(nb::module_& module) {
+  define_plain(module, "add", add);
+  define_plain(module, "rms_norm", rms_norm);
+  define_plain(module, "layer_norm", layer_norm);
+  define_plain(module, "l2_norm", l2_norm);
+  define_plain(module, "add_rms_norm", add_rms_norm);
+  define_plain(module, "add_layer_norm", add_layer_norm);
+  define_plain(module, "quantize", quantize);
+  define_plain(module, "choose_qparams", choose_qparams);
+  define_plain(module, "dequantize", dequantize);
+  define_plain(module, "partial_stats", partial_stats);
+  define_plain(module, "combine_stats", combine_stats);
+  define_plain(module, "apply_rope", apply_rope);
+  define_operation<RopeRotateArgs, Rope>(module, "rope", &Rope::operator());
+  define_operation<RopeShiftArgs, Rope>(module, "shift", &Rope::shift);
+  define_operation<RopeTablesArgs, Rope>(module, "tables", &Rope::tables);
+  define_operation<QkNormRopeArgs, Rope>(
+      module, "qk_norm_rope", [](const Rope& rope, const Context& context, const auto&... rest) {
+        qk_norm_rope(context, rope, rest...);
+      });
+}
+
+}  // namespace mortar::python

@@ -1,0 +1,80 @@
+// The fields of each operation's arguments, in the order in which the bindings take them.
+#pragma once
+
+#include <tuple>
+
+#include "mortar/mortar.hpp"
+
+namespace mortar::bindings {
+
+enum class Role : uint8_t {
+  input,
+  output,
+  indices,  // an input of integers, which a host may also give as a list
+  option,
+  optional,  // an option that a host may leave out
+  size,      // an optional size, where C takes 0 for the default
+};
+
+template <class Args, class Value>
+struct Field {
+  const char* name;
+  Role role;
+  Value Args::* member;
+};
+
+// The first is the tensor whose device the call runs on.
+template <class Args>
+inline constexpr std::tuple<> kFields{};
+
+#define FIELDS(Type, ...)                      \
+  template <>                                  \
+  inline constexpr auto kFields<Type> = [] {   \
+    using Args = Type;                         \
+    return std::tuple{__VA_ARGS__};            \
+  }()
+#define FIELD(role, name) Field(#name, Role::role, &Args::name)
+#define IN(name) FIELD(input, name)
+#define OUT(name) FIELD(output, name)
+#define OPTION(name) FIELD(option, name)
+
+FIELDS(Quant, OPTION(dtype), OPTION(scheme), FIELD(optional, quant_min), FIELD(optional, quant_max),
+       FIELD(size, group_size), FIELD(optional, eps),
+       Field("the static scale", Role::input, &Args::scale),
+       Field("the static zero_point", Role::input, &Args::zero_point));
+// These have the role of the field that holds them.
+FIELDS(Quantized, OUT(values), OUT(scale), OUT(zero_point), OUT(code_sums));
+
+FIELDS(NormArgs, IN(x), IN(residual), IN(weight), IN(bias), OPTION(eps), OPTION(weight_offset),
+       OPTION(rounding), OPTION(axis), IN(stats), OUT(residual_out), OUT(mean), OUT(inv_std),
+       OUT(out), FIELD(optional, out_dtype), FIELD(optional, quant), OUT(quantized));
+FIELDS(L2NormArgs, IN(x), OPTION(eps), OPTION(eps_mode), IN(stats), OUT(out));
+FIELDS(AddArgs, IN(x), IN(residual), OUT(out));
+
+FIELDS(QuantizeArgs, IN(x), OPTION(quant), IN(smooth), FIELD(optional, out_dtype), IN(stats),
+       OUT(out));
+FIELDS(ChooseQParamsArgs, IN(x), OPTION(quant), FIELD(optional, out_dtype), IN(stats), OUT(scale),
+       OUT(zero_point));
+FIELDS(DequantizeArgs, IN(quantized), FIELD(size, group_size), OUT(out));
+
+FIELDS(PartialStatsArgs, IN(x), OPTION(kind), OPTION(axis), IN(smooth), FIELD(optional, out_dtype),
+       OUT(out));
+FIELDS(CombineStatsArgs, IN(parts), OUT(out));
+
+FIELDS(ApplyRopeArgs, IN(x), IN(cos), IN(sin), OPTION(pairing), OPTION(table),
+       FIELD(size, rotary_dim), FIELD(indices, position_ids), OPTION(rounding), OUT(out));
+FIELDS(RopeRotateArgs, IN(x), FIELD(indices, positions), OPTION(layout), OPTION(rounding), OUT(out));
+FIELDS(RopeShiftArgs, IN(x), FIELD(indices, delta), OPTION(layout), OUT(out));
+FIELDS(RopeTablesArgs, IN(positions), OPTION(table), OUT(cos), OUT(sin));
+FIELDS(QkNormRopeArgs, IN(q), IN(k), FIELD(indices, positions), OPTION(norm), IN(q_weight),
+       IN(k_weight), OPTION(eps), OPTION(weight_offset), OPTION(layout), OPTION(norm_rounding),
+       OPTION(rope_rounding), IN(v), OUT(k_cache), OUT(v_cache), FIELD(indices, slots), IN(k_scale),
+       IN(v_scale), OUT(q_out), OUT(k_out));
+
+#undef FIELDS
+#undef FIELD
+#undef IN
+#undef OUT
+#undef OPTION
+
+}  // namespace mortar::bindings
