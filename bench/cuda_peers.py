@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 from torch._inductor import config as inductor
 
+from harness.timing import Call, Ratio, Timer, seconds, take_turns
 from operations import Operation, assert_agree, differentiable, quantising, step
 
 # Tokens and width. Those that matter most come first, in case the time runs out.
@@ -79,18 +80,11 @@ def fill_compiler_cache(case: Case) -> None:
     torch.cuda.empty_cache()
 
 
-def calls_timer(calls: list[Callable[[], Any]], device: str, graph: bool) -> Callable[[], float]:
-    """A function that makes the calls, and gives the seconds that one took."""
-
+def calls_timer(calls: list[Call], device: str, graph: bool) -> Timer:
     def run() -> list[Any]:
         return [call() for call in calls]  # kept, so that the outputs rotate too
 
-    def on_cpu() -> float:
-        start = time.perf_counter()
-        run()
-        return (time.perf_counter() - start) / len(calls)
-
-    def on_gpu(work: Callable[[], Any]) -> float:
+    def on_gpu(work: Call) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         work()  # keeps the GPU busy while the timed work is launched
         start.record()
@@ -101,7 +95,7 @@ def calls_timer(calls: list[Callable[[], Any]], device: str, graph: bool) -> Cal
 
     calls[0]()
     if device == "cpu":
-        return on_cpu
+        return lambda: seconds(run, 1) / len(calls)
     if not graph:
         return partial(on_gpu, run)
     captured = torch.cuda.CUDAGraph()
@@ -128,14 +122,16 @@ def measure(case: Case, device: str, graph: bool) -> Result:
         for _ in range(count)
     ]
     sources = [torch.randint(256, (moved // 2,), dtype=torch.uint8, device=device) for _ in sets]
-    contestants: list[list[Callable[[], Any]]] = [
-        [partial(step, function, each, dys) for each in sets]
-        for function in (call, formula, compiled)
-    ]
-    contestants.insert(1, [each.clone for each in sources])
-    timers = [calls_timer(calls, device, graph) for calls in contestants]
-    own, *peers = zip(*([timer() for timer in timers] for _ in range(ROUNDS)), strict=True)
-    ratios = (statistics.median(b / a for a, b in zip(own, peer, strict=True)) for peer in peers)
+    functions = {"own": call, "eager": formula, "compiled": compiled}
+    contestants: dict[str, list[Call]] = {
+        name: [partial(step, function, each, dys) for each in sets]
+        for name, function in functions.items()
+    }
+    contestants["copy"] = [each.clone for each in sources]
+    timers = {name: calls_timer(calls, device, graph) for name, calls in contestants.items()}
+    times = take_turns(timers, ROUNDS)
+    own = times["own"]
+    ratios = (Ratio.of(times[peer], own).middle for peer in ("copy", "eager", "compiled"))
     return Result(statistics.median(own), moved, *ratios)
 
 
@@ -179,10 +175,10 @@ def main() -> None:
         if time.monotonic() > deadline:
             parser.exit(1, f"There was no time for {len(wanted) - done} cases\n")
         with torch.set_grad_enabled(case.backward):
-            seconds, moved, *ratios = result = measure(case, device, not options.no_graph)
+            taken, moved, *ratios = result = measure(case, device, not options.no_graph)
         torch.cuda.empty_cache()
         name = case.name + ", and backward" * case.backward
-        speed = f"{seconds * 1e6:.1f}", f"{moved / seconds / 1e9:.0f}"
+        speed = f"{taken * 1e6:.1f}", f"{moved / taken / 1e9:.0f}"
         line = row(name, f"{case.tokens} x {case.width}", *speed, *map("{:.2f}".format, ratios))
         print(json.dumps(case._asdict() | result._asdict()) if options.json else line, flush=True)
     print(f"{len(wanted)} cases")

@@ -1,12 +1,11 @@
 // llama.cpp's tokens per second with and without the plug-in, and the share of its time that the
 // plug-in's nodes take. `scripts/check-ggml bench` builds and runs it.
-#include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdio>
 #include <numeric>
 #include <vector>
 
+#include "../tools/bench/laps.h"
 #include "model.h"
 
 namespace mortar::llama {
@@ -16,79 +15,53 @@ constexpr int kPrompt = 512;
 constexpr int kSteps = 128;
 constexpr int kRounds = 5;
 
-using Clock = std::chrono::steady_clock;
+using tools::Laps, tools::quantile, tools::Stopwatch;
 using Times = std::vector<double>;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 double time_to_append(Sequence& sequence, int count) {
   std::vector<llama_token> tokens(count);
   std::iota(tokens.begin(), tokens.end(), 100);
-  const Clock::time_point start = Clock::now();
+  const Stopwatch stopwatch;
   sequence.append(tokens, Sequence::Logits::last);
-  return seconds_since(start);
+  return stopwatch.seconds();
 }
 
-double quantile(Times values, double share) {
-  std::ranges::sort(values);
-  return values[static_cast<size_t>(share * static_cast<double>(values.size() - 1))];
+void print_speeds(const char* name, int tokens, int threads, const Laps& laps) {
+  std::printf("%-8s %7d %9.1f %9.1f %7.3f   %.3f to %.3f\n", name, threads,
+              tokens / laps.seconds(0), tokens / laps.seconds(1), laps.ratio(0, 1),
+              laps.ratio(0, 1, 0.25), laps.ratio(0, 1, 0.75));
 }
 
-// The stock sequence and Mortar's take turns at every call, so that they meet the same machine.
-class Race {
- public:
-  Race(const char* name, int tokens) : name_(name), tokens_(tokens) {}
-
-  void lap(Sequence& stock, Sequence& with_mortar) {
-    const std::array sequences = {&stock, &with_mortar};
-    const size_t first = times_[0].size() % 2;
-    for (const size_t who : {first, 1 - first}) {
-      times_[who].push_back(time_to_append(*sequences[who], tokens_));
-    }
-  }
-
-  void print(int threads) const {
-    Times ratios(times_[0].size());
-    std::ranges::transform(times_[0], times_[1], ratios.begin(), std::divides());
-    std::printf("%-8s %7d %9.1f %9.1f %7.3f   %.3f to %.3f\n", name_, threads,
-                tokens_ / quantile(times_[0], 0.5), tokens_ / quantile(times_[1], 0.5),
-                quantile(ratios, 0.5), quantile(ratios, 0.25), quantile(ratios, 0.75));
-  }
-
- private:
-  const char* name_;
-  int tokens_;
-  std::array<Times, 2> times_;
-};
-
+// The two sequences take turns at every call.
 void compare_speeds(Sequence& stock, Sequence& with_mortar, int threads) {
-  Race prefill("prefill", kPrompt);
-  Race decode("decode", 1);
+  const auto appending = [&](int tokens) {
+    return [&, tokens](size_t i) { return time_to_append(i == 0 ? stock : with_mortar, tokens); };
+  };
+  Laps prefill(2);
+  Laps decode(2);
   for (int round = 0; round < kRounds; ++round) {
     stock.clear();
     with_mortar.clear();
-    prefill.lap(stock, with_mortar);
-    for (int step = 0; step < kSteps; ++step) decode.lap(stock, with_mortar);
+    prefill.run(appending(kPrompt));
+    for (int step = 0; step < kSteps; ++step) decode.run(appending(1));
   }
-  prefill.print(threads);
-  decode.print(threads);
+  print_speeds("prefill", kPrompt, threads, prefill);
+  print_speeds("decode", 1, threads, decode);
 }
 
 // Makes the scheduler run the nodes one by one, and adds up the time of the norms and the RoPE.
-struct Stopwatch {
-  Clock::time_point start;
+struct NodeTimer {
+  Stopwatch node;
   double seconds = 0;
 
-  static bool watch(ggml_tensor* node, bool is_before, void* stopwatch) {
-    Stopwatch& self = *static_cast<Stopwatch*>(stopwatch);
+  static bool watch(ggml_tensor* node, bool is_before, void* timer) {
+    NodeTimer& self = *static_cast<NodeTimer*>(timer);
     if (is_before) {
-      self.start = Clock::now();
+      self.node = {};
       return node->op != GGML_OP_RMS_NORM;  // it stays with its MUL
     }
     const bool is_norm = node->op == GGML_OP_MUL && node->src[0]->op == GGML_OP_RMS_NORM;
-    if (is_norm || node->op == GGML_OP_ROPE) self.seconds += seconds_since(self.start);
+    if (is_norm || node->op == GGML_OP_ROPE) self.seconds += self.node.seconds();
     return true;
   }
 
@@ -99,24 +72,24 @@ struct Stopwatch {
   }
 };
 
-void print_shares(const char* name, Sequence& sequence, Stopwatch& stopwatch) {
+void print_shares(const char* name, Sequence& sequence, NodeTimer& timer) {
   Times prefill(3);
   Times decode(kSteps);
   for (double& share : prefill) {
     sequence.clear();
-    share = stopwatch.percent_of(sequence, kPrompt);
+    share = timer.percent_of(sequence, kPrompt);
   }
-  for (double& share : decode) share = stopwatch.percent_of(sequence, 1);
-  std::printf("%-8s %6.2f%% %6.2f%%\n", name, quantile(prefill, 0.5), quantile(decode, 0.5));
+  for (double& share : decode) share = timer.percent_of(sequence, 1);
+  std::printf("%-8s %6.2f%% %6.2f%%\n", name, quantile(prefill), quantile(decode));
 }
 
 void run(llama_model& model, const char* plugin) {
-  Stopwatch stopwatch;
+  NodeTimer timer;
   llama_context_params plain = llama_context_default_params();
   plain.n_ctx = kPrompt + kSteps;
   llama_context_params watched = plain;
-  watched.cb_eval = Stopwatch::watch;
-  watched.cb_eval_user_data = &stopwatch;
+  watched.cb_eval = NodeTimer::watch;
+  watched.cb_eval_user_data = &timer;
   const auto make_sequences = [&] {
     return std::array{Sequence(model, 1, plain), Sequence(model, 2, plain),
                       Sequence(model, 1, watched)};
@@ -127,8 +100,8 @@ void run(llama_model& model, const char* plugin) {
   std::array with_mortar = make_sequences();
 
   std::puts("Share of the time in norms and RoPE, with one thread\n         prefill  decode");
-  print_shares("stock", stock[2], stopwatch);
-  print_shares("Mortar", with_mortar[2], stopwatch);
+  print_shares("stock", stock[2], timer);
+  print_shares("Mortar", with_mortar[2], timer);
   std::puts("\nTokens per second\n         threads     stock    Mortar   ratio   its quartiles");
   compare_speeds(stock[0], with_mortar[0], 1);
   compare_speeds(stock[1], with_mortar[1], 2);

@@ -10,8 +10,8 @@ import json
 import re
 import statistics
 import tempfile
-import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ import numpy as np
 import onnxruntime as ort
 
 import onnx_exports
+from harness.timing import Ratio, seconds, take_turns
 
 FOLDER = Path(__file__).parents[1] / "build" / "onnx-models"
 WARM_UP = 2
@@ -41,14 +42,12 @@ def sessions(model: Path, threads: int, profile: Path | None = None) -> list[Any
     return made
 
 
-def take_turns(pair: list[Any], feeds: Feeds, rounds: int) -> list[list[float]]:
-    seconds: list[list[float]] = [[], []]
-    for turn in range(WARM_UP + rounds):
-        for side in (turn % 2, 1 - turn % 2):
-            start = time.perf_counter()
-            pair[side].run(None, feeds)
-            seconds[side].append(time.perf_counter() - start)
-    return [each[WARM_UP:] for each in seconds]
+def model_times(pair: list[Any], feeds: Feeds, rounds: int) -> list[list[float]]:
+    timers = {
+        name: partial(seconds, partial(session.run, None, feeds), 1)
+        for name, session in zip(("stock", "mortar"), pair, strict=True)
+    }
+    return [each[WARM_UP:] for each in take_turns(timers, WARM_UP + rounds).values()]
 
 
 def profiled_runs(session: Any) -> list[Run]:
@@ -66,7 +65,7 @@ def node_times(model: Path, threads: int, feeds: Feeds, rounds: int) -> list[lis
     """A node of the runtime's own that only Mortar's session has is charged to Mortar."""
     with tempfile.TemporaryDirectory() as folder:
         pair = sessions(model, threads, Path(folder))
-        take_turns(pair, feeds, rounds)
+        model_times(pair, feeds, rounds)
         stock, ours = map(profiled_runs, pair)
     shared = stock[0].keys() & ours[0].keys()
     return [
@@ -76,9 +75,9 @@ def node_times(model: Path, threads: int, feeds: Feeds, rounds: int) -> list[lis
 
 
 def compare(stock: list[float], ours: list[float]) -> tuple[float, str]:
-    low, middle, high = statistics.quantiles(np.divide(stock, ours).tolist(), n=4)
+    speed_up = Ratio.of(stock, ours)
     times = "".join(f"{statistics.median(each) * 1e3:9.3f}" for each in (stock, ours))
-    return middle, f"{times} {middle:5.2f}x ({low:.2f} to {high:.2f})"
+    return speed_up.middle, f"{times} {speed_up}"
 
 
 def main() -> None:
@@ -92,7 +91,7 @@ def main() -> None:
         ("SmolLM2, opset 23", onnx_exports.llama(FOLDER, 23), [(1, 1), (1, 128)]),
     ]
     print(f"ONNX Runtime {ort.__version__}. Times are in ms: stock, then with Mortar")
-    print(f"{'':18} {'tokens':>9} threads {'the nodes taken':>40} {'the whole model':>40}")
+    print(f"{'':18} {'tokens':>9} threads {'the nodes taken':>36} {'the whole model':>36}")
     gains = []
     for name, model, shapes in cases:
         for threads in options.threads:
@@ -102,7 +101,7 @@ def main() -> None:
                 want, got = (session.run(None, feeds)[0] for session in pair)
                 np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())
                 gain, nodes = compare(*node_times(model, threads, feeds, options.rounds))
-                _, whole = compare(*take_turns(pair, feeds, 3 * options.rounds))
+                _, whole = compare(*model_times(pair, feeds, 3 * options.rounds))
                 gains.append(gain)
                 print(f"{name:18} {batch:3} x {tokens:3} {threads:7} {nodes} {whole}", flush=True)
     print(f"Geometric mean in the nodes taken: {statistics.geometric_mean(gains):.2f}x")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from harness.formulas import as_fp8, as_int8, normed, rotated
 from mortar import Quant, Quantized
 
 HEAD = GROUP = 128
@@ -19,26 +20,6 @@ class Operation(NamedTuple):
     call: Callable[..., Any]
     formula: Callable[..., Any]
     tensors: tuple[Tensor, ...]
-
-
-def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = x.chunk(2, -1)
-    return x * cos + torch.cat((-second, first), -1) * sin
-
-
-def normed(x: Tensor, weight: Tensor) -> Tensor:
-    return functional.rms_norm(x, x.shape[-1:], weight, 1e-6)
-
-
-def as_int8(x: Tensor) -> tuple[Tensor, Tensor]:
-    scale = x.abs().amax(-1, keepdim=True).float() / 127
-    return (x / scale).round().to(torch.int8), scale
-
-
-def as_fp8(x: Tensor, group: int) -> tuple[Tensor, Tensor]:
-    groups = x.unflatten(-1, (-1, group)).float()
-    scale = groups.abs().amax(-1, keepdim=True) / 448
-    return (groups * (1 / scale)).flatten(-2).to(torch.float8_e4m3fn), scale.squeeze(-1)
 
 
 def _leaf(device: str, *shape: int) -> Tensor:
@@ -72,7 +53,8 @@ def differentiable(tokens: int, width: int, device: str) -> Iterator[Operation]:
     q, k = leaf(1, tokens, width // HEAD, HEAD), leaf(1, tokens, width // HEAD // 4, HEAD)
     rope, positions = mt.Rope(HEAD), torch.arange(tokens, device=device)
     cos, sin = rope.tables(positions[:, None], dtype="bf16")
-    turned = partial(rotated, cos=cos, sin=sin)
+    by_pair = rope.tables(positions[:, None], table="pair", dtype="bf16")
+    turned = partial(rotated, cos=by_pair[0], sin=by_pair[1])
     yield Operation("apply_rope", partial(mt.apply_rope, cos=cos, sin=sin), turned, (q,))
     yield Operation("rope", partial(rope, positions=positions), turned, (q,))
     yield Operation(

@@ -6,13 +6,9 @@ peer's time over Mortar's, with the quartiles in brackets.
 
 import argparse
 import copy
-import ctypes
 import os
 import statistics
-import time
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 # Inductor's own probe for vector instructions can fail, and leave it with scalar code.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
@@ -22,35 +18,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from harness.timing import Call, Ratio, keep_freed_memory, race
 from operations import assert_agree, differentiable, step
 
 WIDTH, TOKENS = 4096, 4096
 
 
-def keep_freed_memory() -> None:
-    """Otherwise both sides would mostly be timing the page faults of their new outputs."""
-    trim_threshold, mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, 2**31 - 1)
-
-
-def race(
-    name: str, own: Callable[[], Any], peer: Callable[[], Any], calls: int, rounds: int
-) -> None:
-    def seconds(contestant: Callable[[], Any]) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            contestant()
-        return (time.perf_counter() - start) / calls
-
-    times = [(seconds(own), seconds(peer)) for _ in range(rounds + 1)][1:]
-    low, middle, high = statistics.quantiles([theirs / ours for ours, theirs in times], n=4)
-    ours, theirs = (statistics.median(each) * 1e6 for each in zip(*times, strict=True))
-    print(
-        f"{name:28} {ours:11.1f} {theirs:11.1f} {middle:7.2f}x ({low:.2f} to {high:.2f})",
-        flush=True,
-    )
+def compare(name: str, own: Call, peer: Call, rounds: int) -> None:
+    times = race({"own": own, "peer": peer}, rounds)
+    ours, theirs = (statistics.median(each) * 1e6 for each in times.values())
+    speed_up = Ratio.of(times["peer"], times["own"])
+    print(f"{name:28} {ours:11.1f} {theirs:11.1f} {speed_up}", flush=True)
 
 
 def one_row() -> None:
@@ -59,7 +37,7 @@ def one_row() -> None:
         own = partial(mt.rms_norm, x, weight, 1e-6)
         peer = partial(functional.rms_norm, x, (WIDTH,), weight, 1e-6)
         torch.testing.assert_close(own(), peer())
-        race(f"one row, {dtype}", own, peer, 2000, 41)
+        compare(f"one row, {dtype}", own, peer, 41)
 
 
 def training() -> None:
@@ -68,7 +46,7 @@ def training() -> None:
         own = partial(step, call, tensors, dys)
         peer = partial(step, torch.compile(formula, dynamic=False, fullgraph=True), tensors, dys)
         assert_agree(own(), peer())
-        race(f"{name}, and backward", own, peer, 2, 21)
+        compare(f"{name}, and backward", own, peer, 21)
 
 
 def decoding() -> None:
@@ -88,7 +66,7 @@ def decoding() -> None:
         for model in (stock, patched):
             model.to(dtype)
         assert dtype != torch.float32 or torch.equal(own(), peer())
-        race(f"SmolLM2-135M, {dtype}", own, peer, 1, 61)
+        compare(f"SmolLM2-135M, {dtype}", own, peer, 61)
 
 
 def main() -> None:

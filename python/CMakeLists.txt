@@ -18,12 +18,10 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/arrays.cc
   native/module.cc
-  native/norm.cc
-  native/qkv.cc
-  native/quantize.cc
+  native/operations.cc
   native/rope.cc
-  native/sharding.cc
-  native/stats.cc)
+  native/sharding.cc)
+target_include_directories(_core PRIVATE ../src) # for bindings/ alone
 target_link_libraries(_core PRIVATE mortar::mortar Python::NumPy)
 target_compile_definitions(_core PRIVATE NPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION)
 

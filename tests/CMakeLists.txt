@@ -19,6 +19,11 @@ add_executable(mortar_thread_tests cpp/threads_test.cc)
 target_link_libraries(mortar_thread_tests PRIVATE mortar_problems mortar_core GTest::gtest_main)
 add_executable(mortar_huge_tests EXCLUDE_FROM_ALL cpp/huge_test.cc)
 target_link_libraries(mortar_huge_tests PRIVATE mortar_problems GTest::gtest_main)
+add_executable(mortar_stage_tests cpp/stages_test.cc $<TARGET_OBJECTS:mortar>
+  "$<FILTER:$<TARGET_GENEX_EVAL:mortar,$<TARGET_PROPERTY:mortar,SOURCES>>,INCLUDE,\\.o$>")
+target_include_directories(mortar_stage_tests PRIVATE ../include ../src)
+target_link_libraries(mortar_stage_tests PRIVATE $<TARGET_PROPERTY:mortar,LINK_LIBRARIES> GTest::gtest_main)
+add_test(NAME stages COMMAND mortar_stage_tests)
 add_test(NAME threads COMMAND mortar_thread_tests)
 add_test(NAME unit COMMAND mortar_tests)
 add_test(NAME conformance COMMAND mortar_command check)
@@ -26,7 +31,7 @@ add_test(NAME layer COMMAND mortar_command bench --layer --tokens 3)
 
 # Vulkan's software drivers are slow, and have `make check-vulkan`.
 set(no_vulkan VK_ICD_FILENAMES=none)
-set_tests_properties(unit conformance layer PROPERTIES ENVIRONMENT ${no_vulkan})
+set_tests_properties(stages unit conformance layer PROPERTIES ENVIRONMENT ${no_vulkan})
 
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 if(MORTAR_HAS_CUDA)

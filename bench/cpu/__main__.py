@@ -4,12 +4,14 @@ The tables go to build/bench/. A whole run, with --publish, rewrites those of do
 """
 
 import argparse
-import ctypes
 import itertools
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+from harness.ggml import Ggml
+from harness.timing import keep_freed_memory
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,11 +47,7 @@ def set_up_fairly(avx2: bool) -> None:
         os.environ |= {"MORTAR_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}
         # Inductor would reuse the code that it made for wider vectors, which then gives NaN.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(ROOT / "build" / "bench" / "inductor-avx2")
-    # Freed memory is kept, or a peer would mostly be timed on the page faults of its new outputs.
-    trim_threshold, mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, 2**31 - 1)
+    keep_freed_memory()
 
 
 def build_ggml(avx2: bool) -> Path:
@@ -75,7 +73,7 @@ def main() -> None:
     output = report.Output(ROOT, options.publish)
 
     if options.only != "scaling":
-        ggml = on_ggml.Ggml(options.ggml or build_ggml(options.avx2))
+        ggml = Ggml(options.ggml or build_ggml(options.avx2))
         print(grid.HEADING)
         cells = []
         for kind, shape in itertools.product(kinds, shapes):
@@ -83,7 +81,7 @@ def main() -> None:
             for threads in options.threads or sorted({1, cores}):
                 cells.append(grid.measure(work, threads, ggml, options.rounds))
                 print(cells[-1], flush=True)
-        output.grid(cells, ggml.describe(), options.avx2)
+        output.grid(cells, on_ggml.describe(ggml), options.avx2)
     if options.only != "grid" and not options.avx2:
         results = {}
         for operation, dtype in kinds:

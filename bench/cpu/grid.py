@@ -7,7 +7,9 @@ from typing import NamedTuple
 import mortar
 
 from . import on_ggml, on_mortar, on_onnxruntime, on_torch
-from .timing import Ratio, copies, race
+from .copies import copies
+from harness.ggml import Ggml
+from harness.timing import Ratio, race
 from .work import Work
 
 HEADING = (
@@ -34,7 +36,7 @@ class Cell(NamedTuple):
         return f"{work} {self.microseconds['mortar']:9.1f} {ratios}"
 
 
-def measure(work: Work, threads: int, ggml: on_ggml.Ggml, rounds: int) -> Cell:
+def measure(work: Work, threads: int, ggml: Ggml, rounds: int) -> Cell:
     mortar.set_num_threads(threads)
     peers = dict(on_torch.contestants(work, threads))
     peers["onnxruntime"] = on_onnxruntime.contestant(work, threads)

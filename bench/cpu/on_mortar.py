@@ -9,7 +9,8 @@ from torch import Tensor
 
 import mortar
 
-from .work import BASE, EPS, ROTATED, Contestant, Work
+from harness.formulas import EPS
+from .work import BASE, ROTATED, Contestant, Work
 
 
 def as_numpy(tensor: Tensor) -> Any:

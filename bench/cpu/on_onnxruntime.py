@@ -7,7 +7,8 @@ import onnxruntime as ort
 import torch
 from torch import Tensor
 
-from .work import EPS, ROTATED, Contestant, Work
+from harness.formulas import EPS
+from .work import ROTATED, Contestant, Work
 
 TYPES = {
     torch.float32: "float",

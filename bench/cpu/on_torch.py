@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torchao.quantization import quant_primitives as ao
 
-from .work import FORMULAS, Contestant, Work, normed
+from harness.formulas import normed
+from .work import FORMULAS, Contestant, Work
 
 
 def torchao_int8(x: Tensor) -> tuple[Tensor, Tensor]:

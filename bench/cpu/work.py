@@ -7,34 +7,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from harness.formulas import EPS, as_int8, normed, rotated
+
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 ODD_WIDTH = 1161  # 9 heads of 129, of which 128 are rotated
 SHAPES = [
     *((tokens, 4096) for tokens in (1, 32, 512, 8192)),
     *((512, width) for width in (128, 896, ODD_WIDTH, 16384)),
 ]
-ROTATED, BASE, EPS = 128, 10000.0, 1e-6
+ROTATED, BASE = 128, 10000.0
 
 
 class Contestant(NamedTuple):
     call: Callable[[], Any]
     results: Callable[[], Sequence[Tensor]]  # calls it too
-
-
-def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """The tables have an entry per pair, which is the least that anyone must read."""
-    first, second = x[..., :ROTATED].chunk(2, -1)
-    rest = [x[..., ROTATED:]] if x.shape[-1] > ROTATED else []
-    return torch.cat((first * cos - second * sin, second * cos + first * sin, *rest), -1)
-
-
-def normed(x: Tensor, weight: Tensor) -> Tensor:
-    return functional.rms_norm(x, x.shape[-1:], weight, EPS)
-
-
-def as_int8(x: Tensor) -> tuple[Tensor, Tensor]:
-    scale = x.abs().amax(-1, keepdim=True).float() / 127
-    return (x * (1 / scale)).round().to(torch.int8), scale
 
 
 def qk_norm_rope(*tensors: Tensor) -> tuple[Tensor, ...]:

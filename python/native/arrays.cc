@@ -129,7 +129,7 @@ void use_contexts(nb::object chosen, nb::object contexts) {
 }
 
 nb::object to_dlpack(nb::handle array) {
-  const Tensor tensor = Call("to_dlpack").output("array", array);
+  const Tensor tensor = Call("to_dlpack").view({"to_dlpack", "array"}, array, true);
   const auto* format = std::ranges::find(formats, DType{tensor.dtype}, &Format::dtype);
   const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.rank);
   return nb::ndarray<nb::array_api>(tensor.data, shape.size(), shape.data(), array, tensor.strides,
@@ -163,10 +163,10 @@ void Call::settle_device(const Argument& argument, Gpu gpu) {
 Tensor Call::indices(const char* name, nb::handle given) {
   PyObject* object = given.ptr();
   if (!PyList_Check(object) && !PyTuple_Check(object) && !PyRange_Check(object)) {
-    return input(name, given);
+    return view({operation, name}, given, false);
   }
   const nb::object convert = nb::module_::import_("mortar._arrays").attr("as_indices");
-  return input(name, made_.emplace_back(convert(given)));
+  return view({operation, name}, made_.emplace_back(convert(given)), false);
 }
 
 Call::Place Call::place_on_host() {

@@ -6,21 +6,18 @@ import os
 import re
 import subprocess
 from collections import Counter
-from ctypes import c_bool, c_char_p, c_float, c_int, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 import numpy as np
+
+from harness.ggml import TYPES, Ggml, Handle
 
 ROOT = Path(__file__).parents[2]
 WORK = ROOT / "build" / "llama.cpp"
 PROGRAMS = WORK / "check" / "bin"
 PLUGIN = PROGRAMS / "libggml-mortar.so"
-TYPES = {"float32": 0, "float16": 1, "int32": 26, "bfloat16": 30}
 LOG = []
-
-
-class Handle(c_void_p):
-    """As a subclass, it stays a pointer when a call returns it."""
 
 
 class Tensor(ctypes.Structure):
@@ -38,10 +35,6 @@ class Tensor(ctypes.Structure):
     )
 
 
-class InitParams(ctypes.Structure):
-    _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
-
-
 @ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)
 def keep_log(level, text, user):
     LOG.append(text.decode())
@@ -49,18 +42,14 @@ def keep_log(level, text, user):
 
 @functools.cache
 def library():
-    ggml = ctypes.CDLL(str(PROGRAMS / "libggml.so"), ctypes.RTLD_GLOBAL)
-    ggml.ggml_log_set(keep_log, None)
-    ggml.ggml_backend_load.restype = Handle
-    assert ggml.ggml_backend_load(bytes(PLUGIN)), LOG
+    ggml = Ggml(PROGRAMS / "libggml.so", ctypes.RTLD_GLOBAL)
+    ggml.call("log_set", keep_log, None)
+    assert ggml.call("backend_load", bytes(PLUGIN)), LOG
     return ggml
 
 
 def call(name, *arguments, returns=Handle):
-    """A Python float goes as a C float, and an int as an int."""
-    function = library()[f"ggml_{name}"]
-    function.restype = returns
-    return function(*(c_float(one) if isinstance(one, float) else one for one in arguments))
+    return library().call(name, *arguments, returns=returns)
 
 
 def fields(tensor):
@@ -88,7 +77,7 @@ class Graph:
     """Nodes that ggml's scheduler places and allocates, as llama.cpp's are."""
 
     def __init__(self, devices=("Mortar", "CPU"), threads=1):
-        self.context = call("init", InitParams(1 << 20, None, True))
+        self.context = library().new_context()
         self.devices, self.threads, self.inputs = devices, threads, []
 
     def input(self, array):

@@ -22,7 +22,7 @@ def test_only_a_right_result_is_timed(operation, dtype, width, torch_seed):
 
 
 def test_publishing_rewrites_the_tables_alone(tmp_path):
-    from cpu.timing import Ratio
+    from harness.timing import Ratio
 
     def cell(tokens, gain):
         ratio = Ratio(gain * 0.9, gain, gain * 1.1)

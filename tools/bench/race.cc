@@ -1,8 +1,6 @@
 #include "bench/race.h"
 
-#include <algorithm>
-#include <chrono>
-
+#include "bench/laps.h"
 #include "problems/mirror.h"
 
 namespace mortar::tools {
@@ -14,16 +12,10 @@ double seconds_per_call(const Context& context, int64_t calls, const std::functi
     for (int64_t i = 0; i < calls; ++i) work();
     return (vulkan::busy_seconds(context) - before) / static_cast<double>(calls);
   }
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   for (int64_t i = 0; i < calls; ++i) work();
   synchronize(context);
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  return taken.count() / static_cast<double>(calls);
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
+  return stopwatch.seconds() / static_cast<double>(calls);
 }
 
 }  // namespace
@@ -36,18 +28,13 @@ std::vector<Timing> race(const Context& context,
   const double once = seconds_per_call(context, 1, contestants[kOwn]);
   const auto calls = static_cast<int64_t>(std::clamp(kLeastRound / once, 1.0, 1e4));
   const auto rounds = static_cast<int>(std::clamp(kBudget / once, 5.0, 21.0));
-  std::vector<std::vector<double>> seconds(contestants.size());
-  std::vector<std::vector<double>> ratios(contestants.size());
-  for (int round = 0; round < rounds; ++round) {
-    for (size_t i = 0; i < contestants.size(); ++i) {
-      seconds[i].push_back(seconds_per_call(context, calls, contestants[i]));
-      ratios[i].push_back(seconds[i].back() / seconds[kOwn].back());
-    }
-  }
+  Laps laps(contestants.size());
+  for (int round = 0; round < rounds; ++round)
+    laps.run([&](size_t i) { return seconds_per_call(context, calls, contestants[i]); });
   std::vector<Timing> timings;
   timings.reserve(contestants.size());
   for (size_t i = 0; i < contestants.size(); ++i) {
-    timings.push_back({median(seconds[i]), median(ratios[i])});
+    timings.push_back({laps.seconds(i), laps.ratio(i, kOwn)});
   }
   return timings;
 }
