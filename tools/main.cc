@@ -28,8 +28,10 @@ void describe(CLI::App& app, Options& options) {
   app.allow_extras()->require_subcommand(0, 1);
   app.add_subcommand("info", "the version, devices, instruction sets and threads");
 
-  CLI::App& check = *app.add_subcommand("check", "the conformance suite, on every device and instruction set");
-  CLI::App& bench = *app.add_subcommand("bench", "time, GB/s, and the ratio to a copy of the same bytes");
+  CLI::App& check =
+      *app.add_subcommand("check", "the conformance suite, on every device and instruction set");
+  CLI::App& bench =
+      *app.add_subcommand("bench", "time, GB/s, and the ratio to a copy of the same bytes");
   for (CLI::App* command : {&check, &bench}) {
     command->add_option("--device", options.device, "on this device only");
     command->add_option("--isa", options.isa, "on this instruction set only");
@@ -42,13 +44,17 @@ void describe(CLI::App& app, Options& options) {
   add_count(bench, "--threads", options.threads, "instead of one thread and all");
   add_count(bench, "--tokens", options.tokens, "instead of 8192");
   add_count(bench, "--width", options.width, "instead of 4096");
-  bench.add_flag("--layer", options.layer, "the steps of one Qwen3-8B layer instead, on 512 tokens of bf16");
+  bench.add_flag("--layer", options.layer,
+                 "the steps of one Qwen3-8B layer instead, on 512 tokens of bf16");
   bench.add_flag("--json", options.json, "print JSON");
 
-  CLI::App& rope = *app.add_subcommand("rope", "how a model's RoPE settings were read, and the frequencies");
+  CLI::App& rope =
+      *app.add_subcommand("rope", "how a model's RoPE settings were read, and the frequencies");
   rope.add_option("config", options.config, "a config.json, or its folder");
-  rope.add_option("--layer-type", options.layer_type, "for this type of layer, or \"vision\" for the vision tower");
-  add_count(rope, "--seq-len", options.seq_len, "the largest position + 1, for dynamic scaling and LongRoPE");
+  rope.add_option("--layer-type", options.layer_type,
+                  "for this type of layer, or \"vision\" for the vision tower");
+  add_count(rope, "--seq-len", options.seq_len,
+            "the largest position + 1, for dynamic scaling and LongRoPE");
   rope.add_option("--pairing", options.pairing, pairings() + ", instead of the model's");
 }
 
@@ -82,7 +88,8 @@ int dispatch(std::vector<std::string> words) {
   }
   const CLI::App& command = *app.get_subcommands()[0];
   const std::string& name = command.get_name();
-  if (command.remaining_size() > 0) throw UsageError(name + " does not take " + command.remaining()[0]);
+  if (command.remaining_size() > 0)
+    throw UsageError(name + " does not take " + command.remaining()[0]);
   if (name == "check") return check(options);
   if (name == "bench") return bench(options);
   return name == "rope" ? rope(options) : info();

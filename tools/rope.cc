@@ -23,7 +23,8 @@ std::optional<Pairing> parse_pairing(const std::string& word) {
 
 std::string pairings() {
   std::string text;
-  for (const char* word : detail::kWords<Pairing>) text.append(text.empty() ? "" : " or ").append(word);
+  for (const char* word : detail::kWords<Pairing>)
+    text.append(text.empty() ? "" : " or ").append(word);
   return text;
 }
 

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import mortar
+from harness.ggml import Ggml
+from harness.timing import Ratio, race
 
 from . import on_ggml, on_mortar, on_onnxruntime, on_torch
 from .copies import copies
-from harness.ggml import Ggml
-from harness.timing import Ratio, race
 from .work import Work
 
 HEADING = (

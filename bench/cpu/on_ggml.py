@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.ggml import TYPES, Ggml
 from harness.formulas import EPS
+from harness.ggml import TYPES, Ggml
+
 from .work import ROTATED, Contestant, Work
 
 NEOX = 2
@@ -26,7 +27,10 @@ class Graph:
     def __init__(self, ggml: Ggml, threads: int) -> None:
         self.ggml, self.kept = ggml, list[Tensor]()
         self.context = ggml.new_context()
-        self.graph, self.backend = ggml.call("new_graph", self.context), ggml.call("backend_cpu_init")
+        self.graph, self.backend = (
+            ggml.call("new_graph", self.context),
+            ggml.call("backend_cpu_init"),
+        )
         settings = ctypes.create_string_buffer(4096)
         ggml.call("threadpool_params_init", settings, threads)
         pool = ggml.call("threadpool_new", settings)
@@ -47,7 +51,13 @@ class Graph:
     def view(self, tensor: Tensor) -> Any:
         sizes = (c_int64 * tensor.dim())(*reversed(tensor.shape))
         return self.place(
-            self.node("new_tensor", TYPES[str(tensor.dtype).removeprefix("torch.")], c_int(len(sizes)), sizes), tensor
+            self.node(
+                "new_tensor",
+                TYPES[str(tensor.dtype).removeprefix("torch.")],
+                c_int(len(sizes)),
+                sizes,
+            ),
+            tensor,
         )
 
     def chain(

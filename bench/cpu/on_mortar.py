@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 import mortar
-
 from harness.formulas import EPS
+
 from .work import BASE, ROTATED, Contestant, Work
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from harness.formulas import EPS
+
 from .work import ROTATED, Contestant, Work
 
 TYPES = {

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchao.quantization import quant_primitives as ao
 
 from harness.formulas import normed
+
 from .work import FORMULAS, Contestant, Work
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import mortar
+from harness.timing import Call, Ratio, race, seconds
 
 from . import on_mortar
-from harness.timing import Call, Ratio, race, seconds
 from .work import Work
 
 SWEPT_TOKENS = (2, 4, 8, 16, 32, 64, 128, 512)

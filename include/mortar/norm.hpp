@@ -91,8 +91,6 @@ inline void add(const Context& context, const AddArgs& args, const Launch& launc
   detail::run(mortar_add, context, c, launch);
 }
 
-
-
 struct L2NormArgs {
   Tensor x;
   float eps = 1e-6F;

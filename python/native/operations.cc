@@ -20,14 +20,16 @@ template <class Number>
 Number number(const Argument& argument, nb::handle given) {
   if (Number value{}; nb::try_cast(given, value)) return value;
   const char* kind = std::is_integral_v<Number> ? "a 64-bit integer" : "a number";
-  throw nb::type_error(argument.complaint(std::string("be ") + kind, nb::repr(given).c_str()).c_str());
+  throw nb::type_error(
+      argument.complaint(std::string("be ") + kind, nb::repr(given).c_str()).c_str());
 }
 
 template <class Value>
 void read(Call& call, const char* name, Role role, Value& value, nb::handle given) {
   const Argument argument{call.operation, name};
   if constexpr (std::is_same_v<Value, Tensor>) {
-    value = role == Role::indices ? call.indices(name, given) : call.view(argument, given, role == Role::output);
+    value = role == Role::indices ? call.indices(name, given)
+                                  : call.view(argument, given, role == Role::output);
   } else if constexpr (std::is_enum_v<Value>) {
     value = parse<Value>(argument, given);
   } else if constexpr (std::is_same_v<Value, bool>) {
@@ -46,7 +48,8 @@ void read(Call& call, const char* name, Role role, Value& value, nb::handle give
     for (size_t i = 0; i < fields.size(); ++i) fields[i] = items[i].ptr();
     if (role == Role::output && items[0].is_none())
       Argument{call.operation, "values"}.refuse(Status::invalid_argument, "be an array", "None");
-    read_fields(call, value, fields.data(), role == Role::option ? std::nullopt : std::optional(role));
+    read_fields(call, value, fields.data(),
+                role == Role::option ? std::nullopt : std::optional(role));
   } else {
     read(call, name, Role::option, value.emplace(), given);
   }
@@ -83,7 +86,7 @@ void define_operation(nb::module_& module, const char* name, Function function) 
 
 template <class Args>
 void define_plain(nb::module_& module, const char* name,
-            void (*function)(const Context&, const Args&, const Launch&)) {
+                  void (*function)(const Context&, const Args&, const Launch&)) {
   define_operation<Args>(module, name, function);
 }
 

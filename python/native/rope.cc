@@ -12,7 +12,8 @@ Rope from_base(int64_t head_dim, double base, nb::handle pairing, std::optional<
                nb::handle angles) {
   return Rope({head_dim, base, parse<Pairing>({"Rope", "pairing"}, pairing),
                size_or_default({"Rope", "rotary_dim"}, rotary_dim), scaling.value_or(""),
-               size_or_default({"Rope", "seq_len"}, seq_len), parse<Angles>({"Rope", "angles"}, angles)});
+               size_or_default({"Rope", "seq_len"}, seq_len),
+               parse<Angles>({"Rope", "angles"}, angles)});
 }
 
 Rope from_config(const std::optional<nb::bytes>& path, const std::optional<nb::bytes>& json,
@@ -32,9 +33,9 @@ Rope from_config(const std::optional<nb::bytes>& path, const std::optional<nb::b
 Rope from_frequencies(int64_t head_dim, const std::vector<double>& frequencies,
                       const std::vector<int32_t>& axes, std::optional<int64_t> num_axes,
                       double gain, nb::handle pairing, nb::handle angles) {
-  return Rope::from_frequencies({head_dim, frequencies, axes,
-                                 size_or_default({"Rope", "num_axes"}, num_axes), gain,
-                                 parse<Pairing>({"Rope", "pairing"}, pairing), parse<Angles>({"Rope", "angles"}, angles)});
+  return Rope::from_frequencies(
+      {head_dim, frequencies, axes, size_or_default({"Rope", "num_axes"}, num_axes), gain,
+       parse<Pairing>({"Rope", "pairing"}, pairing), parse<Angles>({"Rope", "angles"}, angles)});
 }
 
 Rope from_ggml(int64_t head_dim, int64_t n_dims, int64_t mode, std::array<int32_t, 4> sections,
@@ -43,7 +44,8 @@ Rope from_ggml(int64_t head_dim, int64_t n_dims, int64_t mode, std::array<int32_
                const std::vector<double>& freq_factors, nb::handle angles) {
   return Rope::from_ggml({head_dim, n_dims, narrow({"Rope.from_ggml", "mode"}, mode), sections,
                           n_ctx_orig, freq_base, freq_scale, ext_factor, attn_factor, beta_fast,
-                          beta_slow, freq_factors, parse<Angles>({"Rope.from_ggml", "angles"}, angles)});
+                          beta_slow, freq_factors,
+                          parse<Angles>({"Rope.from_ggml", "angles"}, angles)});
 }
 
 template <class T>

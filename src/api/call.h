@@ -124,7 +124,7 @@ mortar_status call(const char* operation, const char* family, const mortar_conte
   size_t workspace_bytes = 0;
   if (!check.read("args", given_args, args) || !ops::lower(check, args, task) ||
       !check_part(check, launch) ||
- !check.serves(context->backend->served, core::features_of(task)) ||
+      !check.serves(context->backend->served, core::features_of(task)) ||
       !place_workspace(check, *context->backend, launch, task, workspace_bytes)) {
     return check.status();
   }

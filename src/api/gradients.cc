@@ -49,8 +49,7 @@ bool place_workspace(ops::Checker& check, const core::Backend& backend, const mo
   }
   const mortar_tensor workspace{
       launch.workspace, MORTAR_UINT8, 1, {static_cast<int64_t>(needed)}, {1}};
-  if (!check.output("launch.workspace", &workspace, {DType::uint8},
-                    ops::Shape::of(workspace)) ||
+  if (!check.output("launch.workspace", &workspace, {DType::uint8}, ops::Shape::of(workspace)) ||
       !check.disjoint()) {
     return false;
   }

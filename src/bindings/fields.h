@@ -27,11 +27,11 @@ struct Field {
 template <class Args>
 inline constexpr std::tuple<> kFields{};
 
-#define FIELDS(Type, ...)                      \
-  template <>                                  \
-  inline constexpr auto kFields<Type> = [] {   \
-    using Args = Type;                         \
-    return std::tuple{__VA_ARGS__};            \
+#define FIELDS(Type, ...)                    \
+  template <>                                \
+  inline constexpr auto kFields<Type> = [] { \
+    using Args = Type;                       \
+    return std::tuple{__VA_ARGS__};          \
   }()
 #define FIELD(role, name) Field(#name, Role::role, &Args::name)
 #define IN(name) FIELD(input, name)
@@ -63,7 +63,8 @@ FIELDS(CombineStatsArgs, IN(parts), OUT(out));
 
 FIELDS(ApplyRopeArgs, IN(x), IN(cos), IN(sin), OPTION(pairing), OPTION(table),
        FIELD(size, rotary_dim), FIELD(indices, position_ids), OPTION(rounding), OUT(out));
-FIELDS(RopeRotateArgs, IN(x), FIELD(indices, positions), OPTION(layout), OPTION(rounding), OUT(out));
+FIELDS(RopeRotateArgs, IN(x), FIELD(indices, positions), OPTION(layout), OPTION(rounding),
+       OUT(out));
 FIELDS(RopeShiftArgs, IN(x), FIELD(indices, delta), OPTION(layout), OUT(out));
 FIELDS(RopeTablesArgs, IN(positions), OPTION(table), OUT(cos), OUT(sin));
 FIELDS(QkNormRopeArgs, IN(q), IN(k), FIELD(indices, positions), OPTION(norm), IN(q_weight),

@@ -62,7 +62,15 @@ struct Features {
 // Each follows "this device has no".
 template <>
 inline constexpr std::array mortar::detail::kWords<mortar::core::Stage>{
-    "residual add",       "norms",             "quantiser",
-    "dequantiser",        "split statistics",  "RoPE",
-    "RoPE from positions", "RoPE from tables", "KV cache",
-    "gradients of norms", "gradients of RoPE", "gradients of RoPE's tables"};
+    "residual add",
+    "norms",
+    "quantiser",
+    "dequantiser",
+    "split statistics",
+    "RoPE",
+    "RoPE from positions",
+    "RoPE from tables",
+    "KV cache",
+    "gradients of norms",
+    "gradients of RoPE",
+    "gradients of RoPE's tables"};

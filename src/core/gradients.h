@@ -81,7 +81,8 @@ inline RowTrend trend_of(const NormGradientTask& task, int64_t row, double inv_s
     case NormKind::rms: return {0, sums.g_times_n / count};
     case NormKind::layer: return {sums.g / count, sums.g_times_n / count};
     case NormKind::l2: return {0, sums.g_times_n};
-    case NormKind::l2_floor: return {0, inv_std < 1 / static_cast<double>(norm.eps) ? sums.g_times_n : 0};
+    case NormKind::l2_floor:
+      return {0, inv_std < 1 / static_cast<double>(norm.eps) ? sums.g_times_n : 0};
   }
   __builtin_unreachable();
 }

@@ -47,7 +47,8 @@ constexpr const SchemeTraits& traits_of(Scheme scheme) {
 // With the dtype's whole range.
 constexpr Codebook codebook_of(DType dtype, Scheme scheme) {
   const CodeRange& range = *std::ranges::find(kCodeRanges, dtype, &CodeRange::dtype);
-  return {dtype, scheme, traits_of(scheme).rule, range.min, range.max, traits_of(scheme).eps, false};
+  return {dtype, scheme, traits_of(scheme).rule, range.min, range.max, traits_of(scheme).eps,
+          false};
 }
 
 }  // namespace mortar::core

@@ -127,8 +127,7 @@ bool lower_heads(Checker& check, const mortar_qk_norm_rope_backward_args& args,
 
 bool lower(Checker& check, const mortar_norm_backward_args& args, Backward& backward) {
   int32_t axis = args.axis != nullptr ? *args.axis : -1;
-  if (!check.option<NormKind>("kind", args.kind) ||
-      !check.rows("x", args.x, kFloats, axis)) {
+  if (!check.option<NormKind>("kind", args.kind) || !check.rows("x", args.x, kFloats, axis)) {
     return false;
   }
   const Shape shape = Shape::of(*args.x);
@@ -209,8 +208,7 @@ bool lower(Checker& check, const mortar_rope_backward_args& args, Backward& back
 }
 
 bool lower(Checker& check, const mortar_qk_norm_rope_backward_args& args, Backward& backward) {
-  if (!check.given("rope", args.rope) || !check.option<Layout>("layout", args.layout))
-    return false;
+  if (!check.given("rope", args.rope) || !check.option<Layout>("layout", args.layout)) return false;
   const LayoutFacts& layout = kLayouts[args.layout];
   Positions positions;
   const bool valid = check.option("norm", args.norm, 1) && check.not_negative("eps", args.eps) &&

@@ -57,8 +57,8 @@ bool Positions::align(Checker& check, const char* x_name, const mortar_tensor& x
     return check.fail(Status::invalid_shape,
                       "%s must have shape (%" PRId64 ",) or (%" PRId64 ", %" PRId64
                       ") for %s of shape %s in layout %s, got %s",
-                      name_, length, batch, length, x_name, ShapeText(x).c_str(), word(layout.layout),
-                      ShapeText(tokens).c_str());
+                      name_, length, batch, length, x_name, ShapeText(x).c_str(),
+                      word(layout.layout), ShapeText(tokens).c_str());
   }
   mortar_tensor aligned{tokens.data, tokens.dtype, layout.rank - 1, {1, 1, 1}, {}};
   aligned.shape[layout.token_axis] = length;

@@ -15,8 +15,10 @@ struct LayoutFacts {
   int head_axis;
 };
 
-inline constexpr LayoutFacts kLayouts[] = {
-    {Layout::bshd, 4, 0, 1, 2}, {Layout::bhsd, 4, 0, 2, 1}, {Layout::sbhd, 4, 1, 0, 2}, {Layout::thd, 3, -1, 0, 1}};
+inline constexpr LayoutFacts kLayouts[] = {{Layout::bshd, 4, 0, 1, 2},
+                                           {Layout::bhsd, 4, 0, 2, 1},
+                                           {Layout::sbhd, 4, 1, 0, 2},
+                                           {Layout::thd, 3, -1, 0, 1}};
 
 // A required float input with the layout's axes, and heads of the rope's width.
 bool check_heads(Checker& check, const char* name, const mortar_tensor* x,

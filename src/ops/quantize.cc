@@ -48,7 +48,6 @@ bool choose_integer_range(Checker& check, const mortar_quant& quant, Codebook& b
   book.max = static_cast<float>(max);
   if (quant.static_scale != nullptr) return true;
 
-  
   const bool needs_negatives = book.scheme == Scheme::torchao_no_clipping;
   if (!core::traits_of(book.scheme).centred && !needs_negatives) return true;
   if (book.dtype == DType::uint8) {
@@ -178,10 +177,10 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   stage.input_dtype = DType{out_dtype};
   stage.group_size = quant.group_size;
 
-  const bool valid =
-      check.dtype("out_dtype", out_dtype, kFloats) && choose_codebook(check, quant, stage.book) &&
-      choose_group(check, shape.last(), stage.group_size) &&
-      check.output("values", quant.values, {stage.book.dtype}, shape);
+  const bool valid = check.dtype("out_dtype", out_dtype, kFloats) &&
+                     choose_codebook(check, quant, stage.book) &&
+                     choose_group(check, shape.last(), stage.group_size) &&
+                     check.output("values", quant.values, {stage.book.dtype}, shape);
   if (!valid) return false;
   const Shape groups = shape.leading().followed_by(shape.last() / stage.group_size);
   if (!check_parameters(check, quant, stage.book, groups) ||

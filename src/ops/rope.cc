@@ -70,8 +70,7 @@ bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& t
   task.pairs = rotary_dim / 2;
   task.round_each_step = Rounding{args.rounding} == Rounding::each_step;
   const bool valid =
-      check.option<Pairing>("pairing", args.pairing) &&
-      check.option<Table>("table", args.table) &&
+      check.option<Pairing>("pairing", args.pairing) && check.option<Table>("table", args.table) &&
       check.rounding(args.rounding, Rounding::each_step) &&
       check_rotary_dim(check, "rotary_dim", rotary_dim, shape.last(), task.pairing) &&
       check_table(check, "cos", args.cos, args, task.pairs) &&

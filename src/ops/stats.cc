@@ -7,8 +7,6 @@
 namespace mortar::ops {
 namespace {
 
-
-
 // Null for what is no tag.
 const char* kind_name(float tag) {
   for (int32_t kind = 0; kind < std::ssize(detail::kWords<StatsKind>); ++kind) {
@@ -56,19 +54,17 @@ bool lower_range(Checker& check, const mortar_partial_stats_args& args, int axis
 }  // namespace
 
 bool check_stats(Checker& check, const mortar_tensor* stats, StatsKind kind, const Shape& rows) {
-  return stats == nullptr ||
-         (check.input("stats", stats, kF32) &&
-          check.shape("stats", stats, rows.followed_by(MORTAR_STATS_WIDTH)) &&
-          all_tags(check, *stats, [&](float tag) {
-            return tag == core::tag_of(kind) ||
-                   refuse_tag(check, "stats", word(kind), tag);
-          }));
+  return stats == nullptr || (check.input("stats", stats, kF32) &&
+                              check.shape("stats", stats, rows.followed_by(MORTAR_STATS_WIDTH)) &&
+                              all_tags(check, *stats, [&](float tag) {
+                                return tag == core::tag_of(kind) ||
+                                       refuse_tag(check, "stats", word(kind), tag);
+                              }));
 }
 
 bool lower(Checker& check, const mortar_partial_stats_args& args, core::RowTask& task) {
   int32_t axis = args.axis != nullptr ? *args.axis : -1;
-  if (!check.option<StatsKind>("kind", args.kind) ||
-      !check.rows("x", args.x, kFloats, axis)) {
+  if (!check.option<StatsKind>("kind", args.kind) || !check.rows("x", args.x, kFloats, axis)) {
     return false;
   }
   const Shape shape = Shape::of(*args.x);

@@ -7,6 +7,7 @@
 #include "api/call.h"
 #include "backends/cpu/elementwise.h"
 #include "backends/cpu/norm.h"
+#include "mortar/mortar.hpp"
 
 namespace mortar::core {
 
@@ -51,8 +52,8 @@ class EachDevice : public testing::TestWithParam<const char*> {
   template <class Task>
   Status add(const mortar_launch* launch = nullptr) {
     float x[] = {1, 2};
-    const Tensor in(x, {2});
-    const Tensor out(sum_.data(), {2});
+    const Tensor in(x, DType::f32, {2});
+    const Tensor out(sum_.data(), DType::f32, {2});
     const mortar_add_args args{sizeof(args), &in, &in, &out};
     return Status{api::call<Task>("add", "row", context_->get(), &args, launch, &error_)};
   }
@@ -68,7 +69,7 @@ TEST_P(EachDevice, RefusesAStageThatItHasNotDeclared) {
   EXPECT_EQ(sum_, (std::vector<float>{-1, -1}));
 
   mortar_plan plan{sizeof(plan)};
-  const mortar_launch query{.struct_size = sizeof(query), .plan = &plan};
+  const mortar_launch query{.size = sizeof(query), .plan = &plan};
   EXPECT_EQ(add<core::Lowered<true>>(&query), Status::unsupported);
 }
 
@@ -103,14 +104,17 @@ TEST(Stages, ComposeOnTheCpuInANewOrder) {
       x[i] = static_cast<float>(i % 7) - 2.5F;
       g[i] = static_cast<float>(i % 5) + 1;
     }
-    const Tensor tensors[] = {{x.data(), {kRows, width}}, {g.data(), {kRows, width}}, {y.data(), {kRows, width}}};
+    const Tensor tensors[] = {{x.data(), DType::f32, {kRows, width}},
+                              {g.data(), DType::f32, {kRows, width}},
+                              {y.data(), DType::f32, {kRows, width}}};
     ops::Checker check("add", nullptr);
     core::RowTask task;  // for its grid and views
-    ASSERT_TRUE(ops::lower(check, mortar_add_args{sizeof(mortar_add_args), tensors, tensors + 1, tensors + 2}, task));
+    ASSERT_TRUE(ops::lower(
+        check, mortar_add_args{sizeof(mortar_add_args), tensors, tensors + 1, tensors + 2}, task));
     const core::Grid& grid = task.grid;
     const core::NormStage norm{.kind = NormKind::rms, .eps = 0.5F};
 
-    const cpu::Kernels& kernels = cpu::kernels_portable();
+    const cpu::Kernels& kernels = cpu::kernels_portable;
     cpu::Reader x_rows(kernels, grid, task.x, DType::f32);
     cpu::Reader g_rows(kernels, grid, task.add->residual, DType::f32);
     cpu::Elementwise product(kernels.multiply, x_rows, g_rows);
@@ -119,12 +123,13 @@ TEST(Stages, ComposeOnTheCpuInANewOrder) {
     cpu::Buffer<cpu::kTileElements> normed(grid, first, DType::f32);
     cpu::Normalizer second(kernels, grid, norm, normed, DType::f32);
     cpu::Writer out(kernels, grid, task.add->sum, width, false);
-    cpu::for_each_band(grid, 0, kRows, cpu::rows_per_band(width, second.reach()), [&](const cpu::Block& band) {
-      second.begin(band);
-      cpu::for_each_block(band, second.reach(), [&](const cpu::Block& block) {
-        out.write(block, [&](const cpu::Tile& tile) { second.write(block, tile); });
-      });
-    });
+    cpu::for_each_band(
+        grid, 0, kRows, cpu::rows_per_band(width, second.reach()), [&](const cpu::Block& band) {
+          second.begin(band);
+          cpu::for_each_block(band, second.reach(), [&](const cpu::Block& block) {
+            out.write(block, [&](const cpu::Tile& tile) { second.write(block, tile); });
+          });
+        });
 
     for (int64_t first_index = 0; first_index < std::ssize(x); first_index += width) {
       double mean_square = 0;

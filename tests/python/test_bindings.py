@@ -22,7 +22,12 @@ def calls():
         for node in ast.walk(ast.parse(file.read_text())):
             callee = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
             name = "rms_norm" if callee == "norm" else callee.removeprefix("_core.")
-            if name != callee and fields_of(name)[:1] in (["x"], ["rope"], ["parts"], ["quantized"]):
+            if name != callee and fields_of(name)[:1] in (
+                ["x"],
+                ["rope"],
+                ["parts"],
+                ["quantized"],
+            ):
                 yield pytest.param(name, [ast.unparse(given) for given in node.args], id=name)
 
 
@@ -48,7 +53,10 @@ X = np.ones((1, 1, 1, 8), np.float32)
         (_rope.Angles, lambda word: mortar.Rope(8, angles=word)),
         (_rope.Layout, lambda word: mortar.Rope(8)(X, [0], layout=word)),
         (_stats.StatsKind, lambda word: mortar.partial_stats(X, word)),
-        (_quantize.Scheme, lambda word: _core.quantize(X, ("int8", word, *[None] * 6), *[None] * 4)),
+        (
+            _quantize.Scheme,
+            lambda word: _core.quantize(X, ("int8", word, *[None] * 6), *[None] * 4),
+        ),
     ],
 )
 def test_an_annotation_has_the_enums_words(alias, call):

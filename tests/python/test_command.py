@@ -63,7 +63,9 @@ def test_the_layer_runs_on_every_device():
     words = ("bench", "--layer", "--tokens", "2", "--op", "rope")
     drivers = {"MORTAR_CUDA_DRIVER": gpus.DRIVER or "", "VK_ICD_FILENAMES": gpus.VULKAN_DRIVERS}
     result = run(*words, "--json", **drivers)
-    assert {cell["device"] for cell in json.loads(result.stdout)} == set(mortar.devices()) - {"reference"}
+    assert {cell["device"] for cell in json.loads(result.stdout)} == set(mortar.devices()) - {
+        "reference"
+    }
 
 
 @gpus.needs_vulkan

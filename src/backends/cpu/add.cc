@@ -1,5 +1,7 @@
 #include "backends/cpu/add.h"
 
+#include <new>
+
 namespace mortar::cpu {
 
 bool Adder::bypasses(const core::RowTask& task, bool read_later) {
@@ -15,8 +17,12 @@ Adder::Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool 
       x_(x),
       copies_(read_later && bypasses(task, true)),
       residual_(kernels, grid_, task.add->residual, dtype),
-      sums_(kernels, grid_, task.add->sum, dtype),
       out_(kernels, grid_, task.add->sum, grid_.columns.count, bypasses(task, read_later)) {
+  if (copies_) {
+    new (&copy_) Copy;
+  } else {
+    new (&sums_) Reader(kernels, grid_, task.add->sum, dtype);
+  }
   residual_.prefetch_output_if_under(kLeastColdInputBytes, task.out);
 }
 
@@ -32,12 +38,13 @@ void Adder::begin(const Block& band) {
   if (band.extent.rows * band.extent.columns <= reach) {
     add(band);
   } else {
-    for (int64_t i = 0; i < band.extent.rows; ++i) for_each_block(row_of(grid_, band, i), reach, add);
+    for (int64_t i = 0; i < band.extent.rows; ++i)
+      for_each_block(row_of(grid_, band, i), reach, add);
   }
   first_row_ = band.row;
   // This pass prefetched x. Those over the sums prefetch the residual, which has their dtype.
   lead_ = residual_.distance_to_next(band, copies_ ? copy() : out_.locate(band));
-  sums_.lead_by(lead_);
+  if (!copies_) sums_.lead_by(lead_);
 }
 
 Tile Adder::read(const Block& block, Pass pass) {

@@ -12,7 +12,9 @@ class Adder final : public Source {
   // `read_later`: another stage follows.
   Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool read_later);
 
-  int64_t reach() const override { return std::min(x_.reach(), sums_.reach()); }
+  int64_t reach() const override {
+    return std::min(x_.reach(), copies_ ? kAnySize : sums_.reach());
+  }
   void begin(const Block& band) override;
   Tile read(const Block& block, Pass pass) override;
   double element(int64_t row, int64_t column) override;
@@ -30,9 +32,11 @@ class Adder final : public Source {
   int64_t first_row_ = 0;
   int64_t lead_ = 0;
   Reader residual_;
-  Reader sums_;
   Writer out_;
-  Copy copy_;
+  union {  // as `copies_` says, to spare the stack
+    Reader sums_;
+    Copy copy_;
+  };
 };
 
 }  // namespace mortar::cpu

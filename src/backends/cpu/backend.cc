@@ -58,9 +58,10 @@ constexpr Isa kIsas[] = {
 
 constexpr core::Features kServed = [] {
   using enum core::Stage;
-  return core::Features{
-      {add, norm, quantize, dequantize, combine_stats, rope, position_angles, table_angles, kv_cache, norm_gradient, rope_gradient, table_gradient},
-      core::DTypes::up_to(DType::int64), core::Schemes::up_to(Scheme::onnx)};
+  return core::Features{{add, norm, quantize, dequantize, combine_stats, rope, position_angles,
+                         table_angles, kv_cache, norm_gradient, rope_gradient, table_gradient},
+                        core::DTypes::up_to(DType::int64),
+                        core::Schemes::up_to(Scheme::onnx)};
 }();
 
 // The two views that hold most of a task's bytes.

@@ -36,7 +36,8 @@ void Normalizer::sum(const Block& band, float pivot, Moments* moments) {
 bool Normalizer::is_zero(const Block& row) {
   Ranges range;
   for_each_block(row, x_.reach(), [&](const Block& block) {
-    kernels_.range(x_.read(block, Pass::none), block.extent, block.extent.columns, block.column > 0, range);
+    kernels_.range(x_.read(block, Pass::none), block.extent, block.extent.columns, block.column > 0,
+                   range);
   });
   return std::bit_cast<float>(range.bits[0]) == 0 && std::bit_cast<float>(range.bits[1]) == 0;
 }
@@ -146,7 +147,8 @@ void Normalizer::write_and_look_ahead(const Block& band, const Tile& out) {
 }
 
 Affine Normalizer::affine(const Block& block) {
-  return {weight_.read(block, Pass::none), bias_.read(block, Pass::none), norm_.weight_offset, norm_.round_before_weight};
+  return {weight_.read(block, Pass::none), bias_.read(block, Pass::none), norm_.weight_offset,
+          norm_.round_before_weight};
 }
 
 void Normalizer::write_usual(const Block& block, const Tile& out, const RowScale* scales) {

@@ -31,7 +31,8 @@ class RowPipeline {
     if (task.norm) last_ = &norm_.emplace(kernels, grid_, *task.norm, *source_, dtype);
     if (task.quant && task.quant->smooth) {
       const core::View& smooth = task.quant->smooth;
-      Reader& factors = factors_.emplace(kernels, grid_, smooth, smooth.dtype == dtype ? dtype : DType::f32);
+      Reader& factors =
+          factors_.emplace(kernels, grid_, smooth, smooth.dtype == dtype ? dtype : DType::f32);
       last_ = &smoother_.emplace(kernels.multiply, rows_as(dtype, unsmoothed_), factors);
     }
   }
@@ -39,8 +40,9 @@ class RowPipeline {
   void run(int64_t begin, int64_t end) {
     if (task_.quant) return quantize(begin, end);
     if (last_ != nullptr && task_.out) return store(begin, end);
-    for_each_band(grid_, begin, end, rows_per_band(grid_.columns.count, source_->reach()),
-                  [&](const Block& band) { last_ != nullptr ? last_->begin(band) : source_->begin(band); });
+    for_each_band(
+        grid_, begin, end, rows_per_band(grid_.columns.count, source_->reach()),
+        [&](const Block& band) { last_ != nullptr ? last_->begin(band) : source_->begin(band); });
   }
 
  private:
@@ -71,16 +73,19 @@ class RowPipeline {
                should_bypass(grid_, task_.out, {&task_.x, &residual}));
     if (!adder_) x_.prefetch_output_if_under(kLeastStreamedBytes, task_.out);
     const int64_t reach = std::min(last_->reach(), out.reach());
-    const bool looks_ahead = norm_ && last_ == &*norm_ && reach == kAnySize && gains_by_looking_ahead(task_);
-    for_each_band(grid_, begin, end, rows_per_band(grid_.columns.count, reach), [&](const Block& band) {
-      last_->begin(band);
-      if (looks_ahead && band.row + 2 * band.extent.rows <= end) {
-        return out.write(band, [&](const Tile& tile) { norm_->write_and_look_ahead(band, tile); });
-      }
-      for_each_block(band, reach, [&](const Block& block) {
-        out.write(block, [&](const Tile& tile) { last_->write(block, tile); });
-      });
-    });
+    const bool looks_ahead =
+        norm_ && last_ == &*norm_ && reach == kAnySize && gains_by_looking_ahead(task_);
+    for_each_band(grid_, begin, end, rows_per_band(grid_.columns.count, reach),
+                  [&](const Block& band) {
+                    last_->begin(band);
+                    if (looks_ahead && band.row + 2 * band.extent.rows <= end) {
+                      return out.write(
+                          band, [&](const Tile& tile) { norm_->write_and_look_ahead(band, tile); });
+                    }
+                    for_each_block(band, reach, [&](const Block& block) {
+                      out.write(block, [&](const Tile& tile) { last_->write(block, tile); });
+                    });
+                  });
   }
 
   const Kernels& kernels_;

@@ -1,5 +1,5 @@
-// A pipeline is a chain of stages, run a band at a time. A stage reads sources and writes tiles, and
-// a Buffer makes it a source in turn, so any stage can read any other.
+// A pipeline is a chain of stages, run a band at a time. A stage reads sources and writes tiles,
+// and a Buffer makes it a source in turn, so any stage can read any other.
 #pragma once
 
 #include "backends/cpu/blocks.h"
@@ -12,7 +12,8 @@ class Source {
   virtual int64_t reach() const = 0;
   // Comes once for each band, before the reads in it.
   virtual void begin(const Block&) {}
-  // Valid until the next read. The kernel that reads it prefetches that pass's share of the next band.
+  // Valid until the next read. The kernel that reads it prefetches that pass's share of the next
+  // band.
   virtual Tile read(const Block& block, Pass pass) = 0;
   // For the scalar paths.
   virtual double element(int64_t row, int64_t column) = 0;
@@ -57,9 +58,8 @@ class Buffer final : public Source {
     stage_.begin(band);
     if (!holds_band_) return;
     first_row_ = band.row;
-    for_each_block(band, stage_.reach(), [&](const Block& block) {
-      stage_.write(block, held().from(0, block.column));
-    });
+    for_each_block(band, stage_.reach(),
+                   [&](const Block& block) { stage_.write(block, held().from(0, block.column)); });
   }
 
   Tile read(const Block& block, Pass pass) override {

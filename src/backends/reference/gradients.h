@@ -25,7 +25,7 @@ void sum_columns(const core::ColumnSums& sums, const AddRow& add_row) {
 }
 
 inline void add_gradients(const core::TableGradientTask& task, int64_t row, double* dcos,
-                                double* dsin) {
+                          double* dsin) {
   for (int64_t k = 0; k < task.pairs; ++k) {
     const core::ColumnPair from = core::read_columns(task.pairing, task.pairs, k);
     const core::ColumnPair to = core::written_columns(task.pairing, task.pairs, k);

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <mutex>
 
-
 namespace mortar::vulkan {
 namespace {
 

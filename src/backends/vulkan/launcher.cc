@@ -155,8 +155,9 @@ void Launcher::bind(const Dispatch& dispatch, const Box& box, Piece& piece) cons
     const Reach reach(operand, box.sizes);
     const Location low = device_.addresses.locate(first + reach.low, reach.high - reach.low);
     const auto lead = static_cast<int64_t>(low.offset % alignment());
-    piece.buffers[kFirstOperand + i] = {low.buffer, low.offset - lead,
-                        static_cast<VkDeviceSize>(divide_up(lead + reach.high - reach.low, 4) * 4)};
+    piece.buffers[kFirstOperand + i] = {
+        low.buffer, low.offset - lead,
+        static_cast<VkDeviceSize>(divide_up(lead + reach.high - reach.low, 4) * 4)};
     const auto stride = [&](int axis) {
       return static_cast<int>(box.sizes[axis] > 1 ? operand.strides[axis] : 0);
     };

@@ -57,9 +57,9 @@ void Programs::prepare_specialised(Shader shader, const Options& options) {
 void Programs::prepare(const Key& key) {
   if (find(key) != nullptr) return;
   const auto& [shader, options, is_specialised] = key;
-  const std::vector<uint32_t> code = with_float_controls(
-      without_contraction(spirv_of(shader, gpu_.small_storage, gpu_.subgroups)),
-      gpu_.float_controls);
+  const std::vector<uint32_t> code =
+      with_float_controls(without_contraction(spirv_of(shader, gpu_.small_storage, gpu_.subgroups)),
+                          gpu_.float_controls);
   const uint64_t bindings = bindings_of(code);
   if (bindings >> count_bindings(gpu_) != 0)
     fail(Status::unsupported, "this device has too few storage buffers", name_of(shader));

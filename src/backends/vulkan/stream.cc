@@ -13,7 +13,7 @@ constexpr VkDeviceSize kSpareBytes = 1 << 20;
 
 Owned<VkDescriptorPool> make_pool(const Gpu& gpu, uint32_t sets) {
   const VkDescriptorPoolSize sizes[] = {{type_of(kFaults), (count_bindings(gpu) - kFaults) * sets},
- {type_of(kParameters), sets},
+                                        {type_of(kParameters), sets},
                                         {type_of(kInputImage), sets},
                                         {type_of(kScaleImage), 2 * sets}};
   const VkDescriptorPoolCreateInfo info{
@@ -65,7 +65,15 @@ void Stream::record(Piece& piece) {
   uint32_t count = 0;
   for (uint32_t i = 0; i < kBindings; ++i) {
     if ((piece.program->bindings >> i & 1) == 0) continue;
-    writes[count++] = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, set, i, 0, 1, type_of(i), &images[i], &piece.buffers[i]};
+    writes[count++] = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                       nullptr,
+                       set,
+                       i,
+                       0,
+                       1,
+                       type_of(i),
+                       &images[i],
+                       &piece.buffers[i]};
   }
   const VolkDeviceTable& vk = gpu_.vk;
   vk.vkUpdateDescriptorSets(gpu_.device, count, writes, 0, nullptr);

@@ -10,7 +10,6 @@ namespace {
 
 constexpr double kDefaultBase = 10000;
 
-
 Pairing read_pairing(Settings& settings, const int32_t* given) {
   if (given != nullptr) {
     settings.explain("pairing", word(Pairing{*given}), "given");
@@ -31,8 +30,7 @@ Pairing read_pairing(Settings& settings, const int32_t* given) {
   const Value interleave = settings.use("rope_interleave", settings.if_honoured("rope_interleave"));
   const Pairing pairing =
       interleave && !interleave.flag() ? Pairing::half : settings.model()->pairing;
-  settings.explain("pairing", word(pairing),
-                   interleave ? "rope_interleave" : "model_type");
+  settings.explain("pairing", word(pairing), interleave ? "rope_interleave" : "model_type");
   return pairing;
 }
 
@@ -179,8 +177,7 @@ bool build(Checker& check, const mortar_config_rope_options& options, mortar_rop
                       options.path == nullptr ? "neither" : "both");
   }
   return check_seq_len(check, options.seq_len) &&
-         (options.pairing == nullptr ||
-          check.option<Pairing>("pairing", *options.pairing)) &&
+         (options.pairing == nullptr || check.option<Pairing>("pairing", *options.pairing)) &&
          unless_refused(check, [&] { return from_config(check, options, rope); });
 }
 

@@ -30,7 +30,8 @@ class Text : public rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStr
 
   unsigned Take() {  // NOLINT(readability-identifier-naming)
     const unsigned unit = AutoUTFInputStream::Take();
-    const bool continues = GetType() == rapidjson::kUTF8 ? unit >> 6 == 2 : unit >> 10 == 0x37;
+    const bool continues =
+        GetType() == rapidjson::kUTF8 ? (unit & 0xC0) == 0x80 : unit >> 10 == 0x37;
     line_ += unit == '\n';
     column_ = unit == '\n' ? 1 : column_ + !continues;
     letters = (unit | 0x20) - 'a' < 26 ? letters + 1 : 0;
@@ -74,7 +75,8 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
 
  private:
   [[noreturn]] void refuse(const char* limit) const {
-    throw Refusal(Status::out_of_range, name_ + " must " + limit + ", got more at " + text_.place(1));
+    throw Refusal(Status::out_of_range,
+                  name_ + " must " + limit + ", got more at " + text_.place(1));
   }
 
   bool add(Json::Kind kind, std::string text, double number = 0) {
@@ -131,11 +133,14 @@ Json parse(const std::string& name, std::string_view bytes) {
   TreeBuilder builder(name, text);
   // RapidJSON's own conversion of digits is not always the nearest double.
   constexpr unsigned kFlags = kParseNanAndInfFlag | kParseNumbersAsStringsFlag;
-  const ParseResult result = GenericReader<AutoUTF<unsigned>, UTF8<>>().Parse<kFlags>(text, builder);
+  const ParseResult result =
+      GenericReader<AutoUTF<unsigned>, UTF8<>>().Parse<kFlags>(text, builder);
   if (result.IsError()) {
     // A word such as None is wrong from its first letter.
-    const std::string place = text.place(result.Code() == kParseErrorValueInvalid ? text.letters : 0);
-    throw Refusal(Status::invalid_argument, name + " must be JSON, got an error at " + place + ": " + GetParseError_En(result.Code()));
+    const std::string place =
+        text.place(result.Code() == kParseErrorValueInvalid ? text.letters : 0);
+    throw Refusal(Status::invalid_argument, name + " must be JSON, got an error at " + place +
+                                                ": " + GetParseError_En(result.Code()));
   }
   Json tree = builder.take();
   if (tree.kind == Json::Kind::object) return tree;

@@ -17,7 +17,8 @@ struct Json {
   std::vector<Json> children;
 };
 
-// The bytes of a file, or of a folder's config.json. It stops just past the size that `parse` takes.
+// The bytes of a file, or of a folder's config.json. It stops just past the size that `parse`
+// takes.
 std::string read_file(const char* path);
 
 // An object, from UTF-8, UTF-16 or UTF-32. Python's NaN and Infinity become texts, so

@@ -22,10 +22,12 @@ inline void convert(const Tile& x, const Tile& out, Extent extent) {
 
 // out = F(x, y), which also goes to `copy` if that has data.
 template <class F, class X, class Y, class Out>
-HWY_NOINLINE void binary_rows(const Tile x, const Tile y, const Tile out, const Tile copy, Extent extent) {
+HWY_NOINLINE void binary_rows(const Tile x, const Tile y, const Tile out, const Tile copy,
+                              Extent extent) {
   constexpr Order kOrder = kCheapOrder<X, Y, Out>;
   const auto f = [](V a, V b) MORTAR_INLINED {
-    return std::is_same_v<Out, BF16> && kOrder == Order::natural ? plain_nan(F::of(a, b)) : F::of(a, b);
+    return std::is_same_v<Out, BF16> && kOrder == Order::natural ? plain_nan(F::of(a, b))
+                                                                 : F::of(a, b);
   };
   map_rows<kOrder, X, Out>(x, out, extent, [&](auto from, int64_t row) MORTAR_INLINED {
     return copied<kOrder>(mapped(f, from, loaded<kOrder>(y.row<Y>(row))), copy.row<Out>(row));

@@ -170,9 +170,11 @@ enum Steps : uint32_t {
 
 // Row `row` of a tile, normalised. Its values are X's, and will be stored as Out.
 template <uint32_t kSteps, class X, class W, class Out, class Row>
-HWY_INLINE auto normalized(Row x, int64_t row, const RowScale* scales, const Affine& affine, uint32_t steps) {
-  return [x, weight = affine.weight.row<W>(row), bias = affine.bias.row<W>(row), scale = scales[row],
-          offset = affine.weight_offset, steps](int64_t i, auto count, V& a, V& b) MORTAR_INLINED {
+HWY_INLINE auto normalized(Row x, int64_t row, const RowScale* scales, const Affine& affine,
+                           uint32_t steps) {
+  return [x, weight = affine.weight.row<W>(row), bias = affine.bias.row<W>(row),
+          scale = scales[row], offset = affine.weight_offset,
+          steps](int64_t i, auto count, V& a, V& b) MORTAR_INLINED {
     constexpr Order kOrder = kCheapOrder<X, W, Out>;
     const auto has = [&](Steps step) { return ((kSteps == kAny ? steps : kSteps) & step) != 0; };
     const auto tamed = [](V y) MORTAR_INLINED {
@@ -203,9 +205,10 @@ HWY_INLINE auto normalized(Row x, int64_t row, const RowScale* scales, const Aff
 template <uint32_t kSteps, class X, class W, class Out>
 HWY_NOINLINE void normalize_rows(const Tile x, const Tile out, Extent extent,
                                  const RowScale* scales, const Affine affine, uint32_t steps) {
-  map_rows<kCheapOrder<X, W, Out>, X, Out, 2>(x, out, extent, [&](auto from, int64_t row) MORTAR_INLINED {
-    return normalized<kSteps, X, W, Out>(from, row, scales, affine, steps);
-  });
+  map_rows<kCheapOrder<X, W, Out>, X, Out, 2>(
+      x, out, extent, [&](auto from, int64_t row) MORTAR_INLINED {
+        return normalized<kSteps, X, W, Out>(from, row, scales, affine, steps);
+      });
 }
 
 template <class X, class W, class Out>
@@ -252,8 +255,10 @@ HWY_NOINLINE void normalize_and_sum_rows(const Tile x, const Tile out, Extent ex
                                          const RowScale* scales, const Affine affine,
                                          const Tile next, Moments* moments) {
   sum_rows_beside<kCentre, 0, float>(next, extent, 0, moments, [&](int64_t row) MORTAR_INLINED {
-    const auto y = normalized<kSteps, float, float, float>(loaded<Order::natural>(x.row<float>(row)), row, scales, affine, kSteps);
-    return [prefetch = Prefetcher<float, 2>(x, row), store_at = stored<Order::natural>(y, out.row<float>(row))](int64_t i) MORTAR_INLINED {
+    const auto y = normalized<kSteps, float, float, float>(
+        loaded<Order::natural>(x.row<float>(row)), row, scales, affine, kSteps);
+    return [prefetch = Prefetcher<float, 2>(x, row),
+            store_at = stored<Order::natural>(y, out.row<float>(row))](int64_t i) MORTAR_INLINED {
       prefetch.at(i, 2 * hn::MaxLanes(df));
       store_at(i, How{});
     };

@@ -90,9 +90,10 @@ template <Scheme kScheme>
 
 inline uint64_t choose(const core::Codebook& book, const Ranges& ranges, int64_t groups,
                        GroupParams& params) {
-  static constexpr auto kChoosers = []<int32_t... kScheme>(std::integer_sequence<int32_t, kScheme...>) {
-    return std::array{choose_groups<Scheme{kScheme}>...};
-  }(std::make_integer_sequence<int32_t, detail::kWords<Scheme>.size()>());
+  static constexpr auto kChoosers =
+      []<int32_t... kScheme>(std::integer_sequence<int32_t, kScheme...>) {
+        return std::array{choose_groups<Scheme{kScheme}>...};
+      }(std::make_integer_sequence<int32_t, detail::kWords<Scheme>.size()>());
   kChoosers[static_cast<int>(book.scheme)](book, ranges, groups, params);
   uint64_t non_finite = 0;
   for (int64_t i = 0; i < groups; ++i) non_finite |= uint64_t{std::isnan(params.scale[i])} << i;
@@ -181,7 +182,8 @@ HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, i
     auto* to = codes.row<typename Coder::Code>(row) + first;
     const Coder coder(book, {params.scale[group], params.zero_point[group]});
     const Prefetcher<X, 2> prefetch(x, row, first);
-    for_each_unit(group_size, codes.streams, prefetch, stored<kOrder>(mapped(coder, loaded<kOrder>(from)), to));
+    for_each_unit(group_size, codes.streams, prefetch,
+                  stored<kOrder>(mapped(coder, loaded<kOrder>(from)), to));
   });
 }
 
@@ -232,9 +234,9 @@ HWY_NOINLINE void decode_groups(const Tile codes, const Tile out, Extent extent,
   for_each_group(extent, group_size, [&](int64_t group, int64_t row, int64_t first) MORTAR_INLINED {
     const Code* from = codes.row<Code>(row) + first;
     Out* to = out.row<Out>(row) + first;
-    const auto decoded = [zero_point = params.zero_point[group], scale = params.scale[group]](V code) MORTAR_INLINED {
-      return hn::Mul(hn::Sub(code, splat(zero_point)), splat(scale));
-    };
+    const auto decoded =
+        [zero_point = params.zero_point[group], scale = params.scale[group]](V code)
+            MORTAR_INLINED { return hn::Mul(hn::Sub(code, splat(zero_point)), splat(scale)); };
     for_each_unit(group_size, out.streams, Prefetcher<Code, 1>(codes, row, first),
                   stored<Order::natural>(mapped(decoded, loaded<Order::natural>(from)), to));
   });

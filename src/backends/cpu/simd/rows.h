@@ -9,7 +9,8 @@ namespace mortar::cpu::HWY_NAMESPACE {
 
 template <Order kOrder, class T>
 HWY_INLINE auto loaded(const T* from) {
-  return [from](int64_t i, auto count, V& a, V& b) MORTAR_INLINED { load<kOrder>(from + i, count, a, b); };
+  return [from](int64_t i, auto count, V& a, V& b)
+             MORTAR_INLINED { load<kOrder>(from + i, count, a, b); };
 }
 
 // f(x)

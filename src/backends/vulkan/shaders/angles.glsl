@@ -59,7 +59,9 @@ Angles angles_of(Row row, Span pairs) {
 // ---- Which columns are turned together
 
 // No chunk straddles the two sections of the quarter pairing.
-uint section_pairs() { return option(kPairing) == MORTAR_PAIRING_QUARTER ? call.pairs / 2 : call.pairs; }
+uint section_pairs() {
+  return option(kPairing) == MORTAR_PAIRING_QUARTER ? call.pairs / 2 : call.pairs;
+}
 uint section_chunks() { return (section_pairs() + kChunk - 1) / kChunk; }
 uint pair_chunks() {
   return option(kPairing) == MORTAR_PAIRING_QUARTER ? 2 * section_chunks() : section_chunks();

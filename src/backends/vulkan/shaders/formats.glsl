@@ -13,7 +13,9 @@ bool is_finite(float x) { return magnitude_bits(x) < kInfinityBits; }
 bool is_fp8(uint dtype) { return dtype == MORTAR_FP8_E4M3 || dtype == MORTAR_FP8_E5M2; }
 
 int size_of(uint dtype) {
-  return dtype == MORTAR_F16 || dtype == MORTAR_BF16 ? 2 : (dtype >= MORTAR_INT8 && dtype <= MORTAR_FP8_E5M2 ? 1 : 4);
+  return dtype == MORTAR_F16 || dtype == MORTAR_BF16
+             ? 2
+             : (dtype >= MORTAR_INT8 && dtype <= MORTAR_FP8_E5M2 ? 1 : 4);
 }
 
 // Of a format with `width` bits, as if its last exponent were like the others.
@@ -31,7 +33,8 @@ vec4 from_halves(uvec4 bits) {
 }
 
 vec4 to_floats(uint dtype, uvec4 bits) {
-  return dtype == MORTAR_F16 ? from_halves(bits) : uintBitsToFloat(bits << (dtype == MORTAR_BF16 ? 16 : 0));
+  return dtype == MORTAR_F16 ? from_halves(bits)
+                             : uintBitsToFloat(bits << (dtype == MORTAR_BF16 ? 16 : 0));
 }
 
 vec4 from_codes(uint dtype, uvec4 bits) {

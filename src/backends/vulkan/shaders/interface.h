@@ -43,7 +43,7 @@ const int kSlots = 6;
 const int kSpectrum = 7;
 
 // ---- Options, of four bits each. The first are the operands' dtypes.
-const int kAligned = kOperands;   // every chunk is one vector
+const int kAligned = kOperands;       // every chunk is one vector
 const int kNormKind = kOperands + 1;  // plus 1, and 0 for none
 const int kStepwiseNorm = kOperands + 2;
 const int kCareful = kOperands + 3;  // a norm in twice the precision
@@ -73,7 +73,7 @@ struct Place {
 
 // What needs no pipeline of its own.
 struct Call {
-  uint outer;                  // the rows' three axes
+  uint outer;  // the rows' three axes
   uint middle;
   uint inner;
   uint run;  // the rows along the inner axis that one team takes

@@ -36,8 +36,8 @@ uvec4 picked(uvec4 words, ivec4 addresses, int size) {
 #define WORDS(qualifiers, name, operand) \
   BINDING(operand) qualifiers buffer name##Words { uint name##_words[]; };
 
-#define VECTORS(qualifiers, name, operand)                                           \
-  WORDS(qualifiers, name, operand)                                                   \
+#define VECTORS(qualifiers, name, operand)                                  \
+  WORDS(qualifiers, name, operand)                                          \
   BINDING(operand) qualifiers buffer name##Pairs { uvec2 name##_pairs[]; }; \
   BINDING(operand) qualifiers buffer name##Quads { uvec4 name##_quads[]; };
 
@@ -60,12 +60,12 @@ uvec4 picked(uvec4 words, ivec4 addresses, int size) {
 
 // The rest of a word may belong to another row, which another workgroup is writing.
 #if SMALL_STORAGE
-#define PARTS(qualifiers, name, operand)                                                  \
+#define PARTS(qualifiers, name, operand)                                         \
   BINDING(operand) qualifiers buffer name##Halves { uint16_t name##_halves[]; }; \
   BINDING(operand) qualifiers buffer name##Bytes { uint8_t name##_bytes[]; };    \
-  void name##_put_part(int at, int size, uint bits) {                                     \
-    if (size == 2) name##_halves[at >> 1] = uint16_t(bits);                               \
-    if (size == 1) name##_bytes[at] = uint8_t(bits);                                      \
+  void name##_put_part(int at, int size, uint bits) {                            \
+    if (size == 2) name##_halves[at >> 1] = uint16_t(bits);                      \
+    if (size == 1) name##_bytes[at] = uint8_t(bits);                             \
   }
 #else
 #define PARTS(qualifiers, name, operand)                                             \
@@ -109,11 +109,11 @@ uvec4 picked(uvec4 words, ivec4 addresses, int size) {
   VECTORS(coherent, name, operand) LOADS(name) STORES(coherent, name, operand)
 
 // name_index(row, column): an int32 or an int64, as its low and high words.
-#define INDICES(name, operand)                                                  \
-  WORDS(readonly, name, operand)                                                \
-  uvec2 name##_index(Row row, uint column) {                                    \
-    int i = word_of(operand, row, column);                                      \
-    uint low = name##_words[i];                                                 \
+#define INDICES(name, operand)                                                        \
+  WORDS(readonly, name, operand)                                                      \
+  uvec2 name##_index(Row row, uint column) {                                          \
+    int i = word_of(operand, row, column);                                            \
+    uint low = name##_words[i];                                                       \
     uint high = name##_words[option(operand) == MORTAR_INT64 ? i + 1 : i];            \
     return uvec2(low, option(operand) == MORTAR_INT64 ? high : uint(int(low) >> 31)); \
   }

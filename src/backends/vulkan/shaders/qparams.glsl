@@ -60,15 +60,19 @@ float raw_scale(float lo, float hi) {
   float steps = call.quant_max - call.quant_min;
   vec2 top = is_finite(hi - lo) ? vec2(hi - lo, 0) : vec2(hi, lo);
   vec2 bottom = vec2(steps);
-  if (scheme == MORTAR_SCHEME_SYMMETRIC || scheme == MORTAR_SCHEME_TORCHAO_SYMMETRIC || scheme == MORTAR_SCHEME_DECOMPOSED_SYMMETRIC) {
-    top = vec2(max(max(-lo, hi), scheme == MORTAR_SCHEME_DECOMPOSED_SYMMETRIC ? call.quant_eps : 0), 0);
+  if (scheme == MORTAR_SCHEME_SYMMETRIC || scheme == MORTAR_SCHEME_TORCHAO_SYMMETRIC ||
+      scheme == MORTAR_SCHEME_DECOMPOSED_SYMMETRIC) {
+    top = vec2(max(max(-lo, hi), scheme == MORTAR_SCHEME_DECOMPOSED_SYMMETRIC ? call.quant_eps : 0),
+               0);
     bottom = vec2(scheme == MORTAR_SCHEME_TORCHAO_SYMMETRIC ? steps * 0.5 : call.quant_max);
   } else if (scheme == MORTAR_SCHEME_TORCHAO_NO_CLIPPING) {
     top = vec2(hi, lo);
     bottom = vec2(call.quant_max, call.quant_min);
   }
   vec2 parts = vec2(divided(top.x, bottom.x), divided(top.y, bottom.y));
-  return min(scheme == MORTAR_SCHEME_TORCHAO_NO_CLIPPING ? max(parts.x, parts.y) : parts.x - parts.y, kMostScale);
+  return min(
+      scheme == MORTAR_SCHEME_TORCHAO_NO_CLIPPING ? max(parts.x, parts.y) : parts.x - parts.y,
+      kMostScale);
 }
 
 QParams choose_qparams(vec2 range) {
@@ -91,14 +95,17 @@ QParams choose_qparams(vec2 range) {
 
   vec2 ends = vec2(divided(lo, scale), divided(hi, scale));
   bool from_low = true;
-  if (scheme == MORTAR_SCHEME_EXECUTORCH) from_low = abs(least) - abs(ends.x) < abs(most) - abs(ends.y);
-  if (scheme == MORTAR_SCHEME_DECOMPOSED_ASYMMETRIC) from_low = (least + ends.x) + (most + ends.y) > 0;
-  float zero =
-      from_low ? least - (scheme == MORTAR_SCHEME_ASYMMETRIC ? roundEven(ends.x) : ends.x) : most - ends.y;
+  if (scheme == MORTAR_SCHEME_EXECUTORCH)
+    from_low = abs(least) - abs(ends.x) < abs(most) - abs(ends.y);
+  if (scheme == MORTAR_SCHEME_DECOMPOSED_ASYMMETRIC)
+    from_low = (least + ends.x) + (most + ends.y) > 0;
+  float zero = from_low ? least - (scheme == MORTAR_SCHEME_ASYMMETRIC ? roundEven(ends.x) : ends.x)
+                        : most - ends.y;
   if (scheme == MORTAR_SCHEME_TORCHAO_SYMMETRIC || scheme == MORTAR_SCHEME_TORCHAO_NO_CLIPPING)
     zero = trunc((least + most + 1) * 0.5);
   bool finite = is_finite(range.x) && is_finite(range.y);
-  if (scheme == MORTAR_SCHEME_SYMMETRIC || scheme == MORTAR_SCHEME_DECOMPOSED_SYMMETRIC || !finite) zero = 0;
+  if (scheme == MORTAR_SCHEME_SYMMETRIC || scheme == MORTAR_SCHEME_DECOMPOSED_SYMMETRIC || !finite)
+    zero = 0;
   // No zero point is -0. A driver may keep the sign even through an integer.
   uint bits = floatBitsToUint(roundEven(clamp(zero, least, most)));
   return QParams(finite ? scale : NAN, uintBitsToFloat(bits == 1u << 31 ? 0 : bits));
@@ -133,8 +140,9 @@ ivec4 encode(QParams params, vec2 inverse, vec4 x) {
   vec4 code = rule == kShifted ? roundEven(level + params.zero) : roundEven(level) + params.zero;
   if (rule == kDivide || rule == kShiftedWide) {
     WideChunk exact = quotient(x, vec4(params.scale));
-    code = rule == kDivide ? roundEven(exact.high) + params.zero
-                           : roundEven(ready_to_round(MORTAR_F16, plus(exact, wide(vec4(params.zero)))));
+    code = rule == kDivide
+               ? roundEven(exact.high) + params.zero
+               : roundEven(ready_to_round(MORTAR_F16, plus(exact, wide(vec4(params.zero)))));
   }
   code = clamp(code, call.quant_min, call.quant_max);
   return ivec4(mix(code, vec4(params.zero), has_scale ? is_nan(x) : bvec4(true)));

@@ -33,7 +33,8 @@ Wide reciprocal(Wide a) {
 vec4 ready_to_round(uint dtype, WideChunk a) {
   uvec4 bits = floatBitsToUint(a.high);
   uvec4 odd = (bits - ((bits ^ floatBitsToUint(a.low)) >> 31)) | 1u;
-  return dtype == MORTAR_F32 ? a.high
-                       : mix(uintBitsToFloat(odd), a.high,
-                             lessThan(exponent_of(a.low), max(exponent_of(a.high) - 53, -126)));
+  return dtype == MORTAR_F32
+             ? a.high
+             : mix(uintBitsToFloat(odd), a.high,
+                   lessThan(exponent_of(a.low), max(exponent_of(a.high) - 53, -126)));
 }
