@@ -10,6 +10,9 @@ constexpr int kRowAxes = 3;
 
 // In lavapipe, an invocation's loops silently stop after this many steps in all.
 constexpr int64_t kLavapipeSteps = 65535;
+// SwiftShader compiles even the branches that a specialisation constant rules out, so a specialised
+// pipeline would cost it tens of megabytes and gain nothing.
+constexpr uint32_t kSwiftShaderVendor = 0x1AE0;
 
 // The bytes that an operand reaches, from its first element's.
 struct Reach {
@@ -35,7 +38,8 @@ void Launcher::launch(const Dispatch& dispatch) {
   }
   if (call_.prepares) {
     device_.programs.prepare_general(dispatch.shader, dispatch.options);
-    device_.programs.prepare_specialised(dispatch.shader, dispatch.options);
+    if (device_.gpu->properties.vendorID != kSwiftShaderVendor)
+      device_.programs.prepare_specialised(dispatch.shader, dispatch.options);
   }
   if (call_.is_query) return;
 
