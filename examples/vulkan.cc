@@ -8,16 +8,16 @@
 
 namespace {
 
-constexpr int64_t kMostTokens = 5;
+constexpr int64_t kMaxTokens = 5;
 constexpr int64_t kWidth = 896;
 
 // All the tensors, as they lie in one buffer.
 struct Arena {
-  float x[kMostTokens * kWidth];
-  float residual[kMostTokens * kWidth];
+  float x[kMaxTokens * kWidth];
+  float residual[kMaxTokens * kWidth];
   float weight[kWidth];
-  int8_t codes[kMostTokens * kWidth];
-  float scales[kMostTokens];
+  int8_t codes[kMaxTokens * kWidth];
+  float scales[kMaxTokens];
 };
 
 // `arena` is the buffer's address in Mortar, to which a tensor adds its offset.
@@ -34,7 +34,7 @@ mortar::NormArgs arguments(const std::byte* arena, int64_t tokens) {
 }
 
 void fill(Arena& arena) {
-  for (int i = 0; i < kMostTokens * kWidth; ++i) {
+  for (int i = 0; i < kMaxTokens * kWidth; ++i) {
     arena.x[i] = static_cast<float>(std::sin(i));
     arena.residual[i] = static_cast<float>(std::cos(0.3 * i));
   }
@@ -66,9 +66,9 @@ int main() try {
                                .pipeline_cache = device.pipeline_cache});
   const auto address = mortar::vulkan::import_buffer(context, buffer.handle, buffer.bytes);
   mortar::vulkan::Stream stream(context);
-  mortar::add_rms_norm(context, arguments(address.get(), kMostTokens), {.prepare = true});
+  mortar::add_rms_norm(context, arguments(address.get(), kMaxTokens), {.prepare = true});
 
-  for (const int64_t tokens : {kMostTokens, int64_t{1}}) {
+  for (const int64_t tokens : {kMaxTokens, int64_t{1}}) {
     device.submit([&](VkCommandBuffer commands) {
       mortar::add_rms_norm(context, arguments(address.get(), tokens), stream.begin(commands));
     });

@@ -19,7 +19,7 @@ void print_digests() {
       const double deviation = random.pick({1.0, 1.0, 1e-3, 1e-39, 1e4, 1e19});
       const double mean = random.pick({0, 0, 100}) * deviation;
       const DType dtype = draw_float(random);
-      const Shape shape = draw_shape(random, family.least_width);
+      const Shape shape = draw_shape(random, family.min_width);
       const Array x = bell_array(random, dtype, shape, deviation, mean);
       for (const Array& output : family.draw(random, x).solve(context)) {
         for (int64_t i = 0, count = output.count(); i < count; ++i) {

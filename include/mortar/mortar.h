@@ -102,7 +102,7 @@ MORTAR_API mortar_status mortar_context_create(const mortar_context_options* opt
                                                mortar_context** context, mortar_error* error);
 MORTAR_API void mortar_context_destroy(mortar_context* context);
 
-/* Fills in what the context settled on. The strings live as long as the context. */
+/* Fills in what the context chose. The strings live as long as the context. */
 MORTAR_API mortar_status mortar_context_describe(const mortar_context* context,
                                                  mortar_context_options* options,
                                                  mortar_error* error);
@@ -311,7 +311,7 @@ typedef struct mortar_rope_options {
   size_t size;
   int64_t head_dim;
   int64_t rotary_dim;        /* 0: the whole head */
-  double base;               /* pair k turns by base^(-2k / rotary_dim), unless ... */
+  double base;               /* pair k rotates by base^(-2k / rotary_dim), unless ... */
   const double* frequencies; /* ... these are given: radians per position, one per pair */
   const int32_t* axes;       /* optional: the position axis of each pair */
   int64_t num_axes;          /* 0: as many as `axes` names */
@@ -376,7 +376,7 @@ typedef struct mortar_rope_rotate_args {
   const mortar_tensor* positions;
   int32_t layout;
   int32_t rounding;
-  int32_t shift;            /* 1: x is an earlier output; turn it further, without the gain */
+  int32_t shift;            /* 1: x is an earlier output; rotate it further, without the gain */
   const mortar_tensor* out; /* may be x */
 } mortar_rope_rotate_args;
 

@@ -179,7 +179,7 @@ class Rope {
     detail::run(mortar_rope_rotate, context, lower(args), launch);
   }
 
-  // Turns an earlier output further, without applying the gain again.
+  // Rotates an earlier output further, without applying the gain again.
   void shift(const Context& context, const RopeShiftArgs& args, const Launch& launch = {}) const {
     const RopeRotateArgs rotation{args.x, args.delta, args.layout, Rounding::once, args.out};
     mortar_rope_rotate_args c = lower(rotation);
@@ -197,14 +197,14 @@ class Rope {
     detail::run(mortar_rope_tables, context, c, launch);
   }
 
-  int64_t head_dim() const { return settled_.head_dim; }
-  int64_t rotary_dim() const { return settled_.rotary_dim; }
-  int64_t num_axes() const { return settled_.num_axes; }
-  std::span<const double> frequencies() const { return {settled_.frequencies, pairs()}; }
-  std::span<const int32_t> axes() const { return {settled_.axes, pairs()}; }
-  double gain() const { return *settled_.gain; }
-  Pairing pairing() const { return Pairing{settled_.pairing}; }
-  Angles angles() const { return Angles{settled_.angles}; }
+  int64_t head_dim() const { return described_.head_dim; }
+  int64_t rotary_dim() const { return described_.rotary_dim; }
+  int64_t num_axes() const { return described_.num_axes; }
+  std::span<const double> frequencies() const { return {described_.frequencies, pairs()}; }
+  std::span<const int32_t> axes() const { return {described_.axes, pairs()}; }
+  double gain() const { return *described_.gain; }
+  Pairing pairing() const { return Pairing{described_.pairing}; }
+  Angles angles() const { return Angles{described_.angles}; }
   const char* explanation() const { return mortar_rope_explanation(get()); }
   const mortar_rope* get() const { return handle_.get(); }
 
@@ -215,14 +215,14 @@ class Rope {
     mortar_rope* made = nullptr;
     detail::call(create, &options, &made);
     handle_.reset(made, mortar_rope_destroy);
-    detail::call(mortar_rope_describe, made, &settled_);
+    detail::call(mortar_rope_describe, made, &described_);
   }
 
   static const char* or_null(const std::string& text) {
     return text.empty() ? nullptr : text.c_str();
   }
 
-  size_t pairs() const { return static_cast<size_t>(settled_.rotary_dim / 2); }
+  size_t pairs() const { return static_cast<size_t>(described_.rotary_dim / 2); }
 
   mortar_rope_rotate_args lower(const RopeRotateArgs& args) const {
     auto c = detail::sized<mortar_rope_rotate_args>();
@@ -236,7 +236,7 @@ class Rope {
   }
 
   std::shared_ptr<mortar_rope> handle_;
-  mortar_rope_options settled_ = detail::sized<mortar_rope_options>();
+  mortar_rope_options described_ = detail::sized<mortar_rope_options>();
 };
 
 }  // namespace mortar

@@ -104,9 +104,9 @@ class Context {
   // Takes over one that the C ABI made.
   static Context adopt(mortar_context* made) { return {made, Owned{}}; }
 
-  const char* device() const { return settled_.device; }
-  const char* isa() const { return settled_.isa; }
-  int64_t threads() const { return settled_.threads; }
+  const char* device() const { return described_.device; }
+  const char* isa() const { return described_.isa; }
+  int64_t threads() const { return described_.threads; }
   const mortar_context* get() const { return handle_.get(); }
 
  private:
@@ -114,7 +114,7 @@ class Context {
 
   Context(mortar_context* made, Owned) {
     handle_.reset(made);
-    detail::call(mortar_context_describe, made, &settled_);
+    detail::call(mortar_context_describe, made, &described_);
   }
 
   static mortar_context* create(const ContextOptions& options) {
@@ -127,7 +127,7 @@ class Context {
 
   std::unique_ptr<mortar_context, void (*)(mortar_context*)> handle_{nullptr,
                                                                      mortar_context_destroy};
-  mortar_context_options settled_{sizeof(settled_), nullptr, nullptr, 0, 0};
+  mortar_context_options described_{sizeof(described_), nullptr, nullptr, 0, 0};
 };
 
 namespace detail {

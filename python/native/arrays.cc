@@ -149,7 +149,7 @@ Gpu gpu_of(nb::handle array) {
   return is_cuda(field(0)) ? Gpu(field(1)) : Gpu();
 }
 
-void Call::settle_device(const Argument& argument, Gpu gpu) {
+void Call::require_same_device(const Argument& argument, Gpu gpu) {
   if (first_ == nullptr) {
     first_ = argument.name;
     gpu_ = gpu;
@@ -185,13 +185,13 @@ Call::Place Call::place_on_gpu() const {
 Tensor Call::view(const Argument& argument, nb::handle array, bool written) {
   if (array.is_none()) return {};
   const bool is_numpy = PyArray_Check(array.ptr());
-  if (is_numpy) settle_device(argument, {});
+  if (is_numpy) require_same_device(argument, {});
   const Tensor tensor =
       is_numpy ? view_numpy(argument, array, written) : view_dlpack(argument, array, written);
   double elements = 1;
   for (int axis = 0; axis < tensor.rank; ++axis)
     elements *= static_cast<double>(tensor.shape[axis]);
-  most_elements_ = std::max(most_elements_, elements);
+  max_elements_ = std::max(max_elements_, elements);
   return tensor;
 }
 
@@ -203,7 +203,7 @@ nb::object Call::exported(const Argument& argument, nb::handle array) {
   const Gpu gpu = is_host_tensor ? Gpu() : gpu_of(array);
   if (torch && !is_host_tensor && !gpu) refuse_device(argument, attribute_text(array, "device"));
   if (torch) check_torch_tensor(argument, torch, array);
-  settle_device(argument, gpu);
+  require_same_device(argument, gpu);
   if (gpu) {
     if (!loan_.is_valid()) loan_ = nb::module_::import_("mortar._gpus").attr("Loan")(array, *gpu);
     return loan_.attr("capsule")(array);

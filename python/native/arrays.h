@@ -38,7 +38,7 @@ class Call {
     constexpr double kLongCall = 1 << 15;
     const Place place = gpu_ ? place_on_gpu() : place_on_host();
     std::optional<WithoutGil> released;
-    if (place.waits || most_elements_ >= kLongCall) released.emplace();
+    if (place.waits || max_elements_ >= kLongCall) released.emplace();
     function(*place.context, args, place.launch);
     if (place.waits) synchronize(*place.context, place.launch);
   }
@@ -55,14 +55,14 @@ class Call {
 
   Tensor view_dlpack(const Argument& argument, nb::handle array, bool written);
   nb::object exported(const Argument& argument, nb::handle array);
-  void settle_device(const Argument& argument, Gpu gpu);
+  void require_same_device(const Argument& argument, Gpu gpu);
   static Place place_on_host();
   Place place_on_gpu() const;
 
   const char* first_ = nullptr;
   Gpu gpu_;
   nb::object loan_;  // a mortar._gpus.Loan
-  double most_elements_ = 0;
+  double max_elements_ = 0;
   std::vector<nb::ndarray<nb::ro>> borrowed_;
   std::vector<nb::object> made_;
 };

@@ -84,10 +84,10 @@ void run_on_gpu(ops::Checker& check, const mortar_context& context, const mortar
     return check.went_well(stream.outcome);
   };
   if (!context.host_tensors) return static_cast<void>(launch_kernels());
-  Staging staging(*context.gpu, check, launch.stream);
-  if (!staging.upload()) return;
-  core::for_each_address(task, [&](std::byte*& address) { staging.relocate(address); });
-  if (launch_kernels()) staging.download();
+  HostMirror mirror(*context.gpu, check, launch.stream);
+  if (!mirror.upload()) return;
+  core::for_each_address(task, [&](std::byte*& address) { mirror.relocate(address); });
+  if (launch_kernels()) mirror.download();
 }
 
 inline mortar_plan plan_of(const mortar_context& context, const char* kernel,

@@ -7,9 +7,9 @@ namespace {
 
 constexpr size_t kAlignment = 64;
 
-// take(bytes) gives the address of each piece of the workspace.
+// take(bytes) gives the address of each area of the workspace.
 template <class Take>
-void for_each_piece(const core::Backend& backend, ops::Backward& backward, const Take& take) {
+void for_each_area(const core::Backend& backend, ops::Backward& backward, const Take& take) {
   const auto take_sums = [&](core::ColumnSums& sums) {
     if (sums) sums.workspace = take(backend.workspace_bytes(sums));
   };
@@ -17,9 +17,9 @@ void for_each_piece(const core::Backend& backend, ops::Backward& backward, const
   for (auto& task : backward.norms) {
     if (!task) continue;
     take_sums(task->sums);
-    if (!task->turn || task->dx) continue;
+    if (!task->rotation || task->dx) continue;
     const int64_t elements = task->grid.rows.count * task->grid.columns.count;
-    task->dy.data = task->turn->out.data = take(elements * size_of(task->dy.dtype));
+    task->dy.data = task->rotation->out.data = take(elements * size_of(task->dy.dtype));
   }
 }
 
@@ -29,7 +29,7 @@ size_t aligned(size_t offset) { return (offset + kAlignment - 1) / kAlignment * 
 
 bool place_workspace(ops::Checker& check, const core::Backend& backend, const mortar_launch& launch,
                      ops::Backward& backward, size_t& needed) {
-  for_each_piece(backend, backward, [&](int64_t bytes) -> std::byte* {
+  for_each_area(backend, backward, [&](int64_t bytes) -> std::byte* {
     needed += aligned(bytes);
     return nullptr;
   });
@@ -56,15 +56,16 @@ bool place_workspace(ops::Checker& check, const core::Backend& backend, const mo
   auto* next = static_cast<std::byte*>(launch.workspace);
   const auto address = reinterpret_cast<uintptr_t>(next);
   next += aligned(address) - address;
-  for_each_piece(backend, backward,
-                 [&](int64_t bytes) { return std::exchange(next, next + aligned(bytes)); });
+  for_each_area(backend, backward,
+                [&](int64_t bytes) { return std::exchange(next, next + aligned(bytes)); });
   return true;
 }
 
 void run(const core::Backend& backend, const ops::Backward& backward,
          const core::Schedule& schedule) {
-  for (const auto& turn : backward.turns) {
-    if (turn && turn->out && turn->grid.rows.count > 0) backend.run(&*turn, schedule);
+  for (const auto& rotation : backward.rotations) {
+    if (rotation && rotation->out && rotation->grid.rows.count > 0)
+      backend.run(&*rotation, schedule);
   }
   for (const auto& norm : backward.norms) {
     if (norm && (norm->sums || norm->grid.rows.count > 0)) backend.run(&*norm, schedule);

@@ -11,14 +11,14 @@ constexpr uintptr_t kAlignment = 256;
 
 }  // namespace
 
-Staging::~Staging() {
+HostMirror::~HostMirror() {
   for (const Region& region : std::span(regions_).first(count_)) {
     if (region.memory != nullptr) gpu_.release(region.memory);
   }
 }
 
-bool Staging::upload() {
-  std::array<Region, ops::kMostOperands> all;
+bool HostMirror::upload() {
+  std::array<Region, ops::kMaxOperands> all;
   const std::span spans = std::span(all).first(check_.operands().size());
   std::ranges::transform(check_.operands(), spans.begin(), [](const ops::Footprint& operand) {
     return Region{operand.begin, operand.end, nullptr};
@@ -36,7 +36,7 @@ bool Staging::upload() {
   });
 }
 
-bool Staging::download() {
+bool HostMirror::download() {
   return std::ranges::all_of(check_.operands(), [&](const ops::Footprint& operand) {
     return !operand.written ||
            copy(MORTAR_COPY_TO_HOST, on_device(operand.begin), std::bit_cast<void*>(operand.begin),
@@ -44,12 +44,12 @@ bool Staging::download() {
   });
 }
 
-void Staging::relocate(std::byte*& address) const {
+void HostMirror::relocate(std::byte*& address) const {
   address = on_device(reinterpret_cast<uintptr_t>(address));
 }
 
 // Null for the address of an empty tensor.
-std::byte* Staging::on_device(uintptr_t address) const {
+std::byte* HostMirror::on_device(uintptr_t address) const {
   for (const Region& region : std::span(regions_).first(count_)) {
     if (address < region.begin || address >= region.end) continue;
     return region.memory + region.begin % kAlignment + (address - region.begin);
@@ -57,7 +57,7 @@ std::byte* Staging::on_device(uintptr_t address) const {
   return nullptr;
 }
 
-bool Staging::copy(int32_t direction, const void* from, void* to, size_t bytes) {
+bool HostMirror::copy(int32_t direction, const void* from, void* to, size_t bytes) {
   return check_.went_well(gpu_.copy(direction, from, to, bytes, stream_));
 }
 

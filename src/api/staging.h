@@ -7,13 +7,13 @@ namespace mortar::api {
 
 // Tensors that share memory share it there too, and keep their strides and alignment. So the same
 // kernels run as would on the caller's own device memory.
-class Staging {
+class HostMirror {
  public:
-  Staging(const core::Gpu& gpu, ops::Checker& check, void* stream)
+  HostMirror(const core::Gpu& gpu, ops::Checker& check, void* stream)
       : gpu_(gpu), check_(check), stream_(stream) {}
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  ~Staging();
+  HostMirror(const HostMirror&) = delete;
+  HostMirror& operator=(const HostMirror&) = delete;
+  ~HostMirror();
 
   bool upload();
   bool download();
@@ -33,7 +33,7 @@ class Staging {
   const core::Gpu& gpu_;
   ops::Checker& check_;
   void* stream_;
-  std::array<Region, ops::kMostOperands> regions_{};
+  std::array<Region, ops::kMaxOperands> regions_{};
   size_t count_ = 0;
 };
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int32_t kRgba16 = 97;  // as VkFormat numbers the float formats
 constexpr int32_t kRgba32 = 109;
-constexpr int64_t kMostDispatches = 1 << 20;
+constexpr int64_t kMaxDispatches = 1 << 20;
 
 using Args = mortar_vulkan_choose_qparams_args;
 
@@ -113,7 +113,7 @@ bool check_operands(ops::Checker& check, const Args& args, ops::Shape& shape) {
 bool lower(ops::Checker& check, const Args& args, vulkan::ImageTask& task) {
   ops::Shape shape;
   if (!check_operands(check, args, shape) ||
-      !ops::choose_codebook(check, quant_of(args), task.book))
+      !ops::choose_format(check, quant_of(args), task.format))
     return false;
   ops::Lowering lowering(task.grid, shape, shape.rank - 1);
   lowering.bind(task.x, args.x);
@@ -170,7 +170,7 @@ mortar_status mortar_vulkan_stream_create(const mortar_vulkan_stream_options* gi
   *stream = nullptr;
   mortar_vulkan_stream_options options;
   if (!check.read("options", given, options)) return check.status();
-  if (options.dispatches < 0 || options.dispatches > api::kMostDispatches) {
+  if (options.dispatches < 0 || options.dispatches > api::kMaxDispatches) {
     check.fail(Status::out_of_range, "dispatches must be from 0 to 2^20, got %" PRId64,
                options.dispatches);
   } else if (const vulkan::Backend* backend = api::backend_of(check, options.context)) {

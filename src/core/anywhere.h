@@ -2,7 +2,7 @@
 
 // Marks a function that CUDA's kernels call as well as the host.
 #ifdef __CUDACC__
-#define MORTAR_ANYWHERE __host__ __device__
+#define MORTAR_HOST_DEVICE __host__ __device__
 #else
-#define MORTAR_ANYWHERE
+#define MORTAR_HOST_DEVICE
 #endif

@@ -29,7 +29,7 @@ struct SmallFloat {
 
   Bits bits;
 
-  MORTAR_ANYWHERE static SmallFloat from(double value) {
+  MORTAR_HOST_DEVICE static SmallFloat from(double value) {
     const double magnitude = std::abs(value);
     uint64_t code = kNaN;
     if (magnitude < power_of_two(1 - kBias)) {
@@ -44,7 +44,7 @@ struct SmallFloat {
     return {static_cast<Bits>(code | (std::signbit(value) ? kSign : 0))};
   }
 
-  MORTAR_ANYWHERE explicit operator double() const {
+  MORTAR_HOST_DEVICE explicit operator double() const {
     const uint64_t code = bits & (kSign - 1);
     double magnitude = std::bit_cast<double>((code + kRebias) << kDropped);
     if (code < (uint64_t{1} << kMantissa)) {
@@ -70,22 +70,22 @@ constexpr bool is_float(DType dtype) { return dtype >= DType::f32 && dtype <= DT
 constexpr bool is_fp8(DType dtype) { return dtype == DType::fp8_e4m3 || dtype == DType::fp8_e5m2; }
 
 template <class T>
-MORTAR_ANYWHERE T read(const std::byte* address) {
+MORTAR_HOST_DEVICE T read(const std::byte* address) {
   T value;
   std::memcpy(&value, address, sizeof(T));
   return value;
 }
 
 template <class T>
-MORTAR_ANYWHERE void write(std::byte* address, T value) {
+MORTAR_HOST_DEVICE void write(std::byte* address, T value) {
   std::memcpy(address, &value, sizeof(T));
 }
 
-MORTAR_ANYWHERE inline int64_t load_index(DType dtype, const std::byte* address) {
+MORTAR_HOST_DEVICE inline int64_t load_index(DType dtype, const std::byte* address) {
   return dtype == DType::int32 ? read<int32_t>(address) : read<int64_t>(address);
 }
 
-MORTAR_ANYWHERE inline double load(DType dtype, const std::byte* address) {
+MORTAR_HOST_DEVICE inline double load(DType dtype, const std::byte* address) {
   switch (dtype) {
     case DType::f32: return read<float>(address);
     case DType::f16: return static_cast<double>(read<F16>(address));
@@ -102,7 +102,7 @@ MORTAR_ANYWHERE inline double load(DType dtype, const std::byte* address) {
 }
 
 // For an integer dtype, `value` must be a whole number that it holds.
-MORTAR_ANYWHERE inline void store(DType dtype, std::byte* address, double value) {
+MORTAR_HOST_DEVICE inline void store(DType dtype, std::byte* address, double value) {
   switch (dtype) {
     case DType::f32: return write(address, static_cast<float>(value));
     case DType::f16: return write(address, F16::from(value));
@@ -117,7 +117,7 @@ MORTAR_ANYWHERE inline void store(DType dtype, std::byte* address, double value)
   }
 }
 
-MORTAR_ANYWHERE inline double round_to(DType dtype, double value) {
+MORTAR_HOST_DEVICE inline double round_to(DType dtype, double value) {
   std::byte stored[8] = {};
   store(dtype, stored, value);
   return load(dtype, stored);

@@ -3,7 +3,8 @@
 //   g = dy * (weight + offset);  dx = inv_std * (g - level - n * slope) + dsum
 //   dweight = the sum of dy * n over rows;  dbias = the sum of dy
 //
-// The statistics are measured again from x, since a mean saved in f32 would lose N4.
+// The statistics are measured again from x, since a mean saved in f32 is too coarse to centre by
+// (N4).
 #pragma once
 
 #include <array>
@@ -24,12 +25,12 @@ struct ColumnSums {
   explicit operator bool() const { return (out[0] || out[1]) && grid.rows.count > 0; }
 };
 
-// [turn dy back] -> measure x -> sum along the row, and down the columns -> dx
+// [rotate dy back] -> measure x -> sum along the row, and down the columns -> dx
 struct NormGradientTask {
   static Stage stage() { return Stage::norm_gradient; }
   Grid grid;
-  std::optional<HeadTask> turn;  // writes dy, and numbers its rows the same
-  View dy;                       // may be dx
+  std::optional<HeadTask> rotation;  // writes dy, and numbers its rows the same
+  View dy;                           // may be dx
   View x;
   NormStage norm;
   View dsum;
@@ -57,13 +58,14 @@ struct RowSums {
   double g_times_n;
 };
 
-struct RowTrend {
+struct GradientMeans {
   double level;
   double slope;
 };
 
 // Exchanges a split row's sums with the other ranks', and gives what is taken out of g.
-inline RowTrend trend_of(const NormGradientTask& task, int64_t row, double inv_std, RowSums sums) {
+inline GradientMeans means_of(const NormGradientTask& task, int64_t row, double inv_std,
+                              RowSums sums) {
   const Grid& grid = task.grid;
   const NormStage& norm = task.norm;
   if (task.row_sums_out) {
@@ -105,9 +107,9 @@ struct RowGradient {
       if (dweight != nullptr) dweight[column] += static_cast<Sum>(dy * n(column));
       if (dbias != nullptr) dbias[column] += static_cast<Sum>(dy);
     }
-    const RowTrend trend = trend_of(task, row, statistics.inv_std, sums);
+    const GradientMeans means = means_of(task, row, statistics.inv_std, sums);
     for (int64_t column = 0; task.dx && column < grid.columns.count; ++column) {
-      double dx = statistics.inv_std * (g(column) - trend.level - n(column) * trend.slope);
+      double dx = statistics.inv_std * (g(column) - means.level - n(column) * means.slope);
       if (task.dsum) dx += grid.load(task.dsum, row, column);
       grid.store(task.dx, row, column, dx);
       grid.store(task.dresidual, row, column, dx);

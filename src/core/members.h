@@ -32,26 +32,26 @@ template <class Member, class Visit>
     [&](auto&... members) { (walk(members, visit), ...); }(__VA_ARGS__); \
   }
 
-MORTAR_MEMBERS(Codebook, dtype, scheme, rule, min, max, eps, fits)
+MORTAR_MEMBERS(QuantFormat, dtype, scheme, rule, min, max, eps, fits)
 MORTAR_MEMBERS(SplitStats, partial, combined)
 MORTAR_MEMBERS(AddStage, residual, sum)
 MORTAR_MEMBERS(NormStage, kind, round_before_weight, eps, weight_offset, weight, bias, mean,
                inv_std, split)
-MORTAR_MEMBERS(QuantStage, book, input_dtype, group_size, smooth, static_scale, static_zero_point,
+MORTAR_MEMBERS(QuantStage, format, input_dtype, group_size, smooth, static_scale, static_zero_point,
                scale, zero_point, code_sums, split)
 MORTAR_MEMBERS(RowTask, grid, x, add, norm, quant, out)
 MORTAR_MEMBERS(CombineTask, grid, parts, count, part_stride, out)
 MORTAR_MEMBERS(DequantizeTask, grid, group_size, values, scale, zero_point, out)
-MORTAR_MEMBERS(PositionAngles, frequencies, turns, axes, one_axis, precision, gain, positions)
+MORTAR_MEMBERS(PositionAngles, frequencies, revolutions, axes, one_axis, precision, gain, positions)
 MORTAR_MEMBERS(AngleTable, view, entry_stride)
 MORTAR_MEMBERS(TableAngles, layout, cos, sin, ids, entries)
 MORTAR_MEMBERS(HeadTask, grid, x, out, pairing, pairs, round_each_step, positions, tables, norm,
                transposed, read_back)
-MORTAR_MEMBERS(CacheStage, grid, source, scale, cache_grid, cache, book)
+MORTAR_MEMBERS(CacheStage, grid, source, scale, cache_grid, cache, format)
 MORTAR_MEMBERS(QkvTask, grid, q, k, slots, slot_count, k_cache, v_cache)
 MORTAR_MEMBERS(TablesTask, grid, angles, pairing, pairs, layout, cos, sin)
 MORTAR_MEMBERS(ColumnSums, grid, summed_rows, out, workspace)
-MORTAR_MEMBERS(NormGradientTask, grid, turn, dy, x, norm, dsum, dx, dresidual, row_sums,
+MORTAR_MEMBERS(NormGradientTask, grid, rotation, dy, x, norm, dsum, dx, dresidual, row_sums,
                row_sums_out, sums)
 MORTAR_MEMBERS(TableGradientTask, grid, dy, x, pairing, pairs, layout, sums)
 

@@ -1,5 +1,5 @@
 // A norm in scalar f64, which holds the square of every f32. This is the reference, and also the
-// CPU's path for the rare rows that f32 would get wrong.
+// CPU's path for the few rows that f32 would get wrong.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Which columns RoPE turns together.
+// Which columns RoPE rotates together.
 #pragma once
 
 #include <algorithm>

@@ -36,9 +36,9 @@ bool spin_until(const Predicate& done) {
 }  // namespace
 
 Pool::Pool(int64_t threads) : shares_(threads), owner_(getpid()) {
-  crew_->workers.reserve(threads - 1);
+  workers_->threads.reserve(threads - 1);
   try {
-    for (int64_t i = 1; i < threads; ++i) crew_->workers.emplace_back([this, i] { work(i); });
+    for (int64_t i = 1; i < threads; ++i) workers_->threads.emplace_back([this, i] { work(i); });
   } catch (const std::exception&) {
     return;  // threads() tells the caller how many started
   }
@@ -46,12 +46,12 @@ Pool::Pool(int64_t threads) : shares_(threads), owner_(getpid()) {
 
 Pool::~Pool() {
   if (getpid() != owner_) {
-    [[maybe_unused]] const Crew* abandoned = crew_.release();
+    [[maybe_unused]] const Workers* abandoned = workers_.release();
     return;
   }
   stopping_ = true;
   wake_workers();
-  for (std::thread& worker : crew_->workers) worker.join();
+  for (std::thread& worker : workers_->threads) worker.join();
 }
 
 void Pool::parallel_for(void* pool, int64_t count, void (*task)(void*, int64_t), void* data) {
@@ -102,9 +102,9 @@ void Pool::work(int64_t thread) {
     seen = jobs_;
     run_chunks(thread);
     if (spin_until(wanted)) continue;
-    std::unique_lock lock(crew_->mutex);
+    std::unique_lock lock(workers_->mutex);
     ++sleepers_;
-    crew_->wake.wait(lock, wanted);
+    workers_->wake.wait(lock, wanted);
     --sleepers_;
   }
 }
@@ -112,9 +112,9 @@ void Pool::work(int64_t thread) {
 void Pool::wake_workers() {
   // Once the lock has been free, every worker has either seen the news or begun to wait.
   {
-    const std::lock_guard lock(crew_->mutex);
+    const std::lock_guard lock(workers_->mutex);
   }
-  crew_->wake.notify_all();
+  workers_->wake.notify_all();
 }
 
 }  // namespace mortar::core

@@ -24,15 +24,15 @@ class Pool {
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 
-  int64_t threads() const { return static_cast<int64_t>(crew_->workers.size()) + 1; }
+  int64_t threads() const { return static_cast<int64_t>(workers_->threads.size()) + 1; }
 
   // A mortar_parallel_for. While one caller has the workers, the others work alone.
   static void parallel_for(void* pool, int64_t count, void (*task)(void*, int64_t), void* data);
 
  private:
   // What a child of fork() inherits but must never touch, not even to destroy it.
-  struct Crew {
-    std::vector<std::thread> workers;
+  struct Workers {
+    std::vector<std::thread> threads;
     std::mutex mutex;
     std::condition_variable wake;
   };
@@ -51,7 +51,7 @@ class Pool {
   void work(int64_t thread);
   void wake_workers();
 
-  std::unique_ptr<Crew> crew_ = std::make_unique<Crew>();
+  std::unique_ptr<Workers> workers_ = std::make_unique<Workers>();
   std::vector<Share> shares_;
   pid_t owner_;
   std::atomic<bool> taken_ = false;

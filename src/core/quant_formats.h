@@ -45,7 +45,7 @@ constexpr const SchemeTraits& traits_of(Scheme scheme) {
 }
 
 // With the dtype's whole range.
-constexpr Codebook codebook_of(DType dtype, Scheme scheme) {
+constexpr QuantFormat format_of(DType dtype, Scheme scheme) {
   const CodeRange& range = *std::ranges::find(kCodeRanges, dtype, &CodeRange::dtype);
   return {dtype, scheme, traits_of(scheme).rule, range.min, range.max, traits_of(scheme).eps,
           false};

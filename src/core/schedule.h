@@ -20,7 +20,7 @@ struct Schedule {
 };
 
 // Moving this much takes a few microseconds, which is what handing it to another thread costs.
-constexpr int64_t kLeastChunkBytes = int64_t{128} << 10;
+constexpr int64_t kMinChunkBytes = int64_t{128} << 10;
 
 // The first of `count` items in share `part` of `parts`.
 constexpr int64_t share_start(int64_t count, int64_t part, int64_t parts) {
@@ -33,7 +33,7 @@ void for_each_chunk(const Schedule& schedule, int64_t count, int64_t item_bytes,
   const int64_t first = share_start(count, schedule.part, schedule.parts);
   const int64_t items = share_start(count, schedule.part + 1, schedule.parts) - first;
   const int64_t chunks =
-      std::min({items, items * item_bytes / kLeastChunkBytes, schedule.max_chunks});
+      std::min({items, items * item_bytes / kMinChunkBytes, schedule.max_chunks});
   if (chunks <= 1) {
     if (items > 0) body(first, first + items);
     return;

@@ -3,8 +3,8 @@
 //   a norm:   tag, count (2), mean (2), squares (2), exponent
 //   a range:  tag, lo, hi, zeros
 //
-// A pair adds up to 48 bits, as one f32 would lose N4. The mean is divided by 2^exponent, and the
-// squares twice, which keeps both within f32's range (N5).
+// A pair adds up to 48 bits, as one f32 is too coarse to centre by (N4). The mean is divided by
+// 2^exponent, and the squares twice, which keeps both within f32's range (N5).
 #pragma once
 
 #include <algorithm>
@@ -28,17 +28,17 @@ struct RowRange {
   float lo;
   float hi;
 
-  MORTAR_ANYWHERE bool finite() const { return std::isfinite(lo) && std::isfinite(hi); }
+  MORTAR_HOST_DEVICE bool finite() const { return std::isfinite(lo) && std::isfinite(hi); }
 };
 
-MORTAR_ANYWHERE inline RowMoments combined(const RowMoments& a, const RowMoments& b) {
+MORTAR_HOST_DEVICE inline RowMoments combined(const RowMoments& a, const RowMoments& b) {
   const double count = a.count + b.count;
   const double step = b.mean - a.mean;
   const double share = b.count / count;
   return {count, a.mean + step * share, a.squares + b.squares + step * step * a.count * share};
 }
 
-MORTAR_ANYWHERE inline RowRange combined(RowRange a, RowRange b) {
+MORTAR_HOST_DEVICE inline RowRange combined(RowRange a, RowRange b) {
   if (!a.finite()) return a;
   return b.finite() ? RowRange{std::min(a.lo, b.lo), std::max(a.hi, b.hi)} : b;
 }
@@ -53,24 +53,24 @@ constexpr float tag_of(StatsKind kind) { return 101 + static_cast<float>(kind); 
 // One row's numbers, where they lie. The view's first column stride steps through them.
 class StatsRecord {
  public:
-  MORTAR_ANYWHERE StatsRecord(const Grid& grid, const View& view, int64_t row,
-                              int64_t byte_offset = 0)
+  MORTAR_HOST_DEVICE StatsRecord(const Grid& grid, const View& view, int64_t row,
+                                 int64_t byte_offset = 0)
       : StatsRecord(grid.address(view, row) + byte_offset, view.column_strides[0]) {}
-  MORTAR_ANYWHERE StatsRecord(std::byte* first, int64_t step) : first_(first), step_(step) {}
+  MORTAR_HOST_DEVICE StatsRecord(std::byte* first, int64_t step) : first_(first), step_(step) {}
 
   // 0 for an empty shard.
-  MORTAR_ANYWHERE float tag() const { return at(0); }
+  MORTAR_HOST_DEVICE float tag() const { return at(0); }
 
-  MORTAR_ANYWHERE RowMoments moments() const {
+  MORTAR_HOST_DEVICE RowMoments moments() const {
     // The bounds only matter for numbers that Mortar did not write.
     const auto exponent = static_cast<int>(std::fmin(std::fmax(at(7), -500), 500));
     const double unit = power_of_two(exponent);
     return {pair_at(1), pair_at(3) * unit, pair_at(5) * unit * unit};
   }
 
-  MORTAR_ANYWHERE RowRange range() const { return {at(1), at(2)}; }
+  MORTAR_HOST_DEVICE RowRange range() const { return {at(1), at(2)}; }
 
-  MORTAR_ANYWHERE void store(float tag, const RowMoments& moments) const {
+  MORTAR_HOST_DEVICE void store(float tag, const RowMoments& moments) const {
     const double size = std::max(std::abs(moments.mean), std::sqrt(moments.squares));
     const int exponent = size > 0 && std::isfinite(size) ? std::ilogb(size) : 0;
     const auto [count, count_low] = pair_of(moments.count);
@@ -80,32 +80,34 @@ class StatsRecord {
            static_cast<float>(exponent)});
   }
 
-  MORTAR_ANYWHERE void store(RowRange range) const {
+  MORTAR_HOST_DEVICE void store(RowRange range) const {
     constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
     if (!range.finite()) range = {kNaN, kNaN};
     // Adding 0 turns -0 into 0.
     store({tag_of(StatsKind::range), range.lo + 0.0F, range.hi + 0.0F});
   }
 
-  MORTAR_ANYWHERE void store(const std::array<float, MORTAR_STATS_WIDTH>& numbers) const {
+  MORTAR_HOST_DEVICE void store(const std::array<float, MORTAR_STATS_WIDTH>& numbers) const {
     for (int64_t i = 0; i < std::ssize(numbers); ++i) write(first_ + i * step_, numbers[i]);
   }
 
  private:
-  MORTAR_ANYWHERE static std::array<float, 2> pair_of(double value) {
+  MORTAR_HOST_DEVICE static std::array<float, 2> pair_of(double value) {
     const auto high = static_cast<float>(value);
     return {high, std::isfinite(high) ? static_cast<float>(value - high) : 0};
   }
 
-  MORTAR_ANYWHERE float at(int64_t i) const { return read<float>(first_ + i * step_); }
-  MORTAR_ANYWHERE double pair_at(int64_t i) const { return static_cast<double>(at(i)) + at(i + 1); }
+  MORTAR_HOST_DEVICE float at(int64_t i) const { return read<float>(first_ + i * step_); }
+  MORTAR_HOST_DEVICE double pair_at(int64_t i) const {
+    return static_cast<double>(at(i)) + at(i + 1);
+  }
 
   std::byte* first_;
   int64_t step_;
 };
 
 // The parts are taken in order, so every rank gets the same bits.
-MORTAR_ANYWHERE inline void combine(const CombineTask& task, int64_t row) {
+MORTAR_HOST_DEVICE inline void combine(const CombineTask& task, int64_t row) {
   float tag = 0;
   RowMoments moments{};
   RowRange range{};

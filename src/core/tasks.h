@@ -11,7 +11,7 @@
 
 namespace mortar::core {
 
-// The later stages see the sum as it is stored (N8).
+// The later stages see the sum as it is stored, as separate calls would (N8).
 struct AddStage {
   static Stage stage() { return Stage::add; }
   View residual;
@@ -39,8 +39,8 @@ struct NormStage {
 
 struct QuantStage {
   static Stage stage() { return Stage::quantize; }
-  Codebook book;
-  DType input_dtype;  // the row is rounded to it first (N8)
+  QuantFormat format;
+  DType input_dtype;  // the row is rounded to it first, as a separate call would (N8)
   int64_t group_size;
   View smooth;
   View static_scale;
@@ -84,11 +84,11 @@ struct DequantizeTask {
   View out;
 };
 
-// Pair k turns by positions[axes[k]] * frequencies[k]. The position axis is the view's column.
+// Pair k rotates by positions[axes[k]] * frequencies[k]. The position axis is the view's column.
 struct PositionAngles {
   static Stage stage() { return Stage::position_angles; }
   const double* frequencies;
-  const uint64_t* turns;  // the same, as turns_of gives them
+  const uint64_t* revolutions;  // the same, as revolutions_of gives them
   const int32_t* axes;
   bool one_axis;
   Angles precision;
@@ -137,7 +137,7 @@ struct CacheStage {
   View scale;       // optional
   Grid cache_grid;  // block, offset, head: so a head's row is slot * heads + head
   View cache;
-  Codebook book;
+  QuantFormat format;
 
   int64_t heads() const { return grid.rows.shape[2]; }
 };

@@ -17,7 +17,7 @@ struct Axes {
   int64_t count = 1;
   PerAxis shape = {1};
 
-  MORTAR_ANYWHERE int64_t offset(const PerAxis& strides, int64_t index) const {
+  MORTAR_HOST_DEVICE int64_t offset(const PerAxis& strides, int64_t index) const {
     int64_t total = 0;
     for (int axis = rank - 1; axis > 0; --axis) {
       if (index < shape[axis]) return total + index * strides[axis];
@@ -36,7 +36,7 @@ struct View {
   PerAxis row_strides;
   PerAxis column_strides;
 
-  MORTAR_ANYWHERE explicit operator bool() const { return dtype != DType::none; }
+  MORTAR_HOST_DEVICE explicit operator bool() const { return dtype != DType::none; }
 };
 
 // Views of per-row or per-group values share the rows, and have their own number of columns.
@@ -44,7 +44,7 @@ struct Grid {
   Axes rows;
   Axes columns;
 
-  MORTAR_ANYWHERE std::byte* address(const View& view, int64_t row, int64_t column = 0) const {
+  MORTAR_HOST_DEVICE std::byte* address(const View& view, int64_t row, int64_t column = 0) const {
     return view.data + rows.offset(view.row_strides, row) +
            columns.offset(view.column_strides, column);
   }

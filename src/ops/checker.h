@@ -38,7 +38,7 @@ struct Footprint {
   uintptr_t end;
 };
 
-constexpr size_t kMostOperands = 24;
+constexpr size_t kMaxOperands = 24;
 
 // Validates one call without allocating. Each check returns whether it passed, so that checks chain
 // with &&. One that fails has recorded the status and the message. Checks on a null tensor pass,
@@ -134,7 +134,7 @@ class Checker {
   bool sees_values_ = true;
   Status status_ = Status::ok;
   int count_ = 0;
-  std::array<Footprint, kMostOperands> operands_;
+  std::array<Footprint, kMaxOperands> operands_;
 };
 
 }  // namespace mortar::ops

@@ -7,7 +7,7 @@ namespace mortar::ops {
 namespace {
 
 // So that the size of the workspace can't overflow.
-constexpr int64_t kMostSums = int64_t{1} << 48;
+constexpr int64_t kMaxSums = int64_t{1} << 48;
 
 // For the gradients of two operands whose rows, from `axis` on, were broadcast to `whole`. It
 // orders the task's rows to suit, so every view must have been bound. `summed` gets the gradients'
@@ -29,7 +29,7 @@ bool lower_sums(Checker& check, std::array<Named, 2> gradients, const Shape& who
                       first.name, ShapeText(whole).c_str(), ShapeText(*first.tensor).c_str());
   }
   Lowering own(sums.grid, shape, axis);
-  if (sums.grid.rows.count > kMostSums) {
+  if (sums.grid.rows.count > kMaxSums) {
     return check.fail(Status::overflow, "%s must have at most 2^48 rows, got shape %s", first.name,
                       ShapeText(*first.tensor).c_str());
   }
@@ -92,15 +92,15 @@ bool lower_heads(Checker& check, const mortar_qk_norm_rope_backward_args& args,
   const mortar_tensor dx = given.dx.tensor != nullptr
                                ? in_bshd(*given.dx.tensor, layout)
                                : mortar_contiguous(nullptr, x.dtype, x.rank, x.shape);
-  core::HeadTask& turn = args.norm != 0 ? normed.emplace().turn.emplace() : alone.emplace();
-  turn.pairing = args.rope->pairing;
-  turn.pairs = args.rope->pairs();
-  turn.transposed = true;
-  turn.read_back = args.norm != 0;
-  Lowering turning(turn.grid, shape, kColumnAxis);
-  turning.bind(turn.x, &dy);
-  turning.bind(turn.out, &dx);
-  positions.bind(turning, *args.rope, turn.positions.emplace());
+  core::HeadTask& rotation = args.norm != 0 ? normed.emplace().rotation.emplace() : alone.emplace();
+  rotation.pairing = args.rope->pairing;
+  rotation.pairs = args.rope->pairs();
+  rotation.transposed = true;
+  rotation.read_back = args.norm != 0;
+  Lowering rotating(rotation.grid, shape, kColumnAxis);
+  rotating.bind(rotation.x, &dy);
+  rotating.bind(rotation.out, &dx);
+  positions.bind(rotating, *args.rope, rotation.positions.emplace());
   if (args.norm == 0) return true;
 
   core::NormGradientTask& task = *normed;
@@ -117,8 +117,8 @@ bool lower_heads(Checker& check, const mortar_qk_norm_rope_backward_args& args,
   }
   lowering.merge_rows();
   if (summed.sizes[kHeadAxis] != 1) {
-    turning.move_summed_last(summed);
-    turning.append_unit_axis();
+    rotating.move_summed_last(summed);
+    rotating.append_unit_axis();
   }
   return true;
 }
@@ -172,16 +172,16 @@ bool lower(Checker& check, const mortar_apply_rope_backward_args& args, Backward
                                        .pairing = args.pairing,
                                        .table = args.table,
                                        .out = args.dx};
-  core::HeadTask& turn = backward.turns[0].emplace();
-  turn.transposed = true;
-  if (!lower(check, forward, turn)) return false;
+  core::HeadTask& rotation = backward.rotations[0].emplace();
+  rotation.transposed = true;
+  if (!lower(check, forward, rotation)) return false;
   if (args.dcos == nullptr && args.dsin == nullptr) return true;
 
   const Shape shape = Shape::of(*args.dy);
   if (!check.given("x", args.x) || !like(check, {"x", args.x}, shape)) return false;
   core::TableGradientTask& task = backward.tables.emplace();
-  task.pairing = turn.pairing;
-  task.pairs = turn.pairs;
+  task.pairing = rotation.pairing;
+  task.pairs = rotation.pairs;
   task.layout = Table{args.table};
   Lowering lowering(task.grid, shape, shape.rank - 1);
   lowering.bind(task.dy, args.dy);
@@ -202,9 +202,9 @@ bool lower(Checker& check, const mortar_rope_backward_args& args, Backward& back
                                         .layout = args.layout,
                                         .shift = args.shift,
                                         .out = args.dx};
-  core::HeadTask& turn = backward.turns[0].emplace();
-  turn.transposed = true;
-  return lower(check, forward, turn);
+  core::HeadTask& rotation = backward.rotations[0].emplace();
+  rotation.transposed = true;
+  return lower(check, forward, rotation);
 }
 
 bool lower(Checker& check, const mortar_qk_norm_rope_backward_args& args, Backward& backward) {
@@ -230,8 +230,8 @@ bool lower(Checker& check, const mortar_qk_norm_rope_backward_args& args, Backwa
                        {"k_weight", args.k_weight},
                        {"dk", args.dk},
                        {"dk_weight", args.dk_weight}};
-  return lower_heads(check, args, positions, q, backward.turns[0], backward.norms[0]) &&
-         lower_heads(check, args, positions, k, backward.turns[1], backward.norms[1]) &&
+  return lower_heads(check, args, positions, q, backward.rotations[0], backward.norms[0]) &&
+         lower_heads(check, args, positions, k, backward.rotations[1], backward.norms[1]) &&
          check.disjoint();
 }
 

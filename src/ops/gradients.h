@@ -7,12 +7,12 @@
 namespace mortar::ops {
 
 struct Backward {
-  std::array<std::optional<core::HeadTask>, 2> turns;
+  std::array<std::optional<core::HeadTask>, 2> rotations;
   std::array<std::optional<core::NormGradientTask>, 2> norms;
   std::optional<core::TableGradientTask> tables;
 };
 
-MORTAR_MEMBERS(Backward, turns, norms, tables)
+MORTAR_MEMBERS(Backward, rotations, norms, tables)
 
 // QK-norm's gradient reads dy after its rotation has been undone, which is written to dx. Where dx
 // is not wanted, that view is left without data, and is later placed in the workspace.

@@ -14,7 +14,8 @@ bool lower(Checker& check, const mortar_partial_stats_args& args, core::RowTask&
 bool lower(Checker& check, const mortar_combine_stats_args& args, core::CombineTask& task);
 bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task);
 bool lower(Checker& check, const mortar_dequantize_args& args, core::DequantizeTask& task);
-// For a task that is transposed already, these two take dy as x, and an optional dx as out.
+// The backward passes reuse these two. They set task.transposed first, and give dy as x, and dx as
+// out, which may then be null.
 bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& task);
 bool lower(Checker& check, const mortar_rope_rotate_args& args, core::HeadTask& task);
 bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask& task);
@@ -30,7 +31,7 @@ bool lower_quant(Checker& check, const mortar_quant* quant, const mortar_tensor&
                  mortar_dtype out_dtype, Lowering& lowering, core::RowTask& task);
 
 // The format that `quant` asks for, with its own bounds and eps.
-bool choose_codebook(Checker& check, const mortar_quant& quant, core::Codebook& book);
+bool choose_format(Checker& check, const mortar_quant& quant, core::QuantFormat& format);
 
 // Each static scale must be finite and have a finite reciprocal.
 bool check_scales(Checker& check, const char* name, const mortar_tensor* scales);

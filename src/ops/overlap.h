@@ -6,7 +6,7 @@
 
 namespace mortar::ops {
 
-// Exact, except that layouts too tangled to settle quickly count as overlapping.
+// Exact, except that layouts too tangled to decide quickly count as overlapping.
 bool overlaps(const mortar_tensor& a, const mortar_tensor& b);
 bool overlaps_itself(const mortar_tensor& tensor);
 

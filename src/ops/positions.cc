@@ -74,7 +74,7 @@ bool Positions::align(Checker& check, const char* x_name, const mortar_tensor& x
 void Positions::bind(Lowering& lowering, const mortar_rope& rope,
                      core::PositionAngles& angles) const {
   angles.frequencies = rope.frequencies.data();
-  angles.turns = rope.turns.data();
+  angles.revolutions = rope.revolutions.data();
   angles.axes = rope.axes.data();
   angles.one_axis = rope.axes_used == 1;
   angles.precision = rope.angles;

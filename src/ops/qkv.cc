@@ -102,7 +102,7 @@ class QkvLowering {
 
     slot_count_ = std::min(slot_count_, shape.sizes[0] * shape.sizes[1]);
     core::CacheStage& stage = result.emplace();
-    if (fp8) stage.book = core::codebook_of(DType{cache.tensor->dtype}, Scheme::symmetric);
+    if (fp8) stage.format = core::format_of(DType{cache.tensor->dtype}, Scheme::symmetric);
     Lowering heads(stage.grid, Shape::of(source), kColumnAxis);
     heads.bind(stage.source, &source);
     heads.bind_per_row(stage.scale, scale.tensor);

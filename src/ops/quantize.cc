@@ -8,7 +8,7 @@
 namespace mortar::ops {
 namespace {
 
-using core::Codebook;
+using core::QuantFormat;
 
 constexpr DTypes kCodes = [] {
   DTypes all;
@@ -17,22 +17,22 @@ constexpr DTypes kCodes = [] {
 }();
 constexpr DTypes kZeroPoints{DType::int32, DType::f32};
 
-bool check_fp8_options(Checker& check, const mortar_quant& quant, const Codebook& book) {
-  if (book.scheme != Scheme::symmetric) {
+bool check_fp8_options(Checker& check, const mortar_quant& quant, const QuantFormat& format) {
+  if (format.scheme != Scheme::symmetric) {
     return check.fail(Status::invalid_argument, "scheme must be symmetric for fp8, got %s",
-                      word(book.scheme));
+                      word(format.scheme));
   }
   if (quant.quant_min != nullptr || quant.quant_max != nullptr) {
     return check.fail(Status::invalid_argument,
                       "quant_min and quant_max must go with an integer dtype, got %s",
-                      name_of(book.dtype));
+                      name_of(format.dtype));
   }
   return true;
 }
 
-bool choose_integer_range(Checker& check, const mortar_quant& quant, Codebook& book) {
-  const auto least = static_cast<int>(book.min);
-  const auto most = static_cast<int>(book.max);
+bool choose_integer_range(Checker& check, const mortar_quant& quant, QuantFormat& format) {
+  const auto least = static_cast<int>(format.min);
+  const auto most = static_cast<int>(format.max);
   const int min = quant.quant_min != nullptr ? *quant.quant_min : least;
   const int max = quant.quant_max != nullptr ? *quant.quant_max : most;
   if (min >= max) {
@@ -42,24 +42,24 @@ bool choose_integer_range(Checker& check, const mortar_quant& quant, Codebook& b
   if (min < least || max > most) {
     return check.fail(Status::out_of_range,
                       "quant_min and quant_max must be from %d to %d for %s, got %d and %d", least,
-                      most, name_of(book.dtype), min, max);
+                      most, name_of(format.dtype), min, max);
   }
-  book.min = static_cast<float>(min);
-  book.max = static_cast<float>(max);
+  format.min = static_cast<float>(min);
+  format.max = static_cast<float>(max);
   if (quant.static_scale != nullptr) return true;
 
-  const bool needs_negatives = book.scheme == Scheme::torchao_no_clipping;
-  if (!core::traits_of(book.scheme).centred && !needs_negatives) return true;
-  if (book.dtype == DType::uint8) {
+  const bool needs_negatives = format.scheme == Scheme::torchao_no_clipping;
+  if (!core::traits_of(format.scheme).centred && !needs_negatives) return true;
+  if (format.dtype == DType::uint8) {
     return check.fail(Status::invalid_argument,
                       "scheme %s must have signed codes, got uint8; asymmetric suits uint8",
-                      word(book.scheme));
+                      word(format.scheme));
   }
   return (max > 0 && (needs_negatives ? min < 0 : min <= 0)) ||
          check.fail(
              Status::out_of_range,
              "quant_min and quant_max must lie either side of 0 for scheme %s, got %d and %d",
-             word(book.scheme), min, max);
+             word(format.scheme), min, max);
 }
 
 // Replaces a group size of 0 by the width.
@@ -71,11 +71,11 @@ bool choose_group(Checker& check, int64_t width, int64_t& group_size) {
                     group_size);
 }
 
-bool check_static_values(Checker& check, const mortar_quant& quant, const Codebook& book) {
-  const bool fp8 = core::is_fp8(book.dtype);
+bool check_static_values(Checker& check, const mortar_quant& quant, const QuantFormat& format) {
+  const bool fp8 = core::is_fp8(format.dtype);
   const auto usable_zero_point = [&](double zero) {
-    const double min = fp8 ? 0 : book.min;
-    const double max = fp8 ? 0 : book.max;
+    const double min = fp8 ? 0 : format.min;
+    const double max = fp8 ? 0 : format.max;
     return (zero >= min && zero <= max && zero == std::rint(zero)) ||
            check.fail(Status::out_of_range,
                       "the static zero_point must be a whole number from %g to %g, got %g", min,
@@ -88,7 +88,7 @@ bool check_static_values(Checker& check, const mortar_quant& quant, const Codebo
   });
 }
 
-bool check_parameters(Checker& check, const mortar_quant& quant, const Codebook& book,
+bool check_parameters(Checker& check, const mortar_quant& quant, const QuantFormat& format,
                       const Shape& groups) {
   if (!check.output("scale", quant.scale, kF32, groups) ||
       !check.output("zero_point", quant.zero_point, kZeroPoints, groups)) {
@@ -100,24 +100,24 @@ bool check_parameters(Checker& check, const mortar_quant& quant, const Codebook&
                         "a static zero_point must come with a static scale, got none");
     }
     return check.given("scale", quant.scale) &&
-           (core::traits_of(book.scheme).centred || check.given("zero_point", quant.zero_point));
+           (core::traits_of(format.scheme).centred || check.given("zero_point", quant.zero_point));
   }
   return check.input("the static scale", quant.static_scale, kF32) &&
          check.broadcasts("the static scale", quant.static_scale, groups) &&
          check.input("the static zero_point", quant.static_zero_point, kZeroPoints) &&
          check.broadcasts("the static zero_point", quant.static_zero_point, groups) &&
-         (!check.sees_values() || check_static_values(check, quant, book));
+         (!check.sees_values() || check_static_values(check, quant, format));
 }
 
 bool check_code_sums(Checker& check, const mortar_quant& quant, int64_t group_size,
                      const Shape& groups) {
-  constexpr int64_t kMostSummed = int64_t{1} << 23;
+  constexpr int64_t kMaxSummed = int64_t{1} << 23;
   if (quant.code_sums == nullptr) return true;
   if (core::is_fp8(DType{quant.dtype})) {
     return check.fail(Status::invalid_argument, "code_sums must go with an integer dtype, got %s",
                       name_of(DType{quant.dtype}));
   }
-  if (group_size > kMostSummed) {
+  if (group_size > kMaxSummed) {
     return check.fail(Status::overflow,
                       "code_sums must be over at most 2^23 codes, to fit in int32, got %" PRId64,
                       group_size);
@@ -142,18 +142,18 @@ bool lower_split_range(Checker& check, const mortar_quantize_args& args, Lowerin
 
 }  // namespace
 
-bool choose_codebook(Checker& check, const mortar_quant& quant, Codebook& book) {
+bool choose_format(Checker& check, const mortar_quant& quant, QuantFormat& format) {
   if (!check.dtype("quant.dtype", quant.dtype, kCodes) ||
       !check.option<Scheme>("scheme", quant.scheme)) {
     return false;
   }
-  book = core::codebook_of(DType{quant.dtype}, Scheme{quant.scheme});
-  if (quant.eps != nullptr) book.eps = *quant.eps;
-  const bool valid = check.not_negative("quant.eps", book.eps) &&
-                     (core::is_fp8(book.dtype) ? check_fp8_options(check, quant, book)
-                                               : choose_integer_range(check, quant, book));
-  book.fits = quant.static_scale == nullptr && core::traits_of(book.scheme).centred &&
-              book.min <= -book.max;
+  format = core::format_of(DType{quant.dtype}, Scheme{quant.scheme});
+  if (quant.eps != nullptr) format.eps = *quant.eps;
+  const bool valid = check.not_negative("quant.eps", format.eps) &&
+                     (core::is_fp8(format.dtype) ? check_fp8_options(check, quant, format)
+                                                 : choose_integer_range(check, quant, format));
+  format.fits = quant.static_scale == nullptr && core::traits_of(format.scheme).centred &&
+                format.min <= -format.max;
   return valid;
 }
 
@@ -178,12 +178,12 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   stage.group_size = quant.group_size;
 
   const bool valid = check.dtype("out_dtype", out_dtype, kFloats) &&
-                     choose_codebook(check, quant, stage.book) &&
+                     choose_format(check, quant, stage.format) &&
                      choose_group(check, shape.last(), stage.group_size) &&
-                     check.output("values", quant.values, {stage.book.dtype}, shape);
+                     check.output("values", quant.values, {stage.format.dtype}, shape);
   if (!valid) return false;
   const Shape groups = shape.leading().followed_by(shape.last() / stage.group_size);
-  if (!check_parameters(check, quant, stage.book, groups) ||
+  if (!check_parameters(check, quant, stage.format, groups) ||
       !check_code_sums(check, quant, stage.group_size, groups)) {
     return false;
   }

@@ -109,9 +109,9 @@ Slot slot_of(const mortar_ggml_rope_options& options, int64_t k) {
 double unscaled_share(const mortar_ggml_rope_options& options, int64_t k) {
   if (options.ext_factor == 0) return 0;
   const auto dims = static_cast<double>(options.n_dims);
-  const auto pair_of = [&](double turns) {
-    return pair_with_turns(turns, static_cast<double>(options.n_ctx_orig), options.freq_base,
-                           options.n_dims);
+  const auto pair_of = [&](double revolutions) {
+    return pair_with_revolutions(revolutions, static_cast<double>(options.n_ctx_orig),
+                                 options.freq_base, options.n_dims);
   };
   const double low = std::max(0.0, std::floor(pair_of(options.beta_fast)));
   const double high = std::min(dims - 1, std::ceil(pair_of(options.beta_slow)));
@@ -126,8 +126,8 @@ double plain_frequency(double base, int64_t index, int64_t dims) {
   return std::pow(base, -2.0 * static_cast<double>(index) / static_cast<double>(dims));
 }
 
-double pair_with_turns(double turns, double length, double base, int64_t dims) {
-  const double wavelength = length / turns;
+double pair_with_revolutions(double revolutions, double length, double base, int64_t dims) {
+  const double wavelength = length / revolutions;
   return static_cast<double>(dims) * std::log(wavelength / (2 * std::numbers::pi)) /
          (2 * std::log(base));
 }
@@ -175,7 +175,7 @@ bool build(Checker& check, const mortar_rope_options& options, mortar_rope& rope
                         frequency, k);
     }
     rope.frequencies.push_back(frequency);
-    rope.turns.push_back(core::turns_of(frequency));
+    rope.revolutions.push_back(core::revolutions_of(frequency));
   }
   return set_axes(check, options, rope);
 }

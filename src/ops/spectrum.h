@@ -10,7 +10,7 @@
 struct mortar_rope {
   int64_t head_dim = 0;
   std::vector<double> frequencies;  // an entry per pair, as in the next two
-  std::vector<uint64_t> turns;
+  std::vector<uint64_t> revolutions;
   std::vector<int32_t> axes;
   int64_t axes_used = 1;
   int64_t num_axes = 1;
@@ -30,8 +30,9 @@ bool build(Checker& check, const mortar_ggml_rope_options& options, mortar_rope&
 // base^(-2 index / dims).
 double plain_frequency(double base, int64_t index, int64_t dims);
 
-// The index, not a whole number, whose plain frequency makes `turns` turns over `length` positions.
-double pair_with_turns(double turns, double length, double base, int64_t dims);
+// The index, not a whole number, whose plain frequency makes `revolutions` revolutions over
+// `length` positions.
+double pair_with_revolutions(double revolutions, double length, double base, int64_t dims);
 
 bool check_head_dim(Checker& check, int64_t head_dim);
 

@@ -58,8 +58,7 @@ std::vector<Problem> draw_problems() {
   std::vector<Problem> problems;
   for (const Family& family : families()) {
     for (int draw = 0; draw < 30; ++draw) {
-      const Shape shape =
-          draw == 0 ? Shape{1, 3, 1, 100000} : draw_shape(random, family.least_width);
+      const Shape shape = draw == 0 ? Shape{1, 3, 1, 100000} : draw_shape(random, family.min_width);
       // Huge values take the rare path.
       const Array x = bell_array(random, draw_float(random), shape, draw % 5 == 1 ? 1e30 : 1);
       problems.push_back(family.draw(random, x));

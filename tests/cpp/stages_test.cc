@@ -124,9 +124,10 @@ TEST(Stages, ComposeOnTheCpuInANewOrder) {
     cpu::Normalizer second(kernels, grid, norm, normed, DType::f32);
     cpu::Writer out(kernels, grid, task.add->sum, width, false);
     cpu::for_each_band(
-        grid, 0, kRows, cpu::rows_per_band(width, second.reach()), [&](const cpu::Block& band) {
+        grid, 0, kRows, cpu::rows_per_band(width, second.max_elements()),
+        [&](const cpu::Block& band) {
           second.begin(band);
-          cpu::for_each_block(band, second.reach(), [&](const cpu::Block& block) {
+          cpu::for_each_block(band, second.max_elements(), [&](const cpu::Block& block) {
             out.write(block, [&](const cpu::Tile& tile) { second.write(block, tile); });
           });
         });

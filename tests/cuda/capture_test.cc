@@ -14,7 +14,7 @@ void for_each_problem(Random& random, int draws, const Visit& visit) {
   for (const Family& family : families()) {
     for (int draw = 0; draw < draws; ++draw) {
       const Shape shape =
-          draw % 2 == 0 ? draw_aligned_shape(random) : draw_shape(random, family.least_width);
+          draw % 2 == 0 ? draw_aligned_shape(random) : draw_shape(random, family.min_width);
       const Problem problem = family.draw(random, bell_array(random, draw_float(random), shape));
       if (std::ranges::none_of(problem.outputs, &Array::operator bool)) continue;
       SCOPED_TRACE(problem.describe());

@@ -3,7 +3,7 @@
 namespace mortar::fuzz {
 namespace {
 
-constexpr int64_t kMostPairs = 1 << 13;
+constexpr int64_t kMaxPairs = 1 << 13;
 
 // All of the head, or some multiple of 4 columns.
 int64_t rotary_dim(Call& call, int64_t width) {
@@ -13,7 +13,7 @@ int64_t rotary_dim(Call& call, int64_t width) {
 
 template <class T, class Draw>
 const T* one_per_pair(Call& call, int64_t pairs, const Draw& draw) {
-  if (pairs <= 0 || pairs > kMostPairs || !call.choose.sometimes()) return nullptr;
+  if (pairs <= 0 || pairs > kMaxPairs || !call.choose.sometimes()) return nullptr;
   std::vector<T> values(pairs, draw());
   values[call.choose.below(pairs)] = draw();
   return call.with.keep(values);

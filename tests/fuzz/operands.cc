@@ -8,7 +8,7 @@
 namespace mortar::fuzz {
 namespace {
 
-constexpr double kMostElements = 1 << 17;
+constexpr double kMaxElements = 1 << 17;
 
 struct Reach {
   int64_t low = 0;  // in elements from the first one
@@ -32,7 +32,7 @@ std::optional<Reach> reach_of(const mortar_tensor& tensor) {
     (tensor.strides[axis] < 0 ? low : high) +=
         (size - 1) * static_cast<double>(tensor.strides[axis]);
   }
-  if (count > kMostElements || high - low > kMostElements) return {};
+  if (count > kMaxElements || high - low > kMaxElements) return {};
   return Reach{static_cast<int64_t>(low), static_cast<int64_t>(high)};
 }
 

@@ -7,7 +7,7 @@ import pytest
 from host import Graph, call
 
 import oracle
-from measures import FORMATS, assert_same_bits, assert_turned, normal
+from measures import FORMATS, assert_rotated, assert_same_bits, normal
 from oracle import GgmlMode, GgmlRope
 
 PLAIN = GgmlRope(128, GgmlMode.NEOX, freq_base=500000)
@@ -44,7 +44,7 @@ def test_yarn_axes_and_factors_in_the_scheduler_s_places(rng, mode, fmt, backwar
     reusable = graph.node("dup", graph.input(x))  # so the allocator runs the node in place
     (got,) = graph.run(graph.rope(reusable, positions, settings, factors, name))
     assert graph.tally == {"ROPE_BACK" if backward else "ROPE": 1}
-    assert_turned(got, oracle.rope_ggml(x, positions, settings, factors, backward=backward))
+    assert_rotated(got, oracle.rope_ggml(x, positions, settings, factors, backward=backward))
 
 
 def test_an_offset_leaves_the_columns_on_both_sides(rng):
@@ -55,7 +55,7 @@ def test_an_offset_leaves_the_columns_on_both_sides(rng):
     node = call("rope_set_offset", graph.rope(source, positions, settings), 48)
     got, _ = graph.run(node, source)
     assert graph.tally == {"ROPE": 1}
-    assert_turned(got[..., 48:], oracle.rope_ggml(x[..., 48:], positions, settings))
+    assert_rotated(got[..., 48:], oracle.rope_ggml(x[..., 48:], positions, settings))
     assert_same_bits(got[..., :48], x[..., :48])
 
 
@@ -69,7 +69,7 @@ def test_an_unrounded_ramp_is_that_of_transformers(rng):
     node = call("rope_set_truncate", graph.rope(graph.input(x), positions, settings), False)
     cos, sin = oracle.cos_sin(oracle.hf_spectrum(config), positions)
     want = oracle.rope_pairs(x, cos[:, None], sin[:, None], oracle.TableMode.HALF)
-    assert_turned(graph.run(node)[0], want)
+    assert_rotated(graph.run(node)[0], want)
 
 
 def test_a_rope_is_made_again_only_when_its_factors_change(rng):
@@ -80,7 +80,7 @@ def test_a_rope_is_made_again_only_when_its_factors_change(rng):
         factors[-1] = last
         got, graph = turn(x, positions, PLAIN, factors)
         assert graph.log.count("made a rope") == made
-        assert_turned(got, oracle.rope_ggml(x, positions, PLAIN, factors))
+        assert_rotated(got, oracle.rope_ggml(x, positions, PLAIN, factors))
 
 
 def test_more_settings_than_are_kept(rng):
@@ -89,7 +89,7 @@ def test_more_settings_than_are_kept(rng):
         settings = dataclasses.replace(PLAIN, freq_base=base)
         got, graph = turn(x, positions, settings)
         assert graph.log.count("made a rope") == 1
-        assert_turned(got, oracle.rope_ggml(x, positions, settings))
+        assert_rotated(got, oracle.rope_ggml(x, positions, settings))
 
 
 def test_a_factor_of_zero_fails_the_graph_with_a_message(rng):

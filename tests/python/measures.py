@@ -39,7 +39,7 @@ def assert_accurate(got, want):
         assert np.mean(got.astype(np.float64) == oracle.round_to(want, fmt)) >= 0.999
 
 
-def assert_turned(got, want):
+def assert_rotated(got, want):
     """N3, with the length of a row's longest pair bounded by its largest output."""
     assert got.shape == want.shape
     allowed = 1e-6 * np.abs(want).max(-1, keepdims=True) + 0.5 * oracle.ulp(want, format_of(got))

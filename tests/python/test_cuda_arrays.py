@@ -12,7 +12,7 @@ import gpus
 import mortar
 import oracle
 from device_arrays import asarray as on_device
-from measures import FORMATS, assert_accurate, assert_same_bits, assert_turned, normal, refused
+from measures import FORMATS, assert_accurate, assert_rotated, assert_same_bits, normal, refused
 from mortar import Quant
 
 SETTINGS = oracle.GgmlRope(64, oracle.GgmlMode.NEOX)
@@ -86,7 +86,7 @@ class TestStandIn:
         parent = on_device(before)
         x = parent[:, :, :2]
         assert ROPE(x, on_device(positions), out=x) is x
-        assert_turned(fetched(x), oracle.rope_ggml(before[:, :, :2], positions, SETTINGS))
+        assert_rotated(fetched(x), oracle.rope_ggml(before[:, :, :2], positions, SETTINGS))
         assert_same_bits(fetched(parent)[:, :, 2:], before[:, :, 2:])
 
     @pytest.mark.usefixtures("any_library")
@@ -98,7 +98,7 @@ class TestStandIn:
         assert_same_bits(fetched(codes), want)
         values = mortar.dequantize(mortar.Quantized(codes, 0.25, 3))
         assert_accurate(fetched(values), (want - 3.0) * 0.25)
-        assert_turned(fetched(ROPE.shift(on_device(x), 7)), oracle.rope_ggml(x, [7] * 3, SETTINGS))
+        assert_rotated(fetched(ROPE.shift(on_device(x), 7)), oracle.rope_ggml(x, [7] * 3, SETTINGS))
 
         halves = [on_device(half) for half in np.split(x, 2, -1)]
         stats = mortar.combine_stats([mortar.partial_stats(half, "rms") for half in halves])
@@ -117,7 +117,7 @@ class TestStandIn:
             positions += 1000
             given[1].set(positions)
             graph.launch()
-            assert_turned(fetched(y), oracle.rope_ggml(x, positions, SETTINGS))
+            assert_rotated(fetched(y), oracle.rope_ggml(x, positions, SETTINGS))
 
     @pytest.mark.usefixtures("stream")
     @pytest.mark.parametrize("name", FP8)
@@ -178,14 +178,14 @@ def test_cupy_on_a_side_stream(rng):
     with cupy.cuda.Stream(non_blocking=True) as stream:
         given = cupy.asarray(x), cupy.asarray(positions)
         y = ROPE(*given)
-        assert_turned(y.get(), oracle.rope_ggml(x, positions, SETTINGS))
+        assert_rotated(y.get(), oracle.rope_ggml(x, positions, SETTINGS))
         stream.begin_capture()
         ROPE(*given, out=y)
         graph = stream.end_capture()
         given[1].set(positions + 9)
         graph.launch()
         mortar.synchronize(y)
-        assert_turned(y.get(), oracle.rope_ggml(x, positions + 9, SETTINGS))
+        assert_rotated(y.get(), oracle.rope_ggml(x, positions + 9, SETTINGS))
 
 
 @gpus.needs_gpu

@@ -10,8 +10,8 @@ from measures import (
     DTYPES,
     FORMATS,
     PAIRINGS,
+    assert_rotated,
     assert_same_bits,
-    assert_turned,
     normal,
     ones,
     refused,
@@ -41,7 +41,7 @@ def test_against_float64(rng, pairing):
     angles = positions[:, None, None] * 1e4 ** (-np.arange(32) / 32)
     for y, x, weight in zip(got, (q, k), (q_weight, k_weight), strict=True):
         normed = oracle.rms_norm(x, weight, 0.01, weight_offset=1).y
-        assert_turned(
+        assert_rotated(
             y, oracle.rope_pairs(normed, np.cos(angles), np.sin(angles), PAIRINGS[pairing])
         )
 

@@ -8,7 +8,7 @@ import pytest
 import mortar
 import oracle
 from ggml_cases import CASES
-from measures import DTYPES, FORMATS, assert_turned, normal
+from measures import DTYPES, FORMATS, assert_rotated, normal
 from oracle import GgmlMode, GgmlRope
 
 pytestmark = pytest.mark.usefixtures("back_end")
@@ -68,7 +68,7 @@ def test_ramps_axes_batches_and_far_positions_in_place_on_views(rng, mode, fmt):
         before, view = parent.copy(), np.s_[:, 1::2, :3, 40:168]
         positions = draw_positions(rng, mode, 5, -(10**7), 10**7)
         rope(parent[view], positions, out=parent[view])
-        assert_turned(parent[view], oracle.rope_ggml(before[view], positions, settings, factors))
+        assert_rotated(parent[view], oracle.rope_ggml(before[view], positions, settings, factors))
         parent[view] = before[view]
         np.testing.assert_array_equal(parent, before)
 
@@ -78,4 +78,4 @@ def test_negated_positions_give_the_backward_pass(rng, mode):
     settings, dy = draw_settings(rng, mode), normal(rng, (2, 5, 3, 128))
     positions = draw_positions(rng, mode, 5, 0, 10**5)
     want = oracle.rope_ggml(dy, positions, settings, backward=True)
-    assert_turned(rope_of(128, settings)(dy, -positions), want)
+    assert_rotated(rope_of(128, settings)(dy, -positions), want)

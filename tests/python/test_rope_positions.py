@@ -7,7 +7,7 @@ import pytest
 
 import mortar
 import oracle
-from measures import FORMATS, PAIRINGS, assert_same_bits, assert_turned, normal
+from measures import FORMATS, PAIRINGS, assert_rotated, assert_same_bits, normal
 
 pytestmark = pytest.mark.usefixtures("back_end")
 
@@ -24,7 +24,7 @@ def test_pairings(rng, pairing, fmt):
     rope = mortar.Rope(80, base=5e5, pairing=pairing, rotary_dim=72)
     np.testing.assert_allclose(rope.frequencies, 5e5 ** (-np.arange(36) / 36), rtol=1e-14)
     x, positions = normal(rng, (2, 9, 3, 80), fmt), rng.integers(-(10**6), 10**6, 9)
-    assert_turned(rope(x, positions), expected(x, rope, positions))
+    assert_rotated(rope(x, positions), expected(x, rope, positions))
 
 
 @pytest.mark.parametrize("num_axes", [1, 3])
@@ -36,7 +36,7 @@ def test_layouts_and_batched_positions(rng, num_axes):
     want = rope(x, positions)
     for b in range(3):
         own = positions[..., b, :]
-        assert_turned(want[b], expected(x[b], rope, own))
+        assert_rotated(want[b], expected(x[b], rope, own))
         assert_same_bits(rope(x[b], own, layout="thd"), want[b])
         assert_same_bits(rope(x, own)[b], want[b])
         assert_same_bits(rope(x, own[..., None, :])[b], want[b])
@@ -75,7 +75,7 @@ def test_shift_applies_no_second_gain(rng, pairing):
     for delta in (rng.integers(-500, 500, 6), -77):
         cached = rope(x, positions)
         assert rope.shift(cached, delta, out=cached) is cached
-        assert_turned(cached, expected(x, rope, positions + delta))
+        assert_rotated(cached, expected(x, rope, positions + delta))
 
 
 @pytest.mark.parametrize("pairing", PAIRINGS)
@@ -86,8 +86,8 @@ def test_tables_hold_the_gain_and_suit_apply_rope(rng, pairing, table):
     cos, sin = rope.tables(positions[:, None], table=table)
     assert cos.shape == sin.shape == (6, 1, 64 if table == "column" else 32)
     got = mortar.apply_rope(x, cos, sin, pairing=pairing, table=table, rotary_dim=64)
-    assert_turned(got, expected(x, rope, positions))
-    assert_turned(rope.tables(positions[:, None], table=table, dtype="bf16")[0], cos.astype(float))
+    assert_rotated(got, expected(x, rope, positions))
+    assert_rotated(rope.tables(positions[:, None], table=table, dtype="bf16")[0], cos.astype(float))
 
 
 def test_changed_positions_are_seen_at_once(rng):
@@ -95,7 +95,7 @@ def test_changed_positions_are_seen_at_once(rng):
     rope(x, positions)
     positions += 100
     rope.frequencies[:] = 0
-    assert_turned(rope(x, positions), expected(x, mortar.Rope(16), np.arange(100, 104)))
+    assert_rotated(rope(x, positions), expected(x, mortar.Rope(16), np.arange(100, 104)))
 
 
 def test_a_rope_can_be_copied_and_pickled(rng):

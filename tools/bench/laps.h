@@ -30,8 +30,8 @@ class Laps {
   // time(i) runs contestant i, and gives its seconds.
   void run(const auto& time) {
     const bool reversed = seconds_[0].size() % 2 == 1;
-    for (size_t turn = 0; turn < seconds_.size(); ++turn) {
-      const size_t i = reversed ? seconds_.size() - 1 - turn : turn;
+    for (size_t place = 0; place < seconds_.size(); ++place) {
+      const size_t i = reversed ? seconds_.size() - 1 - place : place;
       seconds_[i].push_back(time(i));
     }
   }

@@ -22,11 +22,11 @@ double seconds_per_call(const Context& context, int64_t calls, const std::functi
 
 std::vector<Timing> race(const Context& context,
                          const std::vector<std::function<void()>>& contestants) {
-  constexpr double kLeastRound = 2e-3;
+  constexpr double kMinRound = 2e-3;
   constexpr double kBudget = 0.25;
   for (const auto& contestant : contestants) seconds_per_call(context, 1, contestant);
   const double once = seconds_per_call(context, 1, contestants[kOwn]);
-  const auto calls = static_cast<int64_t>(std::clamp(kLeastRound / once, 1.0, 1e4));
+  const auto calls = static_cast<int64_t>(std::clamp(kMinRound / once, 1.0, 1e4));
   const auto rounds = static_cast<int>(std::clamp(kBudget / once, 5.0, 21.0));
   Laps laps(contestants.size());
   for (int round = 0; round < rounds; ++round)

@@ -34,7 +34,7 @@ void one_rounding(Trial& trial, const Family& family) {
 
 // As a device that flushes would see them.
 Array without_subnormals(Trial& trial, const Array& values) {
-  for (int64_t i = 0, count = least_magnitude(trial.device) > 0 ? values.count() : 0; i < count;
+  for (int64_t i = 0, count = min_magnitude(trial.device) > 0 ? values.count() : 0; i < count;
        ++i) {
     if (std::abs(values[i]) < FLT_MIN) values.set(i, 0);
   }
@@ -223,7 +223,7 @@ void extreme_norms(Trial& trial) {
     const float eps = trial.random.pick({0.0F, 1e-44F, 1e-12F, 1e-6F, 1e30F});
     const DType dtype = draw_float(trial.random);
     const Array x = extreme_rows(trial.random, dtype, trial.random.pick({1, 5, 64, 300, 1500}),
-                                 FLT_MAX, least_magnitude(trial.device) * (1 + eps));
+                                 FLT_MAX, min_magnitude(trial.device) * (1 + eps));
     NormSpec spec = draw_norm(trial.random, x, NormKind{draw % 4});
     spec.eps = eps;
     expect_accurate(trial, norm_problem(trial.random, x, spec), accuracy);
@@ -235,7 +235,7 @@ void extreme_norms(Trial& trial) {
 // from an ordinary row, and no code for extreme ones, which a back end may share with the
 // reference.
 void scaled_norms(Trial& trial) {
-  const int64_t least = least_magnitude(trial.device) > 0 ? -90 : -130;
+  const int64_t least = min_magnitude(trial.device) > 0 ? -90 : -130;
   for (int draw = 0; draw < 64; ++draw) {
     const DType dtype = trial.random.pick({DType::f32, DType::bf16});
     // Eighths up to 7 stay exact in both types, as subnormals too.
@@ -259,9 +259,9 @@ void scaled_norms(Trial& trial) {
 void extreme_rotations(Trial& trial) {
   Accuracy accuracy;
   for (int draw = 0; draw < 30; ++draw) {
-    // Turning a pair can lengthen a member by the root of 2.
+    // Rotating a pair can lengthen a member by the root of 2.
     const Array x = extreme_rows(trial.random, draw_float(trial.random), 128, 2.3e38,
-                                 least_magnitude(trial.device));
+                                 min_magnitude(trial.device));
     const TableSpec spec{.pairing = draw_pairing(trial.random, 128), .table = Table::pair};
     expect_accurate(trial, table_problem(trial.random, x, spec), accuracy);
   }

@@ -72,7 +72,7 @@ void norm_in_place_on_view(Trial& trial, const Family& family) {
 
 void tails(Trial& trial, const Family& family) {
   std::vector<int64_t> widths = {513, 769, 3584};
-  for (int64_t width = family.least_width; width <= 130; ++width) widths.push_back(width);
+  for (int64_t width = family.min_width; width <= 130; ++width) widths.push_back(width);
   for (const int64_t width : widths) {
     const DType dtype = width == 769 ? DType::f16 : draw_float(trial.random);
     Problem problem = family.draw(trial.random, bell_array(trial.random, dtype, {1, 7, 1, width}));

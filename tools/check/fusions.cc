@@ -18,7 +18,7 @@ void any_values(Trial& trial, const Family& family) {
     const double deviation = trial.random.pick({1.0, 1.0, 1.0, 1e-3, 1e-39, 1e4, 1e19});
     const double mean = trial.random.pick({0, 0, 100}) * deviation;
     const DType dtype = draw_float(trial.random);
-    const Shape shape = draw_shape(trial.random, family.least_width);
+    const Shape shape = draw_shape(trial.random, family.min_width);
     const Problem problem =
         family.draw(trial.random, bell_array(trial.random, dtype, shape, deviation, mean));
     // x and the residual, or q and k.

@@ -40,13 +40,13 @@ void expect_as_reference(Trial& trial, const Problem& problem) {
 }
 
 // In narrower rows all of dx can cancel, and there is then no largest value to measure by.
-constexpr int64_t kLeastWidth = 16;
+constexpr int64_t kMinWidth = 16;
 
 void ordinary_rows(Trial& trial, const Family& family) {
   for (int draw = 0; draw < 80; ++draw) {
-    const Shape shape = draw_shape(trial.random, kLeastWidth);
+    const Shape shape = draw_shape(trial.random, kMinWidth);
     Problem problem = trial.draw(family, shape);
-    if (problem.outputs.back() && problem.outputs.back().width() < kLeastWidth) continue;
+    if (problem.outputs.back() && problem.outputs.back().width() < kMinWidth) continue;
     expect_as_reference(trial, problem);
   }
 }

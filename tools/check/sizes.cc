@@ -31,7 +31,7 @@ void a_million_columns(Trial& trial) {
 // The first shape's heads are many enough for a team to take several.
 void prepared(Trial& trial, const Family& family) {
   for (const Shape& shape : {Shape{1, 190, 11, 128}, draw_aligned_shape(trial.random),
-                             draw_shape(trial.random, family.least_width)}) {
+                             draw_shape(trial.random, family.min_width)}) {
     const Problem problem = trial.draw(family, shape);
     const Arrays want = problem.solve(trial.device);
     problem.run(trial.device, {.prepare = true});

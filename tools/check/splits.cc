@@ -47,7 +47,7 @@ void extreme_values(Trial& trial) {
     const DType dtype = draw_float(trial.random);
     const float eps = trial.random.pick({0.0F, 1e-44F, 1e-12F, 1e-6F, 1e30F});
     const Array x = extreme_rows(trial.random, dtype, trial.random.pick({2, 5, 64, 300, 1500}),
-                                 FLT_MAX, least_magnitude(trial.device) * (1 + eps));
+                                 FLT_MAX, min_magnitude(trial.device) * (1 + eps));
     NormSpec spec = draw_norm(trial.random, x, NormKind{draw % 4});
     spec.eps = eps;
     expect_accurate(trial, x, spec, accuracy);

@@ -31,7 +31,7 @@ void expect_guards(const Problem& problem) {
   }
 }
 
-double least_magnitude(const Context& device) {
+double min_magnitude(const Context& device) {
   if (!is_vulkan(device) || vulkan::float_controls(device).keeps_subnormals) return 0;
   const Array tiny = Array::of(DType::f32, {1}, {1e-40});
   const Array sum(DType::f32, {1});

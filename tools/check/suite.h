@@ -20,9 +20,7 @@ struct Trial {
   Problem draw(const Family& family, const Shape& shape) {
     return family.draw(random, bell_array(random, draw_float(random), shape));
   }
-  Problem draw(const Family& family) {
-    return draw(family, draw_shape(random, family.least_width));
-  }
+  Problem draw(const Family& family) { return draw(family, draw_shape(random, family.min_width)); }
 };
 
 enum class Applies {
@@ -79,7 +77,7 @@ void expect_guards(const Problem& problem);
 
 // A Vulkan device that makes no promise may flush subnormals (N5). For one that does, this is a
 // magnitude whose products stay normal. For any other device it is 0.
-double least_magnitude(const Context& device);
+double min_magnitude(const Context& device);
 
 // Each row has a magnitude of its own, from subnormal to the largest finite value.
 Array extreme_rows(Random& random, DType dtype, int64_t width, double largest, double smallest = 0);

@@ -277,12 +277,12 @@ PositionSpec draw_positions(Random& random, const Array& x) {
           draw_float(random, x.type())};
 }
 
-Shape draw_shape(Random& random, int64_t least_width) {
+Shape draw_shape(Random& random, int64_t min_width) {
   const int64_t width =
       random.pick({random.integer(1, 130), random.integer(1, 130),
                    random.pick<int64_t>({64, 80, 96, 128, 256, 513, 769, 896, 1024}),
                    random.pick<int64_t>({1025, 2050, 3584, 4096, 8200, 16390})});
-  return draw_rows(random, std::max(least_width, width));
+  return draw_rows(random, std::max(min_width, width));
 }
 
 Shape draw_aligned_shape(Random& random) {

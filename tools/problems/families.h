@@ -10,7 +10,7 @@ namespace mortar::tools {
 struct Family {
   const char* name;
   Problem (*draw)(Random& random, const Array& x);
-  int64_t least_width = 1;
+  int64_t min_width = 1;
   bool by_rows = true;  // each output has a row for each row of x
 };
 
@@ -27,7 +27,7 @@ PositionSpec draw_positions(Random& random, const Array& x);
 QuantSpec draw_row_quant(Random& random);
 
 // A few rows. Widths fall on both sides of every vector, block and tile boundary.
-Shape draw_shape(Random& random, int64_t least_width = 1);
+Shape draw_shape(Random& random, int64_t min_width = 1);
 // The same with rows of whole 16-byte vectors, which a GPU has kernels of their own for.
 Shape draw_aligned_shape(Random& random);
 

@@ -123,7 +123,7 @@ Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array&
                     const QkvSpec& spec) {
   const NormSpec norm = spec.norm.value_or(NormSpec{});
   const Problem norming = unwired(norm_problem(random, q.slice(kTokenAxis, 0, 1), norm));
-  const Problem turning = position_problem(random, q, spec.rotation);
+  const Problem rotating = position_problem(random, q, spec.rotation);
   const auto weight = [&](const Array& x) {
     if (norm.weight == DType::none) return Array();
     const Shape shape = {1, 1, spec.weight_per_head ? x.shape[kHeadAxis] : 1, x.width()};
@@ -138,11 +138,11 @@ Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array&
   const bool caches = cache.k != DType::none || cache.v != DType::none;
 
   Problem fused{
-      "qk " + (spec.norm ? norming.name + " + " : "") + turning.name,
-      {q, k, turning.inputs[1], weight(q), weight(k), v,
+      "qk " + (spec.norm ? norming.name + " + " : "") + rotating.name,
+      {q, k, rotating.inputs[1], weight(q), weight(k), v,
        caches ? draw_slots(random, q, cache, blocks) : Array(),
        draw_scale(random, k, cache.k, cache.scales), draw_scale(random, v, cache.v, cache.scales)},
-      {turning.outputs[0],
+      {rotating.outputs[0],
        {spec.rotation.out != DType::none ? spec.rotation.out : k.type(), k.sizes()},
        cache_for(k, cache.k),
        cache_for(v, cache.v)}};
@@ -172,14 +172,14 @@ Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array&
                  launch);
   };
   fused.separate = [norms = spec.norm.has_value(), norming,
-                    turning = unwired(turning)](const Problem& whole) {
+                    rotating = unwired(rotating)](const Problem& whole) {
     const Arrays& in = whole.inputs;
     const Arrays& out = whole.outputs;
     std::vector<Problem> steps;
     for (const size_t i : {0, 1}) {
       const Array normed = norms ? Array(in[i].type(), in[i].sizes()) : in[i];
       if (norms) steps.push_back(rewired(norming, {in[i], in[3 + i], {}}, {normed, {}, {}}));
-      steps.push_back(rewired(turning, {normed, in[2]}, {out[i]}));
+      steps.push_back(rewired(rotating, {normed, in[2]}, {out[i]}));
     }
     add_cache_steps(out[1], in[6], in[7], out[2], steps);
     add_cache_steps(in[5], in[6], in[8], out[3], steps);

@@ -142,18 +142,18 @@ Problem qk_gradient_problem(Random& random, const Problem& forward, const QkvSpe
     Random unused(0);
     std::vector<Problem> steps;
     for (const size_t i : {0, 1}) {
-      const Array turned = spec.norm || !out[i] ? Array(in[i].type(), in[i].sizes()) : out[i];
-      Problem turn = position_gradient_problem(
+      const Array rotated = spec.norm || !out[i] ? Array(in[i].type(), in[i].sizes()) : out[i];
+      Problem rotating = position_gradient_problem(
           unused, {.inputs = {in[i], in[2]}, .outputs = {in[i]}}, spec.rotation);
-      turn.inputs[0] = in[5 + i];
-      turn.outputs = {turned};
-      steps.push_back(turn);
+      rotating.inputs[0] = in[5 + i];
+      rotating.outputs = {rotated};
+      steps.push_back(rotating);
       if (!spec.norm) continue;
       GradientSpec sums{.first = out[2 + i].type()};
       if (out[2 + i]) sums.summed[kHeadAxis] = out[2 + i].shape[kHeadAxis];
       Problem normed = norm_gradient_problem(
-          unused, {.inputs = {in[i], in[3 + i]}, .outputs = {turned}}, norm, sums);
-      normed.inputs[1] = turned;
+          unused, {.inputs = {in[i], in[3 + i]}, .outputs = {rotated}}, norm, sums);
+      normed.inputs[1] = rotated;
       normed.outputs = {out[i], {}, out[2 + i], {}};
       steps.push_back(normed);
     }

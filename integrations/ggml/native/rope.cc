@@ -54,14 +54,14 @@ Tensor columns_from(const ggml_tensor& tensor, int64_t offset) {
 void rope(const Context& context, const ggml_tensor& node, const Launch& launch) {
   const ggml_tensor& x = *node.src[0];
   const RopeParameters given = parameters_of(node);
-  const Rope turn = rope_for({given, node.ne[0] - given.offset, node.op == GGML_OP_ROPE_BACK},
-                             factors_of(node, given, launch));
+  const Rope rotation = rope_for({given, node.ne[0] - given.offset, node.op == GGML_OP_ROPE_BACK},
+                                 factors_of(node, given, launch));
   require(x.type == node.type, "it changes the type");
-  turn(context,
-       {.x = columns_from(x, given.offset),
-        .positions = positions_of(node, turn.num_axes()),
-        .out = columns_from(node, given.offset)},
-       launch);
+  rotation(context,
+           {.x = columns_from(x, given.offset),
+            .positions = positions_of(node, rotation.num_axes()),
+            .out = columns_from(node, given.offset)},
+           launch);
   if (given.offset == 0 || launch.plan != nullptr || node.data == x.data) return;
   for_each_row(node, [&](int64_t i1, int64_t i2, int64_t i3) {
     std::memcpy(row_of(node, i1, i2, i3), row_of(x, i1, i2, i3), given.offset * node.nb[0]);

@@ -13,13 +13,13 @@ namespace mortar::ggml {
 namespace {
 
 // Enough for a model with other settings in every layer.
-constexpr size_t kMostRopes = 256;
+constexpr size_t kMaxRopes = 256;
 
 // What YaRN multiplies a pair's frequency by. Rope::from_ggml knows only the rounded ramp.
 double unrounded_yarn(const GgmlRopeOptions& options, size_t pair) {
   const auto dims = static_cast<double>(options.n_dims);
-  const auto pair_with = [&](double turns) {
-    const double radians = 2 * std::numbers::pi * turns;
+  const auto pair_with = [&](double revolutions) {
+    const double radians = 2 * std::numbers::pi * revolutions;
     return dims / 2 * std::log(static_cast<double>(options.n_ctx_orig) / radians) /
            std::log(options.freq_base);
   };
@@ -54,7 +54,7 @@ Rope make_rope(const RopeSettings& settings, std::span<const float> factors) {
       frequencies[pair] = plain.frequencies()[pair] * unrounded_yarn(options, pair);
     }
   }
-  // ggml runs ROPE_BACK in place, which rope_backward refuses. So it is a turn the other way.
+  // ggml runs ROPE_BACK in place, which rope_backward refuses. So it is a rotation the other way.
   if (settings.backward) std::ranges::transform(frequencies, frequencies.begin(), std::negate());
   return Rope::from_frequencies({.head_dim = rope.head_dim(),
                                  .frequencies = frequencies,
@@ -80,7 +80,7 @@ Rope rope_for(const RopeSettings& settings, std::span<const float> factors) {
     if (kept.settings == settings && std::ranges::equal(kept.factors, factors)) return kept.rope;
   }
   ropes.push_front({settings, {factors.begin(), factors.end()}, make_rope(settings, factors)});
-  if (ropes.size() > kMostRopes) ropes.pop_back();
+  if (ropes.size() > kMaxRopes) ropes.pop_back();
   GGML_LOG_DEBUG("Mortar: made a rope of mode %d and base %g\n", settings.parameters.mode,
                  settings.parameters.freq_base);
   return ropes.front().rope;

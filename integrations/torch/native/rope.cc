@@ -43,7 +43,7 @@ std::tuple<Given, Given> q_and_k_from_tables(const Given& q, const Given& k, con
                      .table = as<Table>(table),
                      .rounding = as<Rounding>(rounding)};
   args.rotary_dim = cos.size(-1) * (args.table == Table::pair ? 2 : 1);
-  const auto turned = [&](const Given& x) {
+  const auto rotated = [&](const Given& x) {
     args.x = view(x);
     Given y = empty_like(x, args.x, 0);
     args.out = view(y);
@@ -51,7 +51,7 @@ std::tuple<Given, Given> q_and_k_from_tables(const Given& q, const Given& k, con
         [&](const Context& context, const Launch& launch) { apply_rope(context, args, launch); });
     return y;
   };
-  return {turned(q), turned(k)};
+  return {rotated(q), rotated(k)};
 }
 
 void rope_into(const Given& x, const Given& positions, const std::string& rope, int64_t layout,
@@ -110,11 +110,12 @@ void qk_norm_rope_into(const Given& q, const Given& k, const Optional& q_weight,
   });
 }
 
-std::tuple<Given, Given> normed_and_turned(const Given& q, const Given& k, const Optional& q_weight,
-                                           const Optional& k_weight, const Given& positions,
-                                           const std::string& rope, int64_t layout, bool norm,
-                                           double eps, double weight_offset, int64_t norm_rounding,
-                                           int64_t rope_rounding, int64_t out_dtype) {
+std::tuple<Given, Given> normed_and_rotated(const Given& q, const Given& k,
+                                            const Optional& q_weight, const Optional& k_weight,
+                                            const Given& positions, const std::string& rope,
+                                            int64_t layout, bool norm, double eps,
+                                            double weight_offset, int64_t norm_rounding,
+                                            int64_t rope_rounding, int64_t out_dtype) {
   Given q_out = empty_like(q, view(q), out_dtype);
   Given k_out = empty_like(k, view(k), out_dtype);
   qk_norm_rope_into(q, k, q_weight, k_weight, positions, rope, layout, norm, eps, weight_offset,
@@ -126,7 +127,7 @@ template <class Library>
 void implement_ropes(Library& library) {
   implement_twins<from_tables>(library, "apply_rope");
   implement_twins<from_positions>(library, "rope");
-  implement_twins<normed_and_turned>(library, "qk_norm_rope");
+  implement_twins<normed_and_rotated>(library, "qk_norm_rope");
   implement<q_and_k_from_tables>(library, "apply_rope_qk_no_grad");
   implement<apply_rope_into>(library, "apply_rope_into");
   implement<rope_into>(library, "rope_into");

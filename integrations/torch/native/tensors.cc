@@ -110,12 +110,12 @@ Given empty_bytes(const Given& beside, size_t bytes) {
 
 const Rope& rope_of(const std::string& text) {
   // The text is the whole rope, so no entry can go stale.
-  constexpr size_t kMostKept = 16;
+  constexpr size_t kMaxKept = 16;
   thread_local std::list<std::pair<std::string, Rope>> kept;
   for (const auto& [key, rope] : kept) {
     if (key == text) return rope;
   }
-  if (kept.size() == kMostKept) kept.pop_back();
+  if (kept.size() == kMaxKept) kept.pop_back();
   return kept.emplace_front(text, parse_rope(text)).second;
 }
 

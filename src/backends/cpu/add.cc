@@ -23,7 +23,7 @@ Adder::Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool 
   } else {
     new (&sums_) Reader(kernels, grid_, task.add->sum, dtype);
   }
-  residual_.prefetch_output_if_under(kLeastColdInputBytes, task.out);
+  residual_.prefetch_output_if_under(kMinColdInputBytes, task.out);
 }
 
 void Adder::begin(const Block& band) {
@@ -34,12 +34,13 @@ void Adder::begin(const Block& band) {
                    copy().from(block.row - band.row, block.column), block.extent);
     });
   };
-  const int64_t reach = std::min({x_.reach(), residual_.reach(), out_.reach()});
-  if (band.extent.rows * band.extent.columns <= reach) {
+  const int64_t max_elements =
+      std::min({x_.max_elements(), residual_.max_elements(), out_.max_elements()});
+  if (band.extent.rows * band.extent.columns <= max_elements) {
     add(band);
   } else {
     for (int64_t i = 0; i < band.extent.rows; ++i)
-      for_each_block(row_of(grid_, band, i), reach, add);
+      for_each_block(row_of(grid_, band, i), max_elements, add);
   }
   first_row_ = band.row;
   // This pass prefetched x. Those over the sums prefetch the residual, which has their dtype.

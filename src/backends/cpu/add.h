@@ -12,8 +12,8 @@ class Adder final : public Source {
   // `read_later`: another stage follows.
   Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool read_later);
 
-  int64_t reach() const override {
-    return std::min(x_.reach(), copies_ ? kAnySize : sums_.reach());
+  int64_t max_elements() const override {
+    return std::min(x_.max_elements(), copies_ ? kAnySize : sums_.max_elements());
   }
   void begin(const Block& band) override;
   Tile read(const Block& block, Pass pass) override;

@@ -9,12 +9,12 @@
 namespace mortar::cpu {
 namespace {
 
-void form_phases(const core::PositionAngles& angles, const std::byte* positions, Piece piece,
+void form_phases(const core::PositionAngles& angles, const std::byte* positions, PairRange range,
                  uint32_t* phases) {
   const auto form = [&](const auto& position_of) {
-    for (int64_t i = 0, k = piece.first; i < piece.pairs; ++i, ++k) {
+    for (int64_t i = 0, k = range.first; i < range.pairs; ++i, ++k) {
       phases[i] = angles.precision == Angles::exact
-                      ? core::exact_phase(angles.turns[k], position_of(k))
+                      ? core::exact_phase(angles.revolutions[k], position_of(k))
                       : core::f32_phase(static_cast<float>(angles.frequencies[k]),
                                         static_cast<float>(position_of(k)));
     }
@@ -30,7 +30,7 @@ void form_phases(const core::PositionAngles& angles, const std::byte* positions,
 
 // An entry per pair, for the tokens whose positions lie `step` bytes apart.
 void form_angles(const Kernels& kernels, const core::PositionAngles& angles, const std::byte* first,
-                 int64_t step, int64_t tokens, Piece piece, float* cos, float* sin) {
+                 int64_t step, int64_t tokens, PairRange range, float* cos, float* sin) {
   std::array<uint32_t, kTileElements + kSlack> phases;
   const core::View& view = angles.positions;
   if (angles.one_axis && angles.precision == Angles::exact) {
@@ -38,21 +38,21 @@ void form_angles(const Kernels& kernels, const core::PositionAngles& angles, con
     for (int64_t i = 0; i < tokens; ++i) {
       positions[i] = core::load_index(view.dtype, first + i * step);
     }
-    kernels.phases(angles.turns + piece.first, positions.data(), {tokens, piece.pairs},
+    kernels.phases(angles.revolutions + range.first, positions.data(), {tokens, range.pairs},
                    phases.data());
   } else {
     for (int64_t token = 0; token < tokens; ++token) {
-      form_phases(angles, first + token * step, piece, phases.data() + token * piece.pairs);
+      form_phases(angles, first + token * step, range, phases.data() + token * range.pairs);
     }
   }
-  kernels.cos_sin(phases.data(), tokens * piece.pairs, static_cast<float>(angles.gain), cos, sin);
+  kernels.cos_sin(phases.data(), tokens * range.pairs, static_cast<float>(angles.gain), cos, sin);
 }
 
 }  // namespace
 
 // The block's rows are tokens with consecutive ids, where there are any.
 void AngleCache::load_entries(const core::AngleTable& table, const Block& tokens, int64_t id,
-                              Piece piece, const Tile& to) const {
+                              PairRange range, const Tile& to) const {
   const Operand operand(kernels_, task_.grid, table.view);
   const auto load_run = [&](int64_t column, int64_t count, const Tile& place) {
     Scratch<> scratch;
@@ -60,26 +60,26 @@ void AngleCache::load_entries(const core::AngleTable& table, const Block& tokens
     Tile entries = operand.gather(run, scratch, id * table.entry_stride);
     if (table.view.dense) {
       if (task_.tables->ids) entries.stride = table.entry_stride;
-      entries.ahead = entries.stride * run.extent.rows;
+      entries.prefetch_offset = entries.stride * run.extent.rows;
     }
     kernels_.convert(entries, place, run.extent);
   };
-  if (layout() == Table::pair) return load_run(piece.first, piece.pairs, to);
+  if (layout() == Table::pair) return load_run(range.first, range.pairs, to);
   if (task_.pairing == Pairing::interleave) {
     Scratch<kTileElements + kSlack> scratch;
-    const Tile zipped = scratch.tile(DType::f32, 2 * piece.pairs);
-    load_run(2 * piece.first, 2 * piece.pairs, zipped);
+    const Tile zipped = scratch.tile(DType::f32, 2 * range.pairs);
+    load_run(2 * range.first, 2 * range.pairs, zipped);
     for (int64_t i = 0; i < tokens.extent.rows; ++i) {
-      kernels_.unzip(zipped.row<float>(i), piece.pairs, to.row<float>(i));
+      kernels_.unzip(zipped.row<float>(i), range.pairs, to.row<float>(i));
     }
     return;
   }
-  piece.for_each_run(
-      core::written_columns(task_.pairing, task_.pairs, piece.first), task_.pairs,
+  range.for_each_run(
+      core::written_columns(task_.pairing, task_.pairs, range.first), task_.pairs,
       [&](int64_t column, int64_t at, int64_t count) { load_run(column, count, to.from(0, at)); });
 }
 
-void AngleCache::load_tables(const Block& tokens, Piece piece, const Tile& cos,
+void AngleCache::load_tables(const Block& tokens, PairRange range, const Tile& cos,
                              const Tile& sin) const {
   const core::TableAngles& tables = *task_.tables;
   const Tile ids = tables.ids ? Operand(kernels_, task_.grid, tables.ids).locate(tokens) : Tile{};
@@ -91,20 +91,20 @@ void AngleCache::load_tables(const Block& tokens, Piece piece, const Tile& cos,
     while (joins_ids && i + count < tokens.extent.rows && id_of(i + count) == id + count) ++count;
     Block run = row_of(task_.grid, tokens, i);
     run.extent.rows = count;
-    load_entries(tables.cos, run, id, piece, cos.from(i, 0));
-    load_entries(tables.sin, run, id, piece, sin.from(i, 0));
+    load_entries(tables.cos, run, id, range, cos.from(i, 0));
+    load_entries(tables.sin, run, id, range, sin.from(i, 0));
   }
 }
 
-void AngleCache::fill(int64_t first_token, int64_t tokens, Piece piece) {
-  const Block band{first_token * task_.heads(), 0, {tokens, width(piece.pairs)}, 1};
+void AngleCache::fill(int64_t first_token, int64_t tokens, PairRange range) {
+  const Block band{first_token * task_.heads(), 0, {tokens, width(range.pairs)}, 1};
   const Tile cos = cos_.tile(DType::f32, band.extent.columns);
   const Tile sin = sin_.tile(DType::f32, band.extent.columns);
   if (task_.tables) {
-    load_tables(band, piece, cos, sin);
+    load_tables(band, range, cos, sin);
   } else {
     const Tile positions = Operand(kernels_, task_.grid, task_.positions->positions).locate(band);
-    form_angles(kernels_, *task_.positions, positions.data, positions.stride, tokens, piece,
+    form_angles(kernels_, *task_.positions, positions.data, positions.stride, tokens, range,
                 cos_.floats, sin_.floats);
   }
   const Extent all{1, tokens * band.extent.columns};
@@ -133,8 +133,8 @@ bool AngleCache::can_read_in_place() const {
          is_ready(task_.tables->sin.view);
 }
 
-Rotation AngleCache::load(int64_t first_token, int64_t tokens, Piece piece) {
-  if (piece.pairs == task_.pairs && can_read_in_place()) {
+Rotation AngleCache::load(int64_t first_token, int64_t tokens, PairRange range) {
+  if (range.pairs == task_.pairs && can_read_in_place()) {
     const Block token{first_token * task_.heads(), 0, {}, 1};
     const Tile cos = Operand(kernels_, task_.grid, task_.tables->cos.view).locate(token);
     const Tile sin = Operand(kernels_, task_.grid, task_.tables->sin.view).locate(token);
@@ -147,40 +147,40 @@ Rotation AngleCache::load(int64_t first_token, int64_t tokens, Piece piece) {
             false};
   }
   if (first_token < first_token_ || first_token + tokens > end_token_ ||
-      piece.first != first_pair_) {
-    fill(first_token, tokens, piece);
+      range.first != first_pair_) {
+    fill(first_token, tokens, range);
     first_token_ = first_token;
     end_token_ = first_token + tokens;
-    first_pair_ = piece.first;
+    first_pair_ = range.first;
   }
-  const Rotation all{cos_.floats,   sin_.floats,           width(piece.pairs), layout(),
+  const Rotation all{cos_.floats,   sin_.floats,           width(range.pairs), layout(),
                      task_.pairing, task_.round_each_step, task_.transposed};
   return all.from_token(first_token - first_token_);
 }
 
 void run(const Kernels& kernels, const core::TablesTask& task, int64_t begin, int64_t end) {
-  const auto store = [&](const core::View& view, int64_t row, Piece piece, Scratch<>& entries) {
+  const auto store = [&](const core::View& view, int64_t row, PairRange range, Scratch<>& entries) {
     const Operand table(kernels, task.grid, view);
     const auto store_at = [&](int64_t column, int64_t count) {
       table.store(entries.tile(DType::f32, count), {row, column, {1, count}});
     };
-    if (task.layout == Table::pair) return store_at(piece.first, piece.pairs);
-    const core::ColumnPair start = core::written_columns(task.pairing, task.pairs, piece.first);
+    if (task.layout == Table::pair) return store_at(range.first, range.pairs);
+    const core::ColumnPair start = core::written_columns(task.pairing, task.pairs, range.first);
     if (task.pairing == Pairing::interleave) {
-      for (int64_t i = 2 * piece.pairs - 1; i > 0; --i) entries.floats[i] = entries.floats[i / 2];
-      return store_at(start.a, 2 * piece.pairs);
+      for (int64_t i = 2 * range.pairs - 1; i > 0; --i) entries.floats[i] = entries.floats[i / 2];
+      return store_at(start.a, 2 * range.pairs);
     }
-    store_at(start.a, piece.pairs);
-    store_at(start.b, piece.pairs);
+    store_at(start.a, range.pairs);
+    store_at(start.b, range.pairs);
   };
   for (int64_t row = begin; row < end; ++row) {
-    for_each_piece(task.pairing, task.pairs, [&](Piece piece) {
+    for_each_pair_range(task.pairing, task.pairs, [&](PairRange range) {
       Scratch<> cos;
       Scratch<> sin;
-      form_angles(kernels, task.angles, task.grid.address(task.angles.positions, row), 0, 1, piece,
+      form_angles(kernels, task.angles, task.grid.address(task.angles.positions, row), 0, 1, range,
                   cos.floats, sin.floats);
-      store(task.cos, row, piece, cos);
-      store(task.sin, row, piece, sin);
+      store(task.cos, row, range, cos);
+      store(task.sin, row, range, sin);
     });
   }
 }

@@ -1,4 +1,4 @@
-// Stages the cosines and sines of some tokens as f32, once for all their heads.
+// Holds the cosines and sines of some tokens as f32, once for all their heads.
 #pragma once
 
 #include "backends/cpu/tiles.h"
@@ -8,12 +8,12 @@
 namespace mortar::cpu {
 
 // Some of a head's pairs, which a kernel sees as a narrower head of their own.
-struct Piece {
+struct PairRange {
   int64_t first;
   int64_t pairs;
 
-  // Calls visit(column of the head, column of the piece, count) for each run of adjacent columns,
-  // given where the head keeps the piece's first pair.
+  // Calls visit(column of the head, column of the range, count) for each run of adjacent columns,
+  // given where the head keeps the range's first pair.
   template <class Visit>
   void for_each_run(core::ColumnPair start, int64_t head_pairs, const Visit& visit) const {
     if (pairs == head_pairs || start.b == start.a + 1) return visit(start.a, 0, 2 * pairs);
@@ -22,13 +22,13 @@ struct Piece {
   }
 };
 
-// Pieces fit in a tile, and never straddle the halves of the quarter pairing.
+// The ranges fit in a tile, and never straddle the halves of the quarter pairing.
 template <class Visit>
-void for_each_piece(Pairing pairing, int64_t pairs, const Visit& visit) {
+void for_each_pair_range(Pairing pairing, int64_t pairs, const Visit& visit) {
   const int64_t segment = pairing == Pairing::quarter ? pairs / 2 : pairs;
   for (int64_t first = 0; first < pairs;) {
     const int64_t count = std::min(kTileElements / 2, segment - first % segment);
-    visit(Piece{first, count});
+    visit(PairRange{first, count});
     first += count;
   }
 }
@@ -43,7 +43,7 @@ class AngleCache {
   }
 
   // The tokens lie along the last token axis. Asking for some of them again costs nothing.
-  Rotation load(int64_t first_token, int64_t tokens, Piece piece);
+  Rotation load(int64_t first_token, int64_t tokens, PairRange range);
 
  private:
   // Every head reads them all, so more would fall out of the first-level cache.
@@ -52,9 +52,9 @@ class AngleCache {
   Table layout() const { return task_.tables ? task_.tables->layout : Table::pair; }
   int64_t width(int64_t pairs) const { return layout() == Table::column ? 2 * pairs : pairs; }
   bool can_read_in_place() const;
-  void fill(int64_t first_token, int64_t tokens, Piece piece);
-  void load_tables(const Block& tokens, Piece piece, const Tile& cos, const Tile& sin) const;
-  void load_entries(const core::AngleTable& table, const Block& tokens, int64_t id, Piece piece,
+  void fill(int64_t first_token, int64_t tokens, PairRange range);
+  void load_tables(const Block& tokens, PairRange range, const Tile& cos, const Tile& sin) const;
+  void load_entries(const core::AngleTable& table, const Block& tokens, int64_t id, PairRange range,
                     const Tile& to) const;
 
   const Kernels& kernels_;

@@ -8,12 +8,12 @@
 
 namespace mortar::cpu {
 
-// A staged tile stays in the first-level cache, and the stack stays small at any width.
+// A tile of scratch stays in the first-level cache, and the stack stays small at any width.
 constexpr int64_t kTileElements = kSumSegment;
 constexpr int64_t kTileRows = kMaxGroups;
-// The most elements that a block may have where nothing is staged.
+// The most elements that a block may have where no scratch is used.
 constexpr int64_t kAnySize = int64_t{1} << 60;
-// Narrow rows that need no staging go in bands of this size, to spread the cost of a kernel call.
+// Narrow rows that need no scratch go in bands of this size, to spread the cost of a kernel call.
 constexpr int64_t kBandElements = 8192;
 
 // Part of a grid. Its rows step along the last row axis, or the one before it.
@@ -43,18 +43,18 @@ struct alignas(kCacheLine) Scratch {
   Tile tile(DType dtype, int64_t columns) { return {bytes(), columns * size_of(dtype), dtype}; }
 };
 
-// How many rows of this width make a band, where a block may have `reach` elements.
-constexpr int64_t rows_per_band(int64_t width, int64_t reach) {
-  return std::clamp<int64_t>(std::min(reach, kBandElements) / width, 1, kTileRows);
+// How many rows of this width make a band, where a block may have `max_elements`.
+constexpr int64_t rows_per_band(int64_t width, int64_t max_elements) {
+  return std::clamp<int64_t>(std::min(max_elements, kBandElements) / width, 1, kTileRows);
 }
 
 // Cuts rows [begin, end) into bands: blocks of whole rows.
 template <class Visit>
-void for_each_band(const core::Grid& grid, int64_t begin, int64_t end, int64_t most_rows,
+void for_each_band(const core::Grid& grid, int64_t begin, int64_t end, int64_t max_rows,
                    const Visit& visit) {
   const int64_t run = grid.rows.shape[grid.rows.rank - 1];
   for (int64_t left = run - begin % run; begin < end;) {
-    const int64_t rows = std::min({most_rows, left, end - begin});
+    const int64_t rows = std::min({max_rows, left, end - begin});
     visit(Block{begin, 0, {rows, grid.columns.count}});
     begin += rows;
     left = left > rows ? left - rows : run;
@@ -63,10 +63,10 @@ void for_each_band(const core::Grid& grid, int64_t begin, int64_t end, int64_t m
 
 // Cuts a block into blocks of the same rows.
 template <class Visit>
-void for_each_block(const Block& whole, int64_t most_columns, const Visit& visit) {
+void for_each_block(const Block& whole, int64_t max_columns, const Visit& visit) {
   const int64_t end = whole.column + whole.extent.columns;
-  for (int64_t column = whole.column; column < end; column += most_columns) {
-    visit(whole.columns(column, std::min(most_columns, end - column)));
+  for (int64_t column = whole.column; column < end; column += max_columns) {
+    visit(whole.columns(column, std::min(max_columns, end - column)));
   }
 }
 
@@ -93,9 +93,9 @@ enum class Pass { none, only, first, second };
 inline Tile prefetching(Tile tile, int64_t lead, Pass pass, int64_t first_column, int64_t width) {
   if (pass == Pass::none) return tile;
   const int64_t half = size_of(tile.dtype) / 2;
-  tile.ahead = lead;
-  if (pass == Pass::first) tile.ahead -= first_column * half;
-  if (pass == Pass::second) tile.ahead += (width - first_column) * half;
+  tile.prefetch_offset = lead;
+  if (pass == Pass::first) tile.prefetch_offset -= first_column * half;
+  if (pass == Pass::second) tile.prefetch_offset += (width - first_column) * half;
   return tile;
 }
 

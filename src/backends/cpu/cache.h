@@ -19,7 +19,7 @@ class CacheWriter {
   const core::CacheStage& stage_;
   Reader source_;
   Writer cache_;
-  int64_t reach_;
+  int64_t max_elements_;
   int64_t band_rows_;
 };
 

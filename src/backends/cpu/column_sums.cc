@@ -4,16 +4,16 @@ namespace mortar::cpu {
 namespace {
 
 // With fewer rows in a chunk, its partial sums would be a noticeable share of the traffic.
-constexpr int64_t kLeastChunkRows = 32;
-constexpr int64_t kLeastChunkElements = int64_t{1} << 16;
+constexpr int64_t kMinChunkRows = 32;
+constexpr int64_t kMinChunkElements = int64_t{1} << 16;
 constexpr int64_t kChunksForThreads = 256;
 // The error of an f32 sum grows with its length.
-constexpr int64_t kMostChunkRows = 1024;
+constexpr int64_t kMaxChunkRows = 1024;
 
 int64_t chunks_for(int64_t rows, int64_t width) {
-  const int64_t least_rows = std::max(kLeastChunkRows, kLeastChunkElements / width);
-  return std::max(std::clamp<int64_t>(rows / least_rows, 1, kChunksForThreads),
-                  core::divide_up(rows, kMostChunkRows));
+  const int64_t min_rows = std::max(kMinChunkRows, kMinChunkElements / width);
+  return std::max(std::clamp<int64_t>(rows / min_rows, 1, kChunksForThreads),
+                  core::divide_up(rows, kMaxChunkRows));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ class Identity final : public Stage {
  public:
   Identity(const Kernels& kernels, Source& x) : kernels_(kernels), x_(x) {}
 
-  int64_t reach() const override { return x_.reach(); }
+  int64_t max_elements() const override { return x_.max_elements(); }
   void begin(const Block& band) override { x_.begin(band); }
   void write(const Block& block, const Tile& out) override {
     kernels_.convert(x_.read(block, Pass::only), out, block.extent);
@@ -25,7 +25,7 @@ class Elementwise final : public Stage {
  public:
   Elementwise(BinaryKernel* kernel, Source& x, Source& y) : kernel_(kernel), x_(x), y_(y) {}
 
-  int64_t reach() const override { return std::min(x_.reach(), y_.reach()); }
+  int64_t max_elements() const override { return std::min(x_.max_elements(), y_.max_elements()); }
   void begin(const Block& band) override {
     x_.begin(band);
     y_.begin(band);

@@ -29,24 +29,26 @@ class NormGradient {
             should_bypass(grid_, task.dx, {&task.dy})),
         dresidual_(kernels, grid_, task.dresidual, grid_.columns.count,
                    should_bypass(grid_, task.dresidual)),
-        staged_(task.dresidual || (task.dx && !writes_natively(task.dy.dtype, task.dx.dtype))),
-        reach_(std::min({dy_.reach(), x_.reach(), weight_.reach(), dsum_.reach(),
-                         task.dx ? dx_.reach() : kAnySize, staged_ ? kTileElements : kAnySize})) {}
+        via_scratch_(task.dresidual || (task.dx && !writes_natively(task.dy.dtype, task.dx.dtype))),
+        max_elements_(std::min({dy_.max_elements(), x_.max_elements(), weight_.max_elements(),
+                                dsum_.max_elements(), task.dx ? dx_.max_elements() : kAnySize,
+                                via_scratch_ ? kTileElements : kAnySize})) {}
 
   void run(int64_t begin, int64_t end) {
-    for_each_band(
-        grid_, begin, end, rows_per_band(grid_.columns.count, reach_), [&](const Block& band) {
-          norm_.begin(band);
-          if (norm_.rare_rows() == 0) return run_usual(band, 0);
-          for (int64_t i = 0; i < band.extent.rows; ++i) {
-            const Block row = row_of(grid_, band, i);
-            if (((norm_.rare_rows() >> i) & 1) == 0) {
-              run_usual(row, i);
-            } else {
-              core::RowGradient{task_, row.row, norm_.statistics(i)}.run(partial_[0], partial_[1]);
-            }
-          }
-        });
+    for_each_band(grid_, begin, end, rows_per_band(grid_.columns.count, max_elements_),
+                  [&](const Block& band) {
+                    norm_.begin(band);
+                    if (norm_.f64_rows() == 0) return run_fast_path(band, 0);
+                    for (int64_t i = 0; i < band.extent.rows; ++i) {
+                      const Block row = row_of(grid_, band, i);
+                      if (((norm_.f64_rows() >> i) & 1) == 0) {
+                        run_fast_path(row, i);
+                      } else {
+                        core::RowGradient{task_, row.row, norm_.statistics(i)}.run(partial_[0],
+                                                                                   partial_[1]);
+                      }
+                    }
+                  });
   }
 
  private:
@@ -61,29 +63,29 @@ class NormGradient {
   }
 
   // `first` is the place of the rows' first in the band that was measured.
-  void run_usual(const Block& rows, int64_t first) {
+  void run_fast_path(const Block& rows, int64_t first) {
     const RowScale* scales = norm_.scales() + first;
     std::array<core::RowSums, kTileRows> sums;
     std::fill_n(sums.begin(), rows.extent.rows, core::RowSums{});
     if (!task_.row_sums || task_.row_sums_out || task_.sums) {
-      for_each_block(rows, reach_, [&](const Block& block) {
+      for_each_block(rows, max_elements_, [&](const Block& block) {
         const auto from = [&](float* sum) { return sum != nullptr ? sum + block.column : nullptr; };
         kernels_.gradient_sums(read(block, false), block.extent, scales, sums.data(),
                                from(partial_[0]), from(partial_[1]));
       });
     }
-    std::array<RowTrend, kTileRows> trends;
+    std::array<GradientMeans, kTileRows> row_means;
     for (int64_t i = 0; i < rows.extent.rows; ++i) {
-      const core::RowTrend trend =
-          core::trend_of(task_, rows.row + i, norm_.statistics(first + i).inv_std, sums[i]);
-      trends[i] = {plain(trend.level), plain(trend.slope)};
+      const core::GradientMeans means =
+          core::means_of(task_, rows.row + i, norm_.statistics(first + i).inv_std, sums[i]);
+      row_means[i] = {canonical_f32(means.level), canonical_f32(means.slope)};
     }
     if (!task_.dx) return;
-    for_each_block(rows, reach_, [&](const Block& block) {
+    for_each_block(rows, max_elements_, [&](const Block& block) {
       const auto produce = [&](const Tile& dx) {
-        kernels_.gradient(read(block, true), dx, block.extent, scales, trends.data());
+        kernels_.gradient(read(block, true), dx, block.extent, scales, row_means.data());
       };
-      if (!staged_) return dx_.write(block, produce);
+      if (!via_scratch_) return dx_.write(block, produce);
       Scratch<> scratch;
       const Tile wide = scratch.tile(DType::f32, block.extent.columns);
       const auto store = [&](const Tile& out) { copy(kernels_, wide, out, block.extent); };
@@ -94,7 +96,7 @@ class NormGradient {
   }
 
   // A kernel that rounds to bf16 must see no NaN with a payload.
-  static float plain(double value) {
+  static float canonical_f32(double value) {
     return std::isnan(value) ? std::numeric_limits<float>::quiet_NaN() : static_cast<float>(value);
   }
 
@@ -110,8 +112,8 @@ class NormGradient {
   Normalizer norm_;
   Writer dx_;
   Writer dresidual_;
-  bool staged_;
-  int64_t reach_;
+  bool via_scratch_;
+  int64_t max_elements_;
 };
 
 // Out of line, so that its scratch and the rotation's are never on the stack together.
@@ -124,12 +126,12 @@ class NormGradient {
 
 void run(const Kernels& kernels, const core::NormGradientTask& task, int64_t begin, int64_t end,
          PartialSums partial) {
-  // What has been turned back is still in the second-level cache when the norm reads it.
-  constexpr int64_t kTurnedElements = int64_t{1} << 15;
-  const int64_t step = task.turn ? kTurnedElements / task.grid.columns.count + 1 : end - begin;
+  // What has been rotated back is still in the second-level cache when the norm reads it.
+  constexpr int64_t kRotatedElements = int64_t{1} << 15;
+  const int64_t step = task.rotation ? kRotatedElements / task.grid.columns.count + 1 : end - begin;
   for (; begin < end; begin += step) {
     const int64_t last = std::min(begin + step, end);
-    if (task.turn) run(kernels, *task.turn, begin, last);
+    if (task.rotation) run(kernels, *task.rotation, begin, last);
     run_norm(kernels, task, begin, last, partial);
   }
 }
@@ -138,29 +140,29 @@ void run(const Kernels& kernels, const core::TableGradientTask& task, int64_t be
          PartialSums partial) {
   Scratch<kTileElements + kSlack> dy_scratch{};
   Scratch<kTileElements + kSlack> x_scratch{};
-  for_each_piece(task.pairing, task.pairs, [&](Piece piece) {
-    const int64_t width = 2 * piece.pairs;
+  for_each_pair_range(task.pairing, task.pairs, [&](PairRange range) {
+    const int64_t width = 2 * range.pairs;
     const Tile dy = dy_scratch.tile(DType::f32, width);
     const Tile x = x_scratch.tile(DType::f32, width);
     TableSums sums;
     for (float* row : {sums.cos[0], sums.cos[1], sums.sin[0], sums.sin[1]}) {
-      std::fill_n(row, piece.pairs + kSlack, 0);
+      std::fill_n(row, range.pairs + kSlack, 0);
     }
     for_each_band(
         task.grid, begin, end, rows_per_band(width, kTileElements), [&](const Block& band) {
           const auto load = [&](const core::View& view, core::ColumnPair start, const Tile& to) {
-            piece.for_each_run(start, task.pairs, [&](int64_t column, int64_t at, int64_t count) {
+            range.for_each_run(start, task.pairs, [&](int64_t column, int64_t at, int64_t count) {
               Operand(kernels, task.grid, view).load(band.columns(column, count), to.from(0, at));
             });
           };
-          load(task.dy, core::written_columns(task.pairing, task.pairs, piece.first), dy);
-          load(task.x, core::read_columns(task.pairing, task.pairs, piece.first), x);
+          load(task.dy, core::written_columns(task.pairing, task.pairs, range.first), dy);
+          load(task.x, core::read_columns(task.pairing, task.pairs, range.first), x);
           kernels.table_sums(dy, x, {band.extent.rows, width},
                              task.pairing == Pairing::quarter ? Pairing::half : task.pairing, sums);
         });
     for (const int which : {0, 1}) {
       const auto& members = which == 0 ? sums.cos : sums.sin;
-      for (int64_t i = 0, k = piece.first; partial[which] != nullptr && i < piece.pairs; ++i, ++k) {
+      for (int64_t i = 0, k = range.first; partial[which] != nullptr && i < range.pairs; ++i, ++k) {
         const core::ColumnPair entry = task.layout == Table::column
                                            ? core::written_columns(task.pairing, task.pairs, k)
                                            : core::ColumnPair{k, k};

@@ -27,18 +27,21 @@ class Rotator {
              std::gcd(width_, task.pairing == Pairing::quarter ? task.pairs / 2 : task.pairs),
              !task.read_back && should_bypass(task.grid, task.out, {&task.x})) {
     if (task.norm) norm_.emplace(kernels, task.grid, *task.norm, x_, task.x.dtype);
-    int64_t reach = std::min(x_.reach(), out_.reach());
-    if (norm_) reach = std::min({reach, norm_->reach(), Heads::kBytes / size_of(task.x.dtype)});
-    if (!writes_natively(task.x.dtype, task.out.dtype) || saves_input_) reach = kTileElements;
-    band_rows_ = rows_per_band(width_, reach);
+    int64_t max_elements = std::min(x_.max_elements(), out_.max_elements());
+    if (norm_)
+      max_elements =
+          std::min({max_elements, norm_->max_elements(), Heads::kBytes / size_of(task.x.dtype)});
+    if (!writes_natively(task.x.dtype, task.out.dtype) || saves_input_)
+      max_elements = kTileElements;
+    band_rows_ = rows_per_band(width_, max_elements);
     choose_order();
-    if (norm_ && heads_ > 0 && can_fuse_norm()) stage_weight();
+    if (norm_ && heads_ > 0 && can_fuse_norm()) load_weight();
   }
 
   // How many of the tokens [token, end) to form angles for at once.
   int64_t tokens_together(int64_t token, int64_t end) const {
     if (end - token == 1) return 1;
-    return std::min({end - token, token_run_ - token % token_run_, most_tokens_});
+    return std::min({end - token, token_run_ - token % token_run_, max_tokens_});
   }
 
   void run(int64_t begin, int64_t end) {
@@ -68,7 +71,7 @@ class Rotator {
     const int64_t token_stride = task_.x.row_strides[token_axis];
     token_run_ = task_.grid.rows.shape[token_axis];
     if (token_run_ == 1 || heads_ == 0) return;
-    x_.prefetch_output_if_under(kLeastColdInputBytes, task_.out);
+    x_.prefetch_output_if_under(kMinColdInputBytes, task_.out);
     along_tokens_ =
         heads_ == 1 || std::abs(token_stride) < std::abs(task_.x.row_strides[token_axis + 1]);
     const auto is_even = [&](const core::View& view) {
@@ -79,7 +82,7 @@ class Rotator {
     if (even) band_tokens_ = std::max<int64_t>(band_rows_ / heads_, 1);
     // The caches are written from k's results, which should not have left the processor's by then.
     const int64_t near = std::max<int64_t>(2 * kBandElements / (heads_ * width_), 1);
-    most_tokens_ = std::min(angles_.capacity(), along_tokens_ ? band_rows_ : near);
+    max_tokens_ = std::min(angles_.capacity(), along_tokens_ ? band_rows_ : near);
     // A slice of a packed projection goes on a token later, not after its last head.
     if (!along_tokens_ && !even && heads_ * width_ <= 2 * kBandElements) x_.lead_by(token_stride);
   }
@@ -93,7 +96,7 @@ class Rotator {
            std::ranges::all_of(weight.row_strides, is_shared);
   }
 
-  void stage_weight() {
+  void load_weight() {
     Scratch<> scratch;
     const Block row{0, 0, {1, width_}};
     const Tile given = Operand(kernels_, task_.grid, task_.norm->weight).gather(row, scratch);
@@ -122,7 +125,7 @@ class Rotator {
       rotate({row + head, 0, {tokens, width_}, 1}, rotation);
   }
 
-  // Normalising really stores the heads in x's dtype (N8).
+  // Normalising really stores the heads in x's dtype, as a separate call would (N8).
   void load(const Block& block, const Tile& to) {
     norm_ ? norm_->write(block, to) : x_.load(block, to);
   }
@@ -132,7 +135,7 @@ class Rotator {
     Tile x = scratch.tile(task_.x.dtype, width_);
     if (norm_) norm_->begin(block);
     const Extent rotated{block.extent.rows, 2 * task_.pairs};
-    if (fuses_norm_ && norm_->rare_rows() == 0) {
+    if (fuses_norm_ && norm_->f64_rows() == 0) {
       return out_.write(block, [&](const Tile& out) {
         kernels_.normalize_and_rotate(x_.read(block, Pass::second), out, rotated,
                                       {norm_->scales(), weight_.floats}, rotation);
@@ -155,8 +158,8 @@ class Rotator {
     });
   }
 
-  // A head wider than a tile is turned a piece at a time. If the results would land on columns that
-  // are still to be read, they go where they came from, and are sorted afterwards.
+  // A head wider than a tile is rotated a range of pairs at a time. If the results would land on
+  // columns that are still to be read, they go where they came from, and are sorted afterwards.
   void rotate_wide(int64_t row) {
     const int64_t pairs = task_.pairs;
     const Pairing pairing = saves_input_ ? Pairing::interleave : task_.pairing;
@@ -165,17 +168,17 @@ class Rotator {
     Scratch<> after;
     const Tile x = before.tile(task_.x.dtype, kTileElements);
     const Tile y = after.tile(DType::f32, kTileElements);
-    for_each_piece(pairing, pairs, [&](Piece piece) {
-      core::ColumnPair from = core::read_columns(pairing, pairs, piece.first);
-      core::ColumnPair to = core::written_columns(pairing, pairs, piece.first);
+    for_each_pair_range(pairing, pairs, [&](PairRange range) {
+      core::ColumnPair from = core::read_columns(pairing, pairs, range.first);
+      core::ColumnPair to = core::written_columns(pairing, pairs, range.first);
       if (task_.transposed) std::swap(from, to);
-      piece.for_each_run(from, pairs, [&](int64_t column, int64_t at, int64_t count) {
+      range.for_each_run(from, pairs, [&](int64_t column, int64_t at, int64_t count) {
         load({row, column, {1, count}}, x.from(0, at));
       });
-      Rotation rotation = angles_.load(row / heads_, 1, piece);
+      Rotation rotation = angles_.load(row / heads_, 1, range);
       rotation.pairing = pairing == Pairing::quarter ? Pairing::half : pairing;
-      kernels_.rotate(x, y, {1, 2 * piece.pairs}, rotation);
-      piece.for_each_run(to, pairs, [&](int64_t column, int64_t at, int64_t count) {
+      kernels_.rotate(x, y, {1, 2 * range.pairs}, rotation);
+      range.for_each_run(to, pairs, [&](int64_t column, int64_t at, int64_t count) {
         out_.store(y.from(0, at), {row, column, {1, count}});
       });
     });
@@ -198,7 +201,7 @@ class Rotator {
   Optional<Normalizer> norm_;
   int64_t band_rows_;
   int64_t token_run_;
-  int64_t most_tokens_ = 1;
+  int64_t max_tokens_ = 1;
   int64_t band_tokens_ = 1;
   bool along_tokens_ = false;
   bool fuses_norm_ = false;

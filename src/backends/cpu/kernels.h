@@ -14,11 +14,11 @@ namespace mortar::cpu {
 using core::Moments;
 using core::NormRule;
 using core::RowScale;
-using core::Spread;
+using core::RowVariance;
 
 constexpr int64_t kCacheLine = 64;
 
-// Sums restart at multiples of this many columns, so a row may be fed in pieces cut there.
+// Sums restart at multiples of this many columns, so a row may be fed in blocks cut there.
 constexpr int64_t kSumSegment = 1024;
 
 // Kernels step by a power of two of columns, at most this, from the start of a row or a group.
@@ -34,11 +34,12 @@ struct Tile {
   int64_t stride = 0;  // bytes between rows
   DType dtype = DType::none;
   bool streams = false;  // a kernel's output: its units are aligned, and should bypass the cache
-  int64_t ahead = 0;     // a kernel's input: bytes from a row's start to where its prefetches start
+  int64_t prefetch_offset =
+      0;  // a kernel's input: bytes from a row's start to where its prefetches start
 
   Tile from(int64_t row, int64_t column) const {
     if (data == nullptr) return *this;
-    return {data + row * stride + column * size_of(dtype), stride, dtype, streams, ahead};
+    return {data + row * stride + column * size_of(dtype), stride, dtype, streams, prefetch_offset};
   }
   template <class T>
   T* row(int64_t index) const {
@@ -117,7 +118,7 @@ struct GradientTiles {
   bool centres;  // otherwise the sum of g is not needed
 };
 
-struct RowTrend {
+struct GradientMeans {
   float level;
   float slope;
 };
@@ -131,10 +132,10 @@ struct TableSums {
 // Element by element. The dtypes of y and out are x's or f32.
 using BinaryKernel = void(const Tile& x, const Tile& y, const Tile& out, Extent extent);
 
-// A kernel that is one of two passes over a row prefetches half a byte for each that it reads, and
-// any other a whole one. Groups are numbered in row-major order.
+// Each kernel prefetches the next band as it reads this one. Where a row takes two passes, each of
+// them prefetches half of it. Groups are numbered in row-major order.
 struct Kernels {
-  // Between any float dtypes. Every NaN comes out as the plain one.
+  // Between any float dtypes. Every NaN comes out as the canonical one.
   void (*convert)(const Tile& x, const Tile& out, Extent extent);
 
   // Copies to whole cache lines, past the cache. Other threads see them after `fence`.
@@ -148,9 +149,9 @@ struct Kernels {
 
   // Adds to moments[row]. Without `centre`, the pivot is 0 and only the squares are summed.
   void (*moments)(const Tile& x, Extent extent, bool centre, float pivot, Moments* moments);
-  // For moments about 0. Returns a bit for each row that this does not settle.
-  uint64_t (*settle)(NormRule rule, const Moments* moments, int64_t rows, RowScale* scales,
-                     core::RowStatistics* statistics);
+  // For moments about 0. Returns a bit for each row that needs another pivot, or f64.
+  uint64_t (*try_scale_in_f32)(NormRule rule, const Moments* moments, int64_t rows,
+                               RowScale* scales, core::RowStatistics* statistics);
   // The tiles may mix f32 with one 16-bit dtype.
   void (*normalize)(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
                     const Affine& affine);
@@ -162,18 +163,19 @@ struct Kernels {
   // Sets the ranges, or with `widen` adds to them.
   void (*range)(const Tile& x, Extent extent, int64_t group_size, bool widen, Ranges& ranges);
   // Returns a bit for each group that is not finite.
-  uint64_t (*choose)(const core::Codebook& book, const Ranges& ranges, int64_t groups,
+  uint64_t (*choose)(const core::QuantFormat& format, const Ranges& ranges, int64_t groups,
                      GroupParams& params);
   // Writes any code for a group that is not finite.
   void (*encode)(const Tile& x, const Tile& codes, Extent extent, int64_t group_size,
-                 const GroupParams& params, const core::Codebook& book);
+                 const GroupParams& params, const core::QuantFormat& format);
   // Adds each group's int8 or uint8 codes to its entry.
   void (*sum_codes)(const Tile& codes, Extent extent, int64_t group_size, int32_t* sums);
   void (*decode)(const Tile& codes, const Tile& out, Extent extent, int64_t group_size,
                  const GroupParams& params);
 
   // For each token in turn, the exact phase of each pair.
-  void (*phases)(const uint64_t* turns, const int64_t* positions, Extent extent, uint32_t* phases);
+  void (*phases)(const uint64_t* revolutions, const int64_t* positions, Extent extent,
+                 uint32_t* phases);
   // The arrays of these two have slack. `unzip` puts the even entries before the odd ones.
   void (*cos_sin)(const uint32_t* phases, int64_t count, float gain, float* cos, float* sin);
   void (*unzip)(const float* from, int64_t pairs, float* to);
@@ -187,7 +189,7 @@ struct Kernels {
   void (*gradient_sums)(const GradientTiles& in, Extent extent, const RowScale* scales,
                         core::RowSums* sums, float* dweight, float* dbias);
   void (*gradient)(const GradientTiles& in, const Tile& dx, Extent extent, const RowScale* scales,
-                   const RowTrend* trends);
+                   const GradientMeans* row_means);
   // Adds a row at a time. The tiles are f32 with slack. The pairing is not quarter.
   void (*table_sums)(const Tile& dy, const Tile& x, Extent extent, Pairing pairing,
                      TableSums& sums);

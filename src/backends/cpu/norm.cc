@@ -23,11 +23,11 @@ Normalizer::Normalizer(const Kernels& kernels, const core::Grid& grid, const cor
       weight_(kernels, grid, norm.weight, affine_dtype(norm, narrow_)),
       bias_(kernels, grid, norm.bias, affine_dtype(norm, narrow_)),
       rule_(norm, grid.columns.count),
-      may_cancel_(norm.bias && grid.columns.count < core::kLeastWidthWithBias) {}
+      may_cancel_(norm.bias && grid.columns.count < core::kMinWidthWithBias) {}
 
 void Normalizer::sum(const Block& band, float pivot, Moments* moments) {
   std::fill_n(moments, band.extent.rows, Moments{});
-  for_each_block(band, x_.reach(), [&](const Block& block) {
+  for_each_block(band, x_.max_elements(), [&](const Block& block) {
     kernels_.moments(x_.read(block, norm_.split.partial ? Pass::none : Pass::first), block.extent,
                      norm_.kind == NormKind::layer, pivot, moments);
   });
@@ -35,7 +35,7 @@ void Normalizer::sum(const Block& band, float pivot, Moments* moments) {
 
 bool Normalizer::is_zero(const Block& row) {
   Ranges range;
-  for_each_block(row, x_.reach(), [&](const Block& block) {
+  for_each_block(row, x_.max_elements(), [&](const Block& block) {
     kernels_.range(x_.read(block, Pass::none), block.extent, block.extent.columns, block.column > 0,
                    range);
   });
@@ -48,40 +48,41 @@ core::RowMoments Normalizer::moments_in_f64(int64_t row) const {
 }
 
 // The first pivot is 0, which suits most activations and so saves them a pass.
-bool Normalizer::refine(const Block& row, Spread& spread) {
-  for (int pass = 0; !spread.is_centred(); ++pass) {
-    const auto nearer = static_cast<float>(spread.pivot + spread.offset);
-    if (nearer == spread.pivot) break;
+bool Normalizer::refine(const Block& row, RowVariance& variance) {
+  for (int pass = 0; !variance.is_centred(); ++pass) {
+    const auto nearer = static_cast<float>(variance.pivot + variance.offset);
+    if (nearer == variance.pivot) break;
     if (pass == 2) return false;
     Moments moments;
     sum(row, nearer, &moments);
-    spread = rule_.spread_of(nearer, moments);
+    variance = rule_.variance_of(nearer, moments);
   }
-  return spread.is_in_range() || (spread.variance == 0 && is_zero(row));
+  return variance.is_in_range() || (variance.value == 0 && is_zero(row));
 }
 
-bool Normalizer::settle(const Spread& spread, int64_t i) {
-  return !may_cancel_ && rule_.settle(spread, scales_[i], statistics_[i]);
+bool Normalizer::try_scale_in_f32(const RowVariance& variance, int64_t i) {
+  return !may_cancel_ && rule_.try_scale_in_f32(variance, scales_[i], statistics_[i]);
 }
 
-bool Normalizer::settle(const core::RowMoments& given, int64_t i) {
-  return !may_cancel_ && rule_.settle(given, scales_[i], statistics_[i]);
+bool Normalizer::try_scale_in_f32(const core::RowMoments& given, int64_t i) {
+  return !may_cancel_ && rule_.try_scale_in_f32(given, scales_[i], statistics_[i]);
 }
 
-void Normalizer::settle_in_f64(const core::RowMoments& moments, int64_t i) {
-  rare_rows_ |= uint64_t{1} << i;
+void Normalizer::scale_in_f64(const core::RowMoments& moments, int64_t i) {
+  f64_rows_ |= uint64_t{1} << i;
   statistics_[i] = core::RowStatistics::of(norm_, moments);
 }
 
 void Normalizer::measure_here(const Block& band) {
   if (band.row != summed_row_) sum(band, 0, moments_.data());
-  const uint64_t unsettled =
-      kernels_.settle(rule_, moments_.data(), band.extent.rows, scales_.data(), statistics_.data());
-  for (int64_t i = 0; (unsettled != 0 || may_cancel_) && i < band.extent.rows; ++i) {
-    if (((unsettled >> i) & 1) == 0 && !may_cancel_) continue;
+  const uint64_t left_over = kernels_.try_scale_in_f32(rule_, moments_.data(), band.extent.rows,
+                                                       scales_.data(), statistics_.data());
+  for (int64_t i = 0; (left_over != 0 || may_cancel_) && i < band.extent.rows; ++i) {
+    if (((left_over >> i) & 1) == 0 && !may_cancel_) continue;
     const Block row = row_of(grid_, band, i);
-    Spread spread = rule_.spread_of(0, moments_[i]);
-    if (!refine(row, spread) || !settle(spread, i)) settle_in_f64(moments_in_f64(row.row), i);
+    RowVariance variance = rule_.variance_of(0, moments_[i]);
+    if (!refine(row, variance) || !try_scale_in_f32(variance, i))
+      scale_in_f64(moments_in_f64(row.row), i);
   }
 }
 
@@ -90,37 +91,37 @@ void Normalizer::measure_shard(const Block& band) {
   const double width = rule_.width;
   for (int64_t i = 0; i < band.extent.rows; ++i) {
     const Block row = row_of(grid_, band, i);
-    Spread spread = rule_.spread_of(0, moments_[i]);
+    RowVariance variance = rule_.variance_of(0, moments_[i]);
     core::StatsRecord(grid_, norm_.split.partial, row.row)
         .store(core::tag_of(core::stats_kind(norm_.kind)),
-               refine(row, spread)
-                   ? core::RowMoments{width, spread.pivot + spread.offset, spread.variance * width}
-                   : moments_in_f64(row.row));
+               refine(row, variance) ? core::RowMoments{width, variance.pivot + variance.offset,
+                                                        variance.value * width}
+                                     : moments_in_f64(row.row));
   }
 }
 
 void Normalizer::begin(const Block& band) {
   x_.begin(band);
   if (norm_.split.partial) return measure_shard(band);
-  rare_rows_ = 0;
+  f64_rows_ = 0;
   if (!norm_.split.combined) measure_here(band);
   if (!norm_.split.combined && !norm_.mean && !norm_.inv_std) return;
   for (int64_t i = 0; i < band.extent.rows; ++i) {
     const int64_t row = row_of(grid_, band, i).row;
     if (norm_.split.combined) {
       const core::RowMoments given = core::StatsRecord(grid_, norm_.split.combined, row).moments();
-      if (!settle(given, i)) settle_in_f64(given, i);
+      if (!try_scale_in_f32(given, i)) scale_in_f64(given, i);
     }
     statistics_[i].store(grid_, norm_, row);
   }
 }
 
 void Normalizer::write(const Block& block, const Tile& out) {
-  if (rare_rows_ == 0) return write_usual(block, out, scales_.data());
+  if (f64_rows_ == 0) return write_fast_path(block, out, scales_.data());
   for (int64_t i = 0; i < block.extent.rows; ++i) {
     const Block row = row_of(grid_, block, i);
-    if (((rare_rows_ >> i) & 1) == 0) {
-      write_usual(row, out.from(i, 0), &scales_[i]);
+    if (((f64_rows_ >> i) & 1) == 0) {
+      write_fast_path(row, out.from(i, 0), &scales_[i]);
       continue;
     }
     const core::NormedRow normed{grid_, norm_, x_.dtype, row.row, statistics_[i]};
@@ -133,12 +134,12 @@ void Normalizer::write(const Block& block, const Tile& out) {
 
 // In 16 bits the arithmetic takes as long as memory does, and there is nothing to gain.
 void Normalizer::write_and_look_ahead(const Block& band, const Tile& out) {
-  if (narrow_ != DType::f32 || rare_rows_ != 0 || norm_.split.combined) {
+  if (narrow_ != DType::f32 || f64_rows_ != 0 || norm_.split.combined) {
     return write(band, out);
   }
   const Block next{band.row + band.extent.rows, 0, band.extent};
   Tile x = x_.read(band, Pass::second);
-  x.ahead += x.stride * band.extent.rows;
+  x.prefetch_offset += x.stride * band.extent.rows;
   std::fill_n(moments_.begin(), band.extent.rows, Moments{});
   kernels_.normalize_and_sum(x, out, band.extent, scales_.data(), affine(band),
                              x_.read(next, Pass::first), norm_.kind == NormKind::layer,
@@ -151,7 +152,7 @@ Affine Normalizer::affine(const Block& block) {
           norm_.round_before_weight};
 }
 
-void Normalizer::write_usual(const Block& block, const Tile& out, const RowScale* scales) {
+void Normalizer::write_fast_path(const Block& block, const Tile& out, const RowScale* scales) {
   const Tile x = x_.read(block, Pass::second);
   const Affine operands = affine(block);
   write_through(kernels_, narrow_, out, block.extent, [&](const Tile& native) {

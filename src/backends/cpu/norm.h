@@ -15,9 +15,9 @@ class Normalizer final : public Stage {
   Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm, Source& x,
              DType out);
 
-  int64_t reach() const override {
+  int64_t max_elements() const override {
     if (!writes_natively(narrow_, out_)) return kTileElements;
-    return std::min({x_.reach(), weight_.reach(), bias_.reach()});
+    return std::min({x_.max_elements(), weight_.max_elements(), bias_.max_elements()});
   }
 
   // Finds and stores the statistics of a band's rows.
@@ -28,8 +28,8 @@ class Normalizer final : public Stage {
   // begun next.
   void write_and_look_ahead(const Block& band, const Tile& out);
 
-  // Of row i of the band last begun. A rare row has no scale.
-  uint64_t rare_rows() const { return rare_rows_; }
+  // Of row i of the band last begun. A row that needs f64 has no scale.
+  uint64_t f64_rows() const { return f64_rows_; }
   const RowScale* scales() const { return scales_.data(); }
   core::RowStatistics statistics(int64_t i) const { return statistics_[i]; }
 
@@ -38,14 +38,14 @@ class Normalizer final : public Stage {
   bool is_zero(const Block& row);
   core::RowMoments moments_in_f64(int64_t row) const;
   // These three return false for a row that f32 would get wrong.
-  bool refine(const Block& row, Spread& spread);
-  bool settle(const Spread& spread, int64_t i);
-  bool settle(const core::RowMoments& given, int64_t i);
-  void settle_in_f64(const core::RowMoments& moments, int64_t i);
+  bool refine(const Block& row, RowVariance& variance);
+  bool try_scale_in_f32(const RowVariance& variance, int64_t i);
+  bool try_scale_in_f32(const core::RowMoments& given, int64_t i);
+  void scale_in_f64(const core::RowMoments& moments, int64_t i);
   void measure_here(const Block& band);
   void measure_shard(const Block& band);
   Affine affine(const Block& block);
-  void write_usual(const Block& block, const Tile& out, const RowScale* scales);
+  void write_fast_path(const Block& block, const Tile& out, const RowScale* scales);
 
   const Kernels& kernels_;
   const core::Grid& grid_;
@@ -57,7 +57,7 @@ class Normalizer final : public Stage {
   Reader bias_;
   NormRule rule_;
   bool may_cancel_;
-  uint64_t rare_rows_ = 0;   // a bit for each row of the band that takes the f64 path
+  uint64_t f64_rows_ = 0;    // a bit for each row of the band that takes the f64 path
   int64_t summed_row_ = -1;  // where the band starts whose moments are known already
   std::array<Moments, kTileRows> moments_;
   std::array<RowScale, kTileRows> scales_;

@@ -12,15 +12,15 @@ namespace {
 
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
-// Calls visit(address, index among the span's groups) for a per-group view.
+// Calls visit(address, index among the block's groups) for a per-group view.
 template <class Visit>
-void for_each_parameter(const core::Grid& grid, const core::View& view, const Block& span,
+void for_each_parameter(const core::Grid& grid, const core::View& view, const Block& group_block,
                         int64_t group_size, const Visit visit) {
-  const int64_t rows = span.extent.rows;
-  const int64_t groups = span.extent.columns / group_size;
+  const int64_t rows = group_block.extent.rows;
+  const int64_t groups = group_block.extent.columns / group_size;
   const int64_t row_stride = view.row_strides[grid.rows.rank - 1];
   const int64_t group_stride = view.column_strides[0];
-  std::byte* first = grid.address(view, span.row, span.column / group_size);
+  std::byte* first = grid.address(view, group_block.row, group_block.column / group_size);
   const auto walk = [&](int64_t step) {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t group = 0; group < groups; ++group) {
@@ -28,30 +28,30 @@ void for_each_parameter(const core::Grid& grid, const core::View& view, const Bl
       }
     }
   };
-  // A step that the compiler can see lets it vectorise the usual case.
+  // A step that the compiler can see lets it vectorise the common case.
   group_stride == sizeof(float) ? walk(sizeof(float)) : walk(group_stride);
 }
 
 // Parameters are f32 or int32. An absent view reads as zeros, and takes nothing.
-void load_parameters(const core::Grid& grid, const core::View& view, const Block& span,
+void load_parameters(const core::Grid& grid, const core::View& view, const Block& group_block,
                      int64_t group_size, float* values) {
   if (!view) {
-    std::fill_n(values, span.extent.rows * span.extent.columns / group_size, 0);
+    std::fill_n(values, group_block.extent.rows * group_block.extent.columns / group_size, 0);
     return;
   }
   const bool whole = view.dtype == DType::int32;
-  for_each_parameter(grid, view, span, group_size, [=](const std::byte* address, int64_t i) {
+  for_each_parameter(grid, view, group_block, group_size, [=](const std::byte* address, int64_t i) {
     values[i] =
         whole ? static_cast<float>(core::read<int32_t>(address)) : core::read<float>(address);
     if (std::isnan(values[i])) values[i] = kNaN;
   });
 }
 
-void store_parameters(const core::Grid& grid, const core::View& view, const Block& span,
+void store_parameters(const core::Grid& grid, const core::View& view, const Block& group_block,
                       int64_t group_size, const float* values) {
   if (!view) return;
   const bool whole = view.dtype == DType::int32;
-  for_each_parameter(grid, view, span, group_size, [=](std::byte* address, int64_t i) {
+  for_each_parameter(grid, view, group_block, group_size, [=](std::byte* address, int64_t i) {
     whole ? core::write(address, static_cast<int32_t>(values[i])) : core::write(address, values[i]);
   });
 }
@@ -63,9 +63,10 @@ core::RowRange range_at(const Ranges& ranges, int64_t i) {
 
 }  // namespace
 
-void encode(const Kernels& kernels, const core::Codebook& book, const Tile& x, const Tile& codes,
-            Extent extent, int64_t group_size, const GroupParams& params, uint64_t non_finite) {
-  kernels.encode(x, codes, extent, group_size, params, book);
+void encode(const Kernels& kernels, const core::QuantFormat& format, const Tile& x,
+            const Tile& codes, Extent extent, int64_t group_size, const GroupParams& params,
+            uint64_t non_finite) {
+  kernels.encode(x, codes, extent, group_size, params, format);
   for (; non_finite != 0; non_finite &= non_finite - 1) {
     const int i = std::countr_zero(non_finite);
     const int64_t groups = extent.columns / group_size;
@@ -74,7 +75,7 @@ void encode(const Kernels& kernels, const core::Codebook& book, const Tile& x, c
     for (int64_t column = first; column < first + group_size; ++column) {
       const auto value = static_cast<float>(core::load(x.dtype, x.from(row, column).data));
       core::store(codes.dtype, codes.from(row, column).data,
-                  core::encode(book, {params.scale[i], params.zero_point[i]}, value));
+                  core::encode(format, {params.scale[i], params.zero_point[i]}, value));
     }
   }
 }
@@ -84,72 +85,74 @@ Quantizer::Quantizer(const Kernels& kernels, const core::RowTask& task, Source& 
       task_(task),
       quant_(*task.quant),
       x_(x),
-      // Codes that are to be summed must not be streamed, and a period of 1 has them staged.
+      // Codes that are to be summed must not be streamed, and a period of 1 has them buffered.
       out_(kernels, task.grid, task.out, quant_.code_sums ? 1 : quant_.group_size,
            should_bypass(task.grid, task.out)),
-      reach_(task.out ? std::min(x_.reach(), out_.reach()) : x_.reach()),
-      spans_(task.grid.columns.count, quant_.group_size, reach_) {}
+      max_elements_(task.out ? std::min(x_.max_elements(), out_.max_elements())
+                             : x_.max_elements()),
+      blocks_(task.grid.columns.count, quant_.group_size, max_elements_) {}
 
 void Quantizer::run(const Block& band) {
-  for_each_block(band, spans_.columns, [&](const Block& span) {
+  for_each_block(band, blocks_.columns, [&](const Block& group_block) {
     Ranges ranges;
-    measure(span, ranges);
+    measure(group_block, ranges);
     if (quant_.split.partial) return;
-    choose(span, ranges);
-    if (task_.out) write_codes(span);
+    choose(group_block, ranges);
+    if (task_.out) write_codes(group_block);
   });
 }
 
-void Quantizer::measure(const Block& span, Ranges& ranges) {
-  for_each_block(span, x_.reach(), [&](const Block& block) {
+void Quantizer::measure(const Block& group_block, Ranges& ranges) {
+  for_each_block(group_block, x_.max_elements(), [&](const Block& block) {
     kernels_.range(x_.read(block, task_.out ? Pass::first : Pass::none), block.extent,
-                   std::min(quant_.group_size, block.extent.columns), block.column > span.column,
-                   ranges);
+                   std::min(quant_.group_size, block.extent.columns),
+                   block.column > group_block.column, ranges);
   });
   // A split row is one group.
-  for (int64_t i = 0; quant_.split.partial && i < span.extent.rows; ++i) {
-    core::StatsRecord(task_.grid, quant_.split.partial, span.row + i).store(range_at(ranges, i));
+  for (int64_t i = 0; quant_.split.partial && i < group_block.extent.rows; ++i) {
+    core::StatsRecord(task_.grid, quant_.split.partial, group_block.row + i)
+        .store(range_at(ranges, i));
   }
-  for (int64_t i = 0; quant_.split.combined && i < span.extent.rows; ++i) {
-    const core::StatsRecord others(task_.grid, quant_.split.combined, span.row + i);
+  for (int64_t i = 0; quant_.split.combined && i < group_block.extent.rows; ++i) {
+    const core::StatsRecord others(task_.grid, quant_.split.combined, group_block.row + i);
     const core::RowRange whole = core::combined(range_at(ranges, i), others.range());
     ranges.bits[2 * i] = std::bit_cast<uint32_t>(whole.finite() ? whole.hi : kNaN);
     ranges.bits[2 * i + 1] = std::bit_cast<uint32_t>(whole.lo);
   }
 }
 
-void Quantizer::choose(const Block& span, const Ranges& ranges) {
+void Quantizer::choose(const Block& group_block, const Ranges& ranges) {
   const core::Grid& grid = task_.grid;
   const int64_t size = quant_.group_size;
-  const int64_t count = span.extent.rows * span.extent.columns / size;
-  non_finite_ = kernels_.choose(quant_.book, ranges, count, params_);
+  const int64_t count = group_block.extent.rows * group_block.extent.columns / size;
+  non_finite_ = kernels_.choose(quant_.format, ranges, count, params_);
 
   GroupParams reported;
   if (quant_.static_scale) {
-    load_parameters(grid, quant_.static_scale, span, size, params_.scale);
-    load_parameters(grid, quant_.static_zero_point, span, size, params_.zero_point);
+    load_parameters(grid, quant_.static_scale, group_block, size, params_.scale);
+    load_parameters(grid, quant_.static_zero_point, group_block, size, params_.zero_point);
     for (int64_t i = 0; i < count; ++i) {
       reported.scale[i] = ((non_finite_ >> i) & 1) != 0 ? kNaN : params_.scale[i];
     }
   }
-  store_parameters(grid, quant_.scale, span, size,
+  store_parameters(grid, quant_.scale, group_block, size,
                    (quant_.static_scale ? reported : params_).scale);
-  store_parameters(grid, quant_.zero_point, span, size, params_.zero_point);
+  store_parameters(grid, quant_.zero_point, group_block, size, params_.zero_point);
 }
 
-void Quantizer::write_codes(const Block& span) {
+void Quantizer::write_codes(const Block& group_block) {
   std::array<int32_t, kMaxGroups> sums;
   if (quant_.code_sums) sums.fill(0);
-  for_each_block(span, reach_, [&](const Block& block) {
+  for_each_block(group_block, max_elements_, [&](const Block& block) {
     out_.write(block, [&](const Tile& codes) {
       const int64_t size = std::min(quant_.group_size, block.extent.columns);
-      encode(kernels_, quant_.book, x_.read(block, Pass::second), codes, block.extent, size,
+      encode(kernels_, quant_.format, x_.read(block, Pass::second), codes, block.extent, size,
              params_, non_finite_);
       if (quant_.code_sums) kernels_.sum_codes(codes, block.extent, size, sums.data());
     });
   });
   if (!quant_.code_sums) return;
-  for_each_parameter(task_.grid, quant_.code_sums, span, quant_.group_size,
+  for_each_parameter(task_.grid, quant_.code_sums, group_block, quant_.group_size,
                      [&](std::byte* address, int64_t i) { core::write(address, sums[i]); });
 }
 
@@ -157,21 +160,21 @@ void run(const Kernels& kernels, const core::DequantizeTask& task, int64_t begin
   const core::Grid& grid = task.grid;
   Reader values(kernels, grid, task.values, task.values.dtype);
   Writer out(kernels, grid, task.out, task.group_size, should_bypass(grid, task.out));
-  const int64_t reach = std::min(values.reach(), out.reach());
-  const GroupSpans spans(grid.columns.count, task.group_size, reach);
-  const auto decode_span = [&](const Block& span) {
+  const int64_t max_elements = std::min(values.max_elements(), out.max_elements());
+  const GroupBlocks blocks(grid.columns.count, task.group_size, max_elements);
+  const auto decode_groups = [&](const Block& group_block) {
     GroupParams params;
-    load_parameters(grid, task.scale, span, task.group_size, params.scale);
-    load_parameters(grid, task.zero_point, span, task.group_size, params.zero_point);
-    for_each_block(span, reach, [&](const Block& block) {
+    load_parameters(grid, task.scale, group_block, task.group_size, params.scale);
+    load_parameters(grid, task.zero_point, group_block, task.group_size, params.zero_point);
+    for_each_block(group_block, max_elements, [&](const Block& block) {
       out.write(block, [&](const Tile& tile) {
         kernels.decode(values.read(block, Pass::only), tile, block.extent,
                        std::min(task.group_size, block.extent.columns), params);
       });
     });
   };
-  for_each_band(grid, begin, end, spans.band_rows,
-                [&](const Block& band) { for_each_block(band, spans.columns, decode_span); });
+  for_each_band(grid, begin, end, blocks.band_rows,
+                [&](const Block& band) { for_each_block(band, blocks.columns, decode_groups); });
 }
 
 }  // namespace mortar::cpu

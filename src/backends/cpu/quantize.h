@@ -5,11 +5,10 @@
 
 namespace mortar::cpu {
 
-// A span is the columns whose groups are settled together: as many as a block may hold, or one
-// larger group.
-struct GroupSpans {
-  GroupSpans(int64_t width, int64_t group_size, int64_t reach)
-      : columns(group_size * rows_per_band(group_size, reach)),
+// Blocks of whole groups, whose scales are chosen together: as many as fit, or one larger group.
+struct GroupBlocks {
+  GroupBlocks(int64_t width, int64_t group_size, int64_t max_elements)
+      : columns(group_size * rows_per_band(group_size, max_elements)),
         band_rows(std::max<int64_t>(1, columns / width)) {}
 
   int64_t columns;
@@ -17,31 +16,32 @@ struct GroupSpans {
 };
 
 // Codes a tile. The groups with a bit in `non_finite` hold a NaN or an infinity.
-void encode(const Kernels& kernels, const core::Codebook& book, const Tile& x, const Tile& codes,
-            Extent extent, int64_t group_size, const GroupParams& params, uint64_t non_finite);
+void encode(const Kernels& kernels, const core::QuantFormat& format, const Tile& x,
+            const Tile& codes, Extent extent, int64_t group_size, const GroupParams& params,
+            uint64_t non_finite);
 
 // The quantising stage: one pass for each group's range, and one from the cache for its codes.
 class Quantizer {
  public:
   Quantizer(const Kernels& kernels, const core::RowTask& task, Source& x);
 
-  int64_t band_rows() const { return spans_.band_rows; }
+  int64_t band_rows() const { return blocks_.band_rows; }
   // For the band that x last began.
   void run(const Block& band);
 
  private:
-  void measure(const Block& span, Ranges& ranges);
-  void choose(const Block& span, const Ranges& ranges);
-  void write_codes(const Block& span);
+  void measure(const Block& group_block, Ranges& ranges);
+  void choose(const Block& group_block, const Ranges& ranges);
+  void write_codes(const Block& group_block);
 
   const Kernels& kernels_;
   const core::RowTask& task_;
   const core::QuantStage& quant_;
   Source& x_;
   Writer out_;
-  int64_t reach_;
-  GroupSpans spans_;
-  uint64_t non_finite_ = 0;  // a bit for each group of the span that holds a NaN or an infinity
+  int64_t max_elements_;
+  GroupBlocks blocks_;
+  uint64_t non_finite_ = 0;  // a bit for each group of the block that holds a NaN or an infinity
   GroupParams params_;
 };
 

@@ -13,10 +13,10 @@ namespace {
 // Summing the next band while this one is stored measured 10-20% faster on wide rows that no near
 // cache holds, and slower on narrow ones.
 bool gains_by_looking_ahead(const core::RowTask& task) {
-  constexpr int64_t kLeastWidth = 2048;
+  constexpr int64_t kMinWidth = 2048;
   const core::Grid& grid = task.grid;
-  return !task.add && grid.rows.rank == 1 && grid.columns.count >= kLeastWidth &&
-         grid.columns.count % kMaxUnit == 0 && bytes_of(grid, task.x) >= kLeastColdInputBytes;
+  return !task.add && grid.rows.rank == 1 && grid.columns.count >= kMinWidth &&
+         grid.columns.count % kMaxUnit == 0 && bytes_of(grid, task.x) >= kMinColdInputBytes;
 }
 
 class RowPipeline {
@@ -24,7 +24,7 @@ class RowPipeline {
   RowPipeline(const Kernels& kernels, const core::RowTask& task)
       : kernels_(kernels), task_(task), grid_(task.grid), x_(kernels, grid_, task.x, task.x.dtype) {
     if (task.add) {
-      x_.prefetch_output_if_under(kLeastColdInputBytes, task.add->sum);
+      x_.prefetch_output_if_under(kMinColdInputBytes, task.add->sum);
       source_ = &adder_.emplace(kernels, task, x_, task.norm || task.quant);
     }
     const DType dtype = task.quant ? task.quant->input_dtype : task.out.dtype;
@@ -41,7 +41,7 @@ class RowPipeline {
     if (task_.quant) return quantize(begin, end);
     if (last_ != nullptr && task_.out) return store(begin, end);
     for_each_band(
-        grid_, begin, end, rows_per_band(grid_.columns.count, source_->reach()),
+        grid_, begin, end, rows_per_band(grid_.columns.count, source_->max_elements()),
         [&](const Block& band) { last_ != nullptr ? last_->begin(band) : source_->begin(band); });
   }
 
@@ -71,18 +71,18 @@ class RowPipeline {
     const core::View& residual = task_.add ? task_.add->residual : task_.x;
     Writer out(kernels_, grid_, task_.out, grid_.columns.count,
                should_bypass(grid_, task_.out, {&task_.x, &residual}));
-    if (!adder_) x_.prefetch_output_if_under(kLeastStreamedBytes, task_.out);
-    const int64_t reach = std::min(last_->reach(), out.reach());
+    if (!adder_) x_.prefetch_output_if_under(kMinStreamedBytes, task_.out);
+    const int64_t max_elements = std::min(last_->max_elements(), out.max_elements());
     const bool looks_ahead =
-        norm_ && last_ == &*norm_ && reach == kAnySize && gains_by_looking_ahead(task_);
-    for_each_band(grid_, begin, end, rows_per_band(grid_.columns.count, reach),
+        norm_ && last_ == &*norm_ && max_elements == kAnySize && gains_by_looking_ahead(task_);
+    for_each_band(grid_, begin, end, rows_per_band(grid_.columns.count, max_elements),
                   [&](const Block& band) {
                     last_->begin(band);
                     if (looks_ahead && band.row + 2 * band.extent.rows <= end) {
                       return out.write(
                           band, [&](const Tile& tile) { norm_->write_and_look_ahead(band, tile); });
                     }
-                    for_each_block(band, reach, [&](const Block& block) {
+                    for_each_block(band, max_elements, [&](const Block& block) {
                       out.write(block, [&](const Tile& tile) { last_->write(block, tile); });
                     });
                   });

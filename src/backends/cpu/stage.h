@@ -9,7 +9,7 @@ namespace mortar::cpu {
 class Source {
  public:
   // The most elements that one read may ask for, and that a band of several rows may have.
-  virtual int64_t reach() const = 0;
+  virtual int64_t max_elements() const = 0;
   // Comes once for each band, before the reads in it.
   virtual void begin(const Block&) {}
   // Valid until the next read. The kernel that reads it prefetches that pass's share of the next
@@ -28,7 +28,7 @@ class Source {
 class Stage {
  public:
   // The most elements that one write may have.
-  virtual int64_t reach() const = 0;
+  virtual int64_t max_elements() const = 0;
   // Comes once for each band, and begins the stage's own sources.
   virtual void begin(const Block& band) = 0;
   // The block has all of that band's rows.
@@ -49,8 +49,8 @@ class Buffer final : public Source {
         width_(grid.columns.count),
         holds_band_(width_ * size_of(as) <= Scratch<kFloats>::kBytes) {}
 
-  int64_t reach() const override {
-    const int64_t at_once = std::min(stage_.reach(), kFloats);
+  int64_t max_elements() const override {
+    const int64_t at_once = std::min(stage_.max_elements(), kFloats);
     return holds_band_ ? std::max(width_, at_once) : at_once;
   }
 
@@ -58,7 +58,7 @@ class Buffer final : public Source {
     stage_.begin(band);
     if (!holds_band_) return;
     first_row_ = band.row;
-    for_each_block(band, stage_.reach(),
+    for_each_block(band, stage_.max_elements(),
                    [&](const Block& block) { stage_.write(block, held().from(0, block.column)); });
   }
 

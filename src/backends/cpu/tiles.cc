@@ -48,9 +48,10 @@ Tile Operand::gather(const Block& block, Scratch<>& scratch, int64_t byte_offset
   place.data += byte_offset;
   if (view_.dense) return place;
   const Tile tile = scratch.tile(view_.dtype, block.extent.columns);
-  for_each_element(grid_, view_, block, place, tile, [&](std::byte* element, std::byte* staged) {
-    copy_element(element, staged, size_of(tile.dtype));
-  });
+  for_each_element(grid_, view_, block, place, tile,
+                   [&](std::byte* element, std::byte* in_scratch) {
+                     copy_element(element, in_scratch, size_of(tile.dtype));
+                   });
   return tile;
 }
 
@@ -65,12 +66,13 @@ void Operand::store(const Tile& from, const Block& block) const {
   Scratch<> scratch;
   const Tile tile = scratch.tile(view_.dtype, block.extent.columns);
   copy(kernels_, from, tile, block.extent);
-  for_each_element(grid_, view_, block, place, tile, [&](std::byte* element, std::byte* staged) {
-    copy_element(staged, element, size_of(tile.dtype));
-  });
+  for_each_element(grid_, view_, block, place, tile,
+                   [&](std::byte* element, std::byte* in_scratch) {
+                     copy_element(in_scratch, element, size_of(tile.dtype));
+                   });
 }
 
-Tile Reader::stage(Block block) {
+Tile Reader::read_into_scratch(Block block) {
   Tile tile = scratch_.tile(dtype, block.extent.columns);
   if (locate(block).stride == 0) {
     block.extent.rows = 1;
@@ -88,7 +90,7 @@ void Reader::prefetch_output_if_under(int64_t bytes, const core::View& out) {
 
 bool should_bypass(const core::Grid& grid, const core::View& out,
                    std::initializer_list<const core::View*> inputs) {
-  return bytes_of(grid, out) >= kLeastStreamedBytes &&
+  return bytes_of(grid, out) >= kMinStreamedBytes &&
          std::ranges::none_of(inputs, [&](const core::View* in) { return in->data == out.data; });
 }
 
@@ -98,7 +100,8 @@ Writer::Writer(const Kernels& kernels, const core::Grid& grid, const core::View&
   if (!bypass) return;
   uint64_t offsets = reinterpret_cast<uintptr_t>(view.data) | period * size_of(view.dtype);
   for (int axis = 0; axis < grid.rows.rank; ++axis) offsets |= view.row_strides[axis];
-  method_ = offsets % kCacheLine == 0 && period % kMaxUnit == 0 ? Method::streamed : Method::staged;
+  method_ =
+      offsets % kCacheLine == 0 && period % kMaxUnit == 0 ? Method::streamed : Method::buffered;
 }
 
 Writer::~Writer() {

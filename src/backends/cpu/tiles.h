@@ -1,6 +1,6 @@
 // Moves blocks of a view to and from the tiles that kernels work on. A dense view of the right
-// dtype is used where it lies. Any other is staged, so strides and odd dtype mixes never reach a
-// kernel.
+// dtype is used where it lies. Any other goes through scratch, so strides and odd dtype mixes never
+// reach a kernel.
 #pragma once
 
 #include <initializer_list>
@@ -43,10 +43,10 @@ class Reader final : public Operand, public Source {
   Reader(const Kernels& kernels, const core::Grid& grid, const core::View& view, DType as)
       : Operand(kernels, grid, view), Source(as), direct_(view.dense && view.dtype == as) {}
 
-  int64_t reach() const override { return direct_ || !view_ ? kAnySize : kTileElements; }
+  int64_t max_elements() const override { return direct_ || !view_ ? kAnySize : kTileElements; }
 
   Tile read(const Block& block, Pass pass) override {
-    if (!direct_) return view_ ? stage(block) : Tile{};
+    if (!direct_) return view_ ? read_into_scratch(block) : Tile{};
     const Tile tile = locate(block);
     const int64_t lead = lead_ != 0 ? lead_ : tile.stride * block.extent.rows;
     return prefetching(tile, lead + skew_, pass, block.column, grid_.columns.count);
@@ -69,7 +69,7 @@ class Reader final : public Operand, public Source {
   void prefetch_output_if_under(int64_t bytes, const core::View& out);
 
  private:
-  Tile stage(Block block);
+  Tile read_into_scratch(Block block);
 
   bool direct_;
   int64_t lead_ = 0;
@@ -82,9 +82,9 @@ inline int64_t bytes_of(const core::Grid& grid, const core::View& view) {
 }
 
 // A smaller output is likely to be in the last-level cache still when the next operation reads it.
-constexpr int64_t kLeastStreamedBytes = int64_t{16} << 20;
+constexpr int64_t kMinStreamedBytes = int64_t{16} << 20;
 // From here on, a kernel with one pass measured faster when it prefetched its input.
-constexpr int64_t kLeastColdInputBytes = int64_t{4} << 20;
+constexpr int64_t kMinColdInputBytes = int64_t{4} << 20;
 
 // Whether an output is large, and so should bypass the cache. One that replaces an input should
 // not, as its lines are there already.
@@ -92,8 +92,8 @@ bool should_bypass(const core::Grid& grid, const core::View& out,
                    std::initializer_list<const core::View*> inputs = {});
 
 // Bypassing the cache saves reading each line before it is written, a third of all traffic. Kernels
-// stream an output themselves where it is aligned. Otherwise it is staged, and copied out in whole
-// lines.
+// stream an output themselves where it is aligned. Otherwise it is buffered, and copied out in
+// whole lines.
 class Writer : public Operand {
  public:
   // Kernels start their units at multiples of `period` columns.
@@ -104,30 +104,30 @@ class Writer : public Operand {
   Writer& operator=(const Writer&) = delete;
 
   // The most elements that one write may have.
-  int64_t reach() const {
-    return view_.dense && method_ != Method::staged ? kAnySize : kTileElements;
+  int64_t max_elements() const {
+    return view_.dense && method_ != Method::buffered ? kAnySize : kTileElements;
   }
 
   // fill(tile) must write the whole block, in the view's dtype.
   template <class Fill>
   void write(const Block& block, const Fill& fill) {
     if (!view_.dense) {
-      const Tile staged = scratch_.tile(view_.dtype, block.extent.columns);
-      fill(staged);
-      return store(staged, block);
+      const Tile in_scratch = scratch_.tile(view_.dtype, block.extent.columns);
+      fill(in_scratch);
+      return store(in_scratch, block);
     }
     Tile place = locate(block);
     place.streams = method_ == Method::streamed;
     const int64_t row_bytes = block.extent.columns * size_of(view_.dtype);
     const bool has_gaps = block.extent.rows > 1 && place.stride != row_bytes;
-    if (method_ != Method::staged || has_gaps) return fill(place);
+    if (method_ != Method::buffered || has_gaps) return fill(place);
     if (place.data != line_ + filled_) restart(place.data);
     fill(Tile{scratch_.bytes() + filled_, row_bytes, view_.dtype});
     drain(block.extent.rows * row_bytes);
   }
 
  private:
-  enum class Method { cached, streamed, staged };
+  enum class Method { cached, streamed, buffered };
 
   void restart(std::byte* address);
   void drain(int64_t added);

@@ -53,7 +53,7 @@ void fold(const Launcher& launcher, const core::ColumnSums& sums) {
   for (;; params.stride *= kFoldedShares, params.count = params.runs) {
     params.runs = std::max<int64_t>(divide_up(params.count, kFoldedShares), 1);
     const auto threads =
-        static_cast<int>(std::clamp<int64_t>(params.count * kWarp, kWarp, kMostThreads));
+        static_cast<int>(std::clamp<int64_t>(params.count * kWarp, kWarp, kMaxThreads));
     launcher.launch(Family::fold,
                     {tiles * params.runs * sum_count(sums), threads, threads * int{sizeof(float)}},
                     params);
@@ -70,12 +70,12 @@ bool is_even(const Shares& shares, const core::Grid& grid) {
 }
 
 OptionBits options_of(const core::NormGradientTask& task) {
-  constexpr int64_t kMostHeld = kMostThreads * kGradientChunks * kChunk;
+  constexpr int64_t kMaxHeld = kMaxThreads * kGradientChunks * kChunk;
   const int64_t width = task.grid.columns.count;
   const DType dtype = task.x.dtype;
   return type_option(dtype, {task.dy.dtype, task.dx.dtype}) |
          (cuda::options_of(task.norm, dtype) & ~kNormalizes) |
-         when(width > kMostHeld, width > 2 * kMostHeld ? kWide : kLong) |
+         when(width > kMaxHeld, width > 2 * kMaxHeld ? kWide : kLong) |
          when(gradient_team(width) < kWarp, kSubWarp) |
          when(!is_even(shares_of(task.sums), task.grid), kUneven) | when(bool{task.dsum}, kAdds) |
          when(type_option(dtype, {task.dsum.dtype}) == 0, kOtherTypes) |
@@ -104,35 +104,35 @@ GradientParams<L> params_of(const core::NormGradientTask& task, Views<L>& views,
           faults};
 }
 
-// Turns dy back on its way in. False unless the rows of each warp are always of one token.
-bool launch_turned(const Launcher& launcher, const core::NormGradientTask& task) {
-  constexpr int64_t kWidth = TurnedGradientParams::kWidth;
+// Rotates dy back on its way in. False unless the rows of each warp are always of one token.
+bool launch_rotated(const Launcher& launcher, const core::NormGradientTask& task) {
+  constexpr int64_t kWidth = RotatedGradientParams::kWidth;
   constexpr int64_t kRowsPerWarp = kWarp / gradient_team(kWidth);
-  const core::HeadTask& turn = *task.turn;
-  if (task.grid.columns.count != kWidth || 2 * turn.pairs != kWidth ||
-      turn.pairing != Pairing::half || turn.x.dtype != task.x.dtype || !task.dx) {
+  const core::HeadTask& rotation = *task.rotation;
+  if (task.grid.columns.count != kWidth || 2 * rotation.pairs != kWidth ||
+      rotation.pairing != Pairing::half || rotation.x.dtype != task.x.dtype || !task.dx) {
     return false;
   }
   Views<Aligned> rows(task.grid);
-  Views<Aligned> heads(turn.grid);
-  TurnedGradientParams params{params_of(task, rows, launcher.faults()), heads.grid(),
-                              heads.entries(turn.positions->positions)};
-  params.dy = heads.chunks(turn.x);
+  Views<Aligned> heads(rotation.grid);
+  RotatedGradientParams params{params_of(task, rows, launcher.faults()), heads.grid(),
+                               heads.entries(rotation.positions->positions)};
+  params.dy = heads.chunks(rotation.x);
   const Shares& shares = params.shares;
-  const bool in_step = turn.heads() % kRowsPerWarp == 0 &&
+  const bool in_step = rotation.heads() % kRowsPerWarp == 0 &&
                        (shares.group_rows == 1 || (shares.group_rows == task.grid.rows.count &&
                                                    shares.per_group % kRowsPerWarp == 0));
   if (!rows.fit() || !heads.fit() || !in_step ||
-      kernel_for(Family::turned_gradient, params.options) == nullptr)
+      kernel_for(Family::rotated_gradient, params.options) == nullptr)
     return false;
-  fill(params.spectrum, *turn.positions, 0, turn.pairs);
-  launcher.launch(Family::turned_gradient, params);
+  fill(params.spectrum, *rotation.positions, 0, rotation.pairs);
+  launcher.launch(Family::rotated_gradient, params);
   return true;
 }
 
 void launch_rows(const Launcher& launcher, const core::NormGradientTask& task) {
-  if (task.turn && launch_turned(launcher, task)) return;
-  if (task.turn) launch(launcher, *task.turn);
+  if (task.rotation && launch_rotated(launcher, task)) return;
+  if (task.rotation) launch(launcher, *task.rotation);
   Views<Aligned> aligned(task.grid);
   auto params = params_of(task, aligned, launcher.faults());
   if (aligned.fit()) return launcher.launch(Family::gradient, params);

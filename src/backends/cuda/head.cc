@@ -7,7 +7,7 @@
 namespace mortar::cuda {
 namespace {
 
-constexpr int kMostSharedBytes = 48 << 10;  // that a kernel gets without asking
+constexpr int kMaxSharedBytes = 48 << 10;  // that a kernel gets without asking
 
 using Cache = std::optional<core::CacheStage>;
 
@@ -95,7 +95,7 @@ Blocks choose_blocks(TokenParams& params, size_t element_bytes) {
     const int64_t teams = threads / params.teams.size;
     params.tokens = static_cast<int32_t>(divide_up(teams - 1, params.heads.size) + 1);
     const int bytes = TokenMemory(params, threads, element_bytes).bytes;
-    if (bytes <= kMostSharedBytes) return {divide_up(params.teams.count, teams), threads, bytes};
+    if (bytes <= kMaxSharedBytes) return {divide_up(params.teams.count, teams), threads, bytes};
   }
 }
 
@@ -118,7 +118,7 @@ bool launch_together(const Launcher& launcher, std::span<const Part> parts,
   for (int i = 0; i < std::ssize(parts); ++i) {
     if (!add_part(params, i, parts[i])) return false;
   }
-  if (params.teams.count >= Views<Aligned>::kMostIndex) return false;
+  if (params.teams.count >= Views<Aligned>::kMaxIndex) return false;
   if (first.positions) fill(params.spectrum, *first.positions, 0, first.pairs);
   const auto& [a, b, c] = params.parts;
   const OptionBits type = type_option(a.x.dtype, {a.out.dtype, b.x.dtype, b.out.dtype, c.x.dtype});
@@ -142,7 +142,7 @@ void launch_strided(const Launcher& launcher, const core::HeadTask& task,
                     .faults = launcher.faults(),
                     .spectrum = {.count = task.pairs}};
   if (!task.positions) return launcher.launch(Family::any_head, params);
-  // A second launch would measure a row that the first has turned.
+  // A second launch would measure a row that the first has rotated.
   if (task.norm && task.pairs > kSpectrumPairs && task.x.data == task.out.data) {
     launch(launcher,
            core::RowTask{.grid = task.grid, .x = task.x, .norm = task.norm, .out = task.out});
@@ -179,7 +179,7 @@ void fill(Spectrum& spectrum, const core::PositionAngles& angles, int64_t first,
   spectrum.gain = static_cast<float>(angles.gain);
   spectrum.exact = angles.precision == Angles::exact;
   spectrum.one_axis = angles.one_axis;
-  const void* rates = angles.turns + first;
+  const void* rates = angles.revolutions + first;
   if (!spectrum.exact) rates = angles.frequencies + first;
   std::memcpy(spectrum.rates, rates, spectrum.count * sizeof(uint64_t));
   for (int64_t k = 0; k < spectrum.count; ++k) {

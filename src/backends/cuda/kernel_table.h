@@ -15,7 +15,7 @@ enum class Family : uint8_t {
   norm,
   quantize,
   gradient,
-  turned_gradient,
+  rotated_gradient,
   head,
   any_head,
   scatter,
@@ -31,7 +31,7 @@ constexpr std::string_view file_of(Family family) {
     case Family::norm: return "norm";
     case Family::quantize: return "quantize";
     case Family::gradient:
-    case Family::turned_gradient: return "gradients";
+    case Family::rotated_gradient: return "gradients";
     case Family::head: return "head";
     case Family::any_head:
     case Family::scatter:
@@ -94,7 +94,7 @@ constexpr Kernel kKernels[] = {
     {Family::gradient, "gradient_mixed", 0, kAnyHeld},
     {Family::gradient, "gradient_wide", 0, ~kStrided},
     {Family::gradient, "gradient_strided", 0, kAny},
-    MORTAR_16_BIT(turned_gradient, turned_gradient, kSubWarp | kWeight, kWeightOffset | kAxes),
+    MORTAR_16_BIT(rotated_gradient, rotated_gradient, kSubWarp | kWeight, kWeightOffset | kAxes),
 
     MORTAR_16_BIT(head, rope, kSubWarp | kHalves, kAxes | kRoundsEachStep | kIndices),
     MORTAR_16_BIT(head, table_rope, kSubWarp | kHalves | kTables, kAxes | kRoundsEachStep | kIndices),

@@ -27,10 +27,10 @@ template <>
 class Views<Aligned> {
  public:
   // Leaves room to step past the last row or column in 32 bits.
-  static constexpr int64_t kMostIndex = int64_t{1} << 30;
+  static constexpr int64_t kMaxIndex = int64_t{1} << 30;
 
   explicit Views(const core::Grid& grid)
-      : fit_(grid.rows.count < kMostIndex && grid.columns.count < kMostIndex &&
+      : fit_(grid.rows.count < kMaxIndex && grid.columns.count < kMaxIndex &&
              grid.columns.count % kChunk == 0) {
     int free = 3;
     for (int axis = grid.rows.rank - 1; axis >= 0 && fit_; --axis) {

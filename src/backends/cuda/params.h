@@ -16,7 +16,7 @@ constexpr int kWarp = 32;
 constexpr int kChunk = 8;           // the columns that a thread loads at once: 16 bytes of f16
 constexpr int kRowChunks = 4;       // the chunks of a row that a thread holds in registers
 constexpr int kGradientChunks = 2;  // the same where it holds dy and the column sums as well
-constexpr int kMostThreads = 512;
+constexpr int kMaxThreads = 512;
 constexpr int kBlockOfTeams = 128;  // the threads of a block that several rows share
 constexpr int kTotalBytes = 8;      // of shared memory for each warp of a team
 
@@ -54,7 +54,7 @@ struct Aligned {
     int64_t step;
     DType dtype;
 
-    MORTAR_ANYWHERE explicit operator bool() const { return dtype != DType::none; }
+    MORTAR_HOST_DEVICE explicit operator bool() const { return dtype != DType::none; }
   };
 };
 
@@ -87,7 +87,7 @@ struct NormRule {
   TwoFloat share;  // of the squares that eps is added to: 1 / width, or 1 for L2
   float eps;
   float least;           // below this share of the squares, the row is measured in f64
-  float constant_scale;  // of a row with no spread at all, or 0 if that takes f64 too
+  float constant_scale;  // of a row with no variance at all, or 0 if that takes f64 too
   float weight_offset;
   float tag;
   bool may_cancel;
@@ -100,10 +100,10 @@ struct NormViews {
 
 template <class L>
 struct QuantParams {
-  core::Codebook book;
+  core::QuantFormat format;
   DType input_dtype;
   typename L::Index group_size;
-  int32_t crew;  // the threads that share a group
+  int32_t group_threads;  // the threads that share a group
   typename L::View smooth, static_scale, static_zero_point, scale, zero_point, code_sums, partial,
       combined;
 };
@@ -148,7 +148,8 @@ struct Spectrum {
   float gain;
   bool exact;
   bool one_axis;
-  uint64_t rates[kSpectrumPairs];  // turns if exact, and otherwise the bits of f64 frequencies
+  uint64_t
+      rates[kSpectrumPairs];  // revolutions if exact, and otherwise the bits of f64 frequencies
   uint8_t axes[kSpectrumPairs];
 };
 
@@ -253,11 +254,11 @@ struct GradientParams {
   Faults faults;
 };
 
-// For the heads of `qk_norm_rope`. The rows' dy is on this grid, and has yet to be turned back.
-struct TurnedGradientParams : GradientParams<Aligned> {
+// For the heads of `qk_norm_rope`. The rows' dy is on this grid, and has yet to be rotated back.
+struct RotatedGradientParams : GradientParams<Aligned> {
   static constexpr int kWidth = 2 * kGradientChunks * kWarp;
 
-  Aligned::Grid turn_grid;
+  Aligned::Grid rotation_grid;
   Aligned::View positions;
   Spectrum spectrum;
 };

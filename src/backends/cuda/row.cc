@@ -4,25 +4,27 @@
 namespace mortar::cuda {
 namespace {
 
-// A team of several warps can't be split into crews of several.
-int32_t crew_size(const core::QuantStage& quant, int64_t width) {
+// A team of several warps can't be split into smaller teams of several.
+int32_t group_threads_of(const core::QuantStage& quant, int64_t width) {
   const int32_t team = row_team(width);
   if (quant.group_size == width || row_team(quant.group_size) > kWarp) return team;
   return std::min({team_size(quant.group_size, kChunk), team, kWarp});
 }
 
 OptionBits options_of(const core::QuantStage& quant, int64_t width) {
-  const int32_t crew = crew_size(quant, width);
+  const int32_t group_threads = group_threads_of(quant, width);
   const bool grouped = quant.group_size != width;
   const bool split = quant.split.partial || quant.split.combined;
-  const bool plain = quant.book.scheme == Scheme::symmetric && quant.book.fits && !split;
-  return when(quant.book.dtype == DType::fp8_e4m3, kE4m3) |
-         when(quant.book.dtype == DType::fp8_e5m2, kE5m2) |
-         when(grouped, quant.group_size == 128 && crew == 16 ? kGroupsOf128 : kOtherGroups) |
-         when(grouped && (quant.group_size != crew * kChunk || crew < kRowChunks || crew > kWarp),
+  const bool plain = quant.format.scheme == Scheme::symmetric && quant.format.fits && !split;
+  return when(quant.format.dtype == DType::fp8_e4m3, kE4m3) |
+         when(quant.format.dtype == DType::fp8_e5m2, kE5m2) |
+         when(grouped,
+              quant.group_size == 128 && group_threads == 16 ? kGroupsOf128 : kOtherGroups) |
+         when(grouped && (quant.group_size != group_threads * kChunk ||
+                          group_threads < kRowChunks || group_threads > kWarp),
               kWide) |
          when(!plain, kOtherScheme) |
-         when(quant.book.rule != core::CodeRule::reciprocal, kOtherCodeRule) |
+         when(quant.format.rule != core::CodeRule::reciprocal, kOtherCodeRule) |
          when(bool{quant.code_sums}, kCodeSums) | when(bool{quant.smooth}, kSmooth) |
          when(bool{quant.zero_point}, kZeroPoint) | when(split, kSplit);
 }
@@ -32,7 +34,7 @@ OptionBits options_of(const core::RowTask& task) {
   DType result = task.quant ? task.quant->input_dtype : task.out.dtype;
   if (!task.norm && result == DType::f32) result = DType::none;  // it changes no value
   return type_option(task.x.dtype, {task.input().dtype, result}) |
-         when(width > kMostThreads * kRowChunks * kChunk, kWide) |
+         when(width > kMaxThreads * kRowChunks * kChunk, kWide) |
          when(row_team(width) < kWarp, kSubWarp) | when(task.add.has_value(), kAdds) |
          (task.norm ? cuda::options_of(*task.norm, task.x.dtype) : 0) |
          (task.quant ? options_of(*task.quant, width) | when(!task.out, kNoCodes) : 0);
@@ -60,10 +62,10 @@ RowParams<L> params_of(const core::RowTask& task, Views<L>& views, Faults faults
                    views.entries(norm->split.partial), views.entries(norm->split.combined)};
   }
   if (const auto& quant = task.quant) {
-    params.quant = {quant->book,
+    params.quant = {quant->format,
                     quant->input_dtype,
                     static_cast<Index>(quant->group_size),
-                    crew_size(*quant, width),
+                    group_threads_of(*quant, width),
                     views.chunks(quant->smooth),
                     views.entries(quant->static_scale),
                     views.entries(quant->static_zero_point),
@@ -96,15 +98,16 @@ DequantizeParams<L> params_of(const core::DequantizeTask& task, Views<L>& views)
 
 NormRule rule_of(const core::NormStage& norm, int64_t width) {
   const core::NormRule exact(norm, width);
-  const double share = exact.most_counted > 1 ? 1 : exact.inverse_width;
+  const double share = exact.max_counted > 1 ? 1 : exact.inverse_width;
   const auto high = static_cast<float>(share);
   // The factors of 2 keep clear of the bounds, which the f64 path then decides exactly.
-  const double least =
-      std::max({core::kTiny, 2 * core::kFaint * exact.eps, 2 * exact.floor * exact.floor});
-  const bool may_cancel = norm.bias && width < core::kLeastWidthWithBias;
+  const double least = std::max(
+      {core::kTiny, 2 * core::kMinVarianceOverEps * exact.eps, 2 * exact.floor * exact.floor});
+  const bool may_cancel = norm.bias && width < core::kMinWidthWithBias;
   core::RowScale constant{};
   core::RowStatistics unused{};
-  const bool suits_f32 = exact.settle(core::RowMoments{exact.width, 0, 0}, constant, unused);
+  const bool suits_f32 =
+      exact.try_scale_in_f32(core::RowMoments{exact.width, 0, 0}, constant, unused);
   return {exact,
           {high, static_cast<float>(share - high)},
           static_cast<float>(exact.eps),

@@ -7,7 +7,7 @@ namespace mortar::cuda {
 // A head kernel's shared memory: each token's cosines and sines, where each column's operands lie,
 // and the block's rows.
 struct TokenMemory {
-  MORTAR_ANYWHERE TokenMemory(const TokenParams& params, unsigned threads, size_t element_bytes)
+  MORTAR_HOST_DEVICE TokenMemory(const TokenParams& params, unsigned threads, size_t element_bytes)
       : pitch((2 * params.rotation.pairs + kChunk - 1) / kChunk * kChunk),
         sources(params.tokens * 2 * pitch * 4),
         rows(sources + pitch * 4),

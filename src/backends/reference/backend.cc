@@ -47,7 +47,7 @@ void run_row(const core::QkvTask& task, int64_t token) {
 using reference::add_gradients;
 void add_gradients(const core::NormGradientTask& task, int64_t row, double* dweight,
                    double* dbias) {
-  if (task.turn) run_row(*task.turn, row);
+  if (task.rotation) run_row(*task.rotation, row);
   core::RowGradient{task, row, measure(task.grid, task.norm, task.x, row).statistics}.run(dweight,
                                                                                           dbias);
 }

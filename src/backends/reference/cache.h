@@ -11,7 +11,7 @@ inline void write_cache(const core::CacheStage& stage, int64_t token, int64_t sl
     for (int64_t column = 0; column < stage.grid.columns.count; ++column) {
       double value = stage.grid.load(stage.source, row, column);
       if (core::is_fp8(stage.cache.dtype)) {
-        value = core::encode(stage.book, {scale, 0}, static_cast<float>(value));
+        value = core::encode(stage.format, {scale, 0}, static_cast<float>(value));
       }
       stage.cache_grid.store(stage.cache, slot * stage.heads() + head, column, value);
     }

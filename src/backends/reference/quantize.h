@@ -29,7 +29,7 @@ void quantize(const core::RowTask& task, int64_t row, const Row& unrounded) {
     if (quant.split.combined) {
       range = core::combined(range, core::StatsRecord(grid, quant.split.combined, row).range());
     }
-    core::QParams params = core::choose_qparams(quant.book, range.lo, range.hi);
+    core::QParams params = core::choose_qparams(quant.format, range.lo, range.hi);
     const float chosen_scale = params.scale;
     if (quant.static_scale) {
       const double zero =
@@ -41,7 +41,7 @@ void quantize(const core::RowTask& task, int64_t row, const Row& unrounded) {
     grid.store(quant.zero_point, row, group, params.zero_point);
     double sum = 0;
     for (int64_t column = begin; task.out && column < end; ++column) {
-      const double code = core::encode(quant.book, params, value(column));
+      const double code = core::encode(quant.format, params, value(column));
       grid.store(task.out, row, column, code);
       sum += code;
     }

@@ -48,7 +48,7 @@ void rotate(const core::HeadTask& task, int64_t row, const Head& x) {
   const auto rounded = [&](double value) {
     return task.round_each_step ? core::round_to(task.x.dtype, value) : value;
   };
-  const auto turn = [&](double own, double partner, CosSin angle) {
+  const auto rotated = [&](double own, double partner, CosSin angle) {
     return rounded(own * rounded(angle.cos)) + rounded(partner * rounded(angle.sin));
   };
   for (int64_t k = 0; k < task.pairs; ++k) {
@@ -63,8 +63,8 @@ void rotate(const core::HeadTask& task, int64_t row, const Head& x) {
     }
     const double a = x(from.a);
     const double b = x(from.b);
-    grid.store(task.out, row, from.a, turn(a, -b, cos_sin(task, row, k, to.a)));
-    grid.store(task.out, row, from.b, turn(b, a, cos_sin(task, row, k, to.b)));
+    grid.store(task.out, row, from.a, rotated(a, -b, cos_sin(task, row, k, to.a)));
+    grid.store(task.out, row, from.b, rotated(b, a, cos_sin(task, row, k, to.b)));
   }
   // Each pair was written where it was read, so that this works in place.
   if (task.pairing == Pairing::interleave_half && !task.transposed)

@@ -86,7 +86,7 @@ class Vulkan final : public Backend, public core::Gpu {
   core::Outcome make_stream(int64_t dispatches, mortar_vulkan_stream*& stream) const override {
     return outcome_of([&] {
       stream = new mortar_vulkan_stream(*device_->gpu, device_->programs,
-                                        dispatches != 0 ? dispatches : Stream::kUsualDispatches);
+                                        dispatches != 0 ? dispatches : Stream::kDefaultDispatches);
     });
   }
 

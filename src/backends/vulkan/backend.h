@@ -11,7 +11,7 @@ namespace mortar::vulkan {
 // Each row's scale and zero point, where x or the results are images. The rows have one axis.
 struct ImageTask {
   core::Grid grid;
-  core::Codebook book;
+  core::QuantFormat format;
   core::View x;
   core::View scale;
   core::View zero_point;

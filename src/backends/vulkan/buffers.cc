@@ -18,7 +18,7 @@ constexpr uintptr_t kNumbers = uintptr_t{1} << 22;
 constexpr uintptr_t kFirstAddress = uintptr_t{1} << 62;
 
 VkBufferCreateInfo buffer_info(const Gpu& gpu, VkDeviceSize bytes) {
-  if (bytes > gpu.most_allocated)
+  if (bytes > gpu.max_allocation)
     fail(Status::out_of_memory, kNoMemory, "the device has no buffers that large");
   return {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
           .size = bytes,

@@ -9,10 +9,12 @@ Dispatch::Dispatch(Shader chosen, const core::Grid& grid)
     fail(Status::unsupported, "a row is too wide", "Vulkan takes fewer than 2^24 columns");
   sizes.fill(1);
   std::copy_n(grid.rows.shape.begin(), grid.rows.rank, sizes.begin());
-  call = {
-      .run = 1, .width = static_cast<uint32_t>(width), .team = team_size(width), .block_size = 1};
+  call = {.run = 1,
+          .width = static_cast<uint32_t>(width),
+          .row_threads = team_size(width),
+          .block_size = 1};
   // No shader passes over a row more than seven times, and a store may be a loop of its own.
-  steps = 20 * divide_up(width, kChunk * call.team);
+  steps = 20 * divide_up(width, kChunk * call.row_threads);
   set(kAligned, width % kChunk == 0);
 }
 

@@ -16,7 +16,8 @@ using PerAxis = std::array<int64_t, kEntryAxis + 1>;
 
 using core::divide_up;
 
-// The invocations for these columns, at two chunks each (N6).
+// The invocations for these columns, at two chunks each. Nothing else may count, for batch
+// invariance (N6).
 constexpr uint32_t team_size(int64_t width) {
   return std::bit_ceil(
       static_cast<uint32_t>(std::min<int64_t>(divide_up(width, 2 * kChunk), kWorkgroup)));

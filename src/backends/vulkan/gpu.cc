@@ -49,7 +49,7 @@ Gpu describe(VkPhysicalDevice card) {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, &sizes};
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &subgroups};
   vkGetPhysicalDeviceProperties2(card, &all);
-  Gpu gpu{.properties = all.properties, .most_allocated = sizes.maxMemoryAllocationSize};
+  Gpu gpu{.properties = all.properties, .max_allocation = sizes.maxMemoryAllocationSize};
   vkGetPhysicalDeviceMemoryProperties(card, &gpu.memory);
   gpu.subgroups = (subgroups.supportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT) != 0 &&
                   (subgroups.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&

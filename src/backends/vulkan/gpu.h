@@ -16,7 +16,7 @@ struct Gpu {
   VkPipelineCache pipeline_cache;
   VkPhysicalDeviceProperties properties;
   VkPhysicalDeviceMemoryProperties memory;
-  VkDeviceSize most_allocated;
+  VkDeviceSize max_allocation;
   int32_t float_controls;  // as mortar/vulkan.h names them
   bool subgroups;
   bool small_storage;

@@ -50,14 +50,14 @@ void add_slots(Dispatch& dispatch, const core::QkvTask& task) {
 }
 
 void launch_unzip(Launcher& launcher, const core::HeadTask& task) {
-  core::Grid turned = task.grid;
-  turned.columns = {1, 2 * task.pairs, {2 * task.pairs}};
-  Dispatch dispatch(Shader::unzip, turned);
+  core::Grid rotated = task.grid;
+  rotated.columns = {1, 2 * task.pairs, {2 * task.pairs}};
+  Dispatch dispatch(Shader::unzip, rotated);
   dispatch.call.pairs = task.pairs;
   dispatch.set(kAligned, false);
   dispatch.bind_chunks(kInput, task.out);
-  dispatch.steps =
-      2 * std::bit_width(dispatch.call.pairs) * (divide_up(2 * task.pairs, dispatch.call.team) + 2);
+  dispatch.steps = 2 * std::bit_width(dispatch.call.pairs) *
+                   (divide_up(2 * task.pairs, dispatch.call.row_threads) + 2);
   launcher.launch(dispatch);
 }
 
@@ -73,8 +73,9 @@ void launch_heads(Launcher& launcher, const core::HeadTask& task, const core::Qk
   if (task.norm) add_norm(dispatch, *task.norm, task.x.dtype);
   task.positions ? add_angles(dispatch, *task.positions) : add_tables(dispatch, *task.tables);
   if (whole != nullptr) add_slots(dispatch, *whole);
-  if (dispatch.call.team < kWorkgroup) {
-    const int64_t affordable = task.grid.rows.count / (kInvocationsWanted / dispatch.call.team);
+  if (dispatch.call.row_threads < kWorkgroup) {
+    const int64_t affordable =
+        task.grid.rows.count / (kInvocationsWanted / dispatch.call.row_threads);
     dispatch.call.run = std::clamp<int64_t>(affordable, 1, kLongestRun);
   }
   launcher.launch(dispatch);

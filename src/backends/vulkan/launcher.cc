@@ -5,7 +5,7 @@
 namespace mortar::vulkan {
 namespace {
 
-constexpr int64_t kMostIndex = int64_t{1} << 30;  // of a row or a byte, within one piece
+constexpr int64_t kMaxIndex = int64_t{1} << 30;  // of a row or a byte, within one piece
 constexpr int kRowAxes = 3;
 
 // In lavapipe, an invocation's loops silently stop after this many steps in all.
@@ -15,11 +15,11 @@ constexpr int64_t kLavapipeSteps = 65535;
 constexpr uint32_t kSwiftShaderVendor = 0x1AE0;
 
 // The bytes that an operand reaches, from its first element's.
-struct Reach {
+struct ByteRange {
   int64_t low = 0;
   int64_t high = 0;
 
-  Reach(const Operand& operand, const PerAxis& sizes) : high(operand.element_bytes) {
+  ByteRange(const Operand& operand, const PerAxis& sizes) : high(operand.element_bytes) {
     const auto add = [&](int64_t extent) { (extent < 0 ? low : high) += extent; };
     add((operand.columns - 1) * operand.step);
     for (size_t axis = 0; axis < sizes.size(); ++axis)
@@ -43,12 +43,14 @@ void Launcher::launch(const Dispatch& dispatch) {
   }
   if (call_.is_query) return;
 
-  Piece piece{program_for(dispatch), {.options = dispatch.options, .call = dispatch.call}};
-  std::ranges::copy(dispatch.images, piece.images);
+  Command command{program_for(dispatch), {.options = dispatch.options, .call = dispatch.call}};
+  std::ranges::copy(dispatch.images, command.images);
   // An absent operand needs a buffer all the same.
-  std::ranges::fill(piece.buffers, VkDescriptorBufferInfo{device_.faults.get(), 0, VK_WHOLE_SIZE});
-  if (dispatch.angles != nullptr) piece.buffers[kFirstOperand + kSpectrum] = put_spectrum(dispatch);
-  launch(dispatch, {{}, dispatch.sizes}, piece);
+  std::ranges::fill(command.buffers,
+                    VkDescriptorBufferInfo{device_.faults.get(), 0, VK_WHOLE_SIZE});
+  if (dispatch.angles != nullptr)
+    command.buffers[kFirstOperand + kSpectrum] = put_spectrum(dispatch);
+  launch(dispatch, {{}, dispatch.sizes}, command);
 }
 
 const Program* Launcher::program_for(const Dispatch& dispatch) {
@@ -62,7 +64,7 @@ const Program* Launcher::program_for(const Dispatch& dispatch) {
 
 VkDescriptorBufferInfo Launcher::put_spectrum(const Dispatch& dispatch) {
   struct Rate {
-    uint64_t turns;
+    uint64_t revolutions;
     int32_t axis;
     float frequency;
   };
@@ -72,7 +74,8 @@ VkDescriptorBufferInfo Launcher::put_spectrum(const Dispatch& dispatch) {
   const Location room = stream_->take(bytes);
   const core::PositionAngles& angles = *dispatch.angles;
   for (size_t k = 0; k < dispatch.call.pairs; ++k) {
-    const Rate rate{angles.turns[k], angles.axes[k], static_cast<float>(angles.frequencies[k])};
+    const Rate rate{angles.revolutions[k], angles.axes[k],
+                    static_cast<float>(angles.frequencies[k])};
     std::memcpy(room.mapped + k * sizeof(Rate), &rate, sizeof(Rate));
   }
   return {room.buffer, room.offset, bytes};
@@ -89,14 +92,14 @@ int Launcher::axis_to_cut(const Dispatch& dispatch, const Box& box) const {
   const auto is_long = [](int64_t size) { return size > 1; };
   int64_t count = 1;
   for (const int64_t size : rows) count *= size;
-  if (std::ranges::count_if(rows, is_long) > kRowAxes || count > kMostIndex) {
+  if (std::ranges::count_if(rows, is_long) > kRowAxes || count > kMaxIndex) {
     return static_cast<int>(std::ranges::find_if(rows, is_long) - rows.begin());
   }
   const int64_t range =
-      std::min<int64_t>(device_.gpu->properties.limits.maxStorageBufferRange, kMostIndex);
+      std::min<int64_t>(device_.gpu->properties.limits.maxStorageBufferRange, kMaxIndex);
   for (const Operand& operand : dispatch.operands) {
-    const Reach reach(operand, box.sizes);
-    if (reach.high - reach.low + alignment() + 4 <= range) continue;
+    const ByteRange bytes(operand, box.sizes);
+    if (bytes.high - bytes.low + alignment() + 4 <= range) continue;
     PerAxis extents;
     std::ranges::transform(
         box.sizes, operand.strides, extents.begin(),
@@ -110,24 +113,24 @@ int Launcher::axis_to_cut(const Dispatch& dispatch, const Box& box) const {
   return -1;
 }
 
-void Launcher::launch(const Dispatch& dispatch, const Box& box, Piece& piece) {
+void Launcher::launch(const Dispatch& dispatch, const Box& box, Command& command) {
   if (const int axis = axis_to_cut(dispatch, box); axis >= 0) {
     // An image has the results of four rows in a texel.
     const int64_t grain = has_images(dispatch) ? 4 : 1;
     Box half = box;
     half.sizes[axis] = divide_up(box.sizes[axis], 2 * grain) * grain;
-    launch(dispatch, half, piece);
+    launch(dispatch, half, command);
     half.first[axis] += half.sizes[axis];
     half.sizes[axis] = box.sizes[axis] - half.sizes[axis];
-    return launch(dispatch, half, piece);
+    return launch(dispatch, half, command);
   }
-  bind(dispatch, box, piece);
+  bind(dispatch, box, command);
   ++room_.dispatches;
   room_.add(sizeof(Parameters));
-  if (stream_ != nullptr) stream_->record(piece);
+  if (stream_ != nullptr) stream_->record(command);
 }
 
-void Launcher::bind(const Dispatch& dispatch, const Box& box, Piece& piece) const {
+void Launcher::bind(const Dispatch& dispatch, const Box& box, Command& command) const {
   // Of the rows' axes, at most three are longer than 1. The others' place is taken by one that is
   // not.
   int axes[kRowAxes] = {kBlockAxis - 1, kBlockAxis - 1, kBlockAxis - 1};
@@ -137,7 +140,7 @@ void Launcher::bind(const Dispatch& dispatch, const Box& box, Piece& piece) cons
     axes[--free] = axis;
     sizes[free] = static_cast<uint32_t>(box.sizes[axis]);
   }
-  Call& call = piece.parameters.call;
+  Call& call = command.parameters.call;
   call.outer = sizes[0];
   call.middle = sizes[1];
   call.inner = sizes[2];
@@ -148,7 +151,7 @@ void Launcher::bind(const Dispatch& dispatch, const Box& box, Piece& piece) cons
   call.block_entries = box.sizes[kEntryAxis];
   call.first_row = box.first[0];
   const int64_t teams = int64_t{call.outer} * call.middle * divide_up(call.inner, call.run);
-  piece.workgroups = divide_up(teams, kWorkgroup / call.team);
+  command.workgroups = divide_up(teams, kWorkgroup / call.row_threads);
 
   for (int i = 0; i < kOperands; ++i) {
     const Operand& operand = dispatch.operands[i];
@@ -156,17 +159,17 @@ void Launcher::bind(const Dispatch& dispatch, const Box& box, Piece& piece) cons
     uintptr_t first = operand.address;
     for (size_t axis = 0; axis < box.first.size(); ++axis)
       first += box.first[axis] * operand.strides[axis];
-    const Reach reach(operand, box.sizes);
-    const Location low = device_.addresses.locate(first + reach.low, reach.high - reach.low);
+    const ByteRange bytes(operand, box.sizes);
+    const Location low = device_.addresses.locate(first + bytes.low, bytes.high - bytes.low);
     const auto lead = static_cast<int64_t>(low.offset % alignment());
-    piece.buffers[kFirstOperand + i] = {
+    command.buffers[kFirstOperand + i] = {
         low.buffer, low.offset - lead,
-        static_cast<VkDeviceSize>(divide_up(lead + reach.high - reach.low, 4) * 4)};
+        static_cast<VkDeviceSize>(divide_up(lead + bytes.high - bytes.low, 4) * 4)};
     const auto stride = [&](int axis) {
       return static_cast<int>(box.sizes[axis] > 1 ? operand.strides[axis] : 0);
     };
-    piece.parameters.places[i] = {
-        static_cast<int>(lead - reach.low), stride(axes[0]),    stride(axes[1]),   stride(axes[2]),
+    command.parameters.places[i] = {
+        static_cast<int>(lead - bytes.low), stride(axes[0]),    stride(axes[1]),   stride(axes[2]),
         static_cast<int>(operand.step),     stride(kBlockAxis), stride(kEntryAxis)};
   }
 }

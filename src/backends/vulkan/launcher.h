@@ -25,8 +25,8 @@ class Launcher {
   const Program* program_for(const Dispatch& dispatch);
   VkDescriptorBufferInfo put_spectrum(const Dispatch& dispatch);
   int axis_to_cut(const Dispatch& dispatch, const Box& box) const;
-  void launch(const Dispatch& dispatch, const Box& box, Piece& piece);
-  void bind(const Dispatch& dispatch, const Box& box, Piece& piece) const;
+  void launch(const Dispatch& dispatch, const Box& box, Command& command);
+  void bind(const Dispatch& dispatch, const Box& box, Command& command) const;
   int64_t alignment() const;
 
   Device& device_;

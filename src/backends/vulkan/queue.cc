@@ -9,7 +9,7 @@ constexpr const char* kFailed = "the Vulkan queue failed";
 
 Queue::Queue(const Gpu& gpu, const Programs& programs)
     : gpu_(gpu),
-      stream_(gpu, programs, Stream::kUsualDispatches),
+      stream_(gpu, programs, Stream::kDefaultDispatches),
       pool_(gpu, gpu.vk.vkCreateCommandPool,
             VkCommandPoolCreateInfo{VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, nullptr, 0,
                                     gpu.queue_family},

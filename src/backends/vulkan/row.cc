@@ -14,24 +14,24 @@ void add_stats(Dispatch& dispatch, const core::SplitStats& stats) {
   if (stats.partial) dispatch.set(kWritesStats, true);
 }
 
-void add_codebook(Dispatch& dispatch, const core::Codebook& book) {
-  dispatch.set(kCodeType, book.dtype);
-  dispatch.set(kScheme, book.scheme);
-  dispatch.set(kCodeRule, book.rule);
-  dispatch.call.quant_min = book.min;
-  dispatch.call.quant_max = book.max;
-  dispatch.call.quant_eps = book.eps;
+void add_format(Dispatch& dispatch, const core::QuantFormat& format) {
+  dispatch.set(kCodeType, format.dtype);
+  dispatch.set(kScheme, format.scheme);
+  dispatch.set(kCodeRule, format.rule);
+  dispatch.call.quant_min = format.min;
+  dispatch.call.quant_max = format.max;
+  dispatch.call.quant_eps = format.eps;
 }
 
 void add_quantizer(Dispatch& dispatch, const core::QuantStage& quant) {
   Call& call = dispatch.call;
   const int64_t groups = call.width / quant.group_size;
   call.group_size = quant.group_size;
-  call.crew = team_size(quant.group_size);
-  dispatch.steps += 20 * divide_up(groups, call.team / call.crew);
+  call.group_threads = team_size(quant.group_size);
+  dispatch.steps += 20 * divide_up(groups, call.row_threads / call.group_threads);
   dispatch.align_to(quant.group_size);
   dispatch.set(kValueType, quant.input_dtype);
-  add_codebook(dispatch, quant.book);
+  add_format(dispatch, quant.format);
   add_stats(dispatch, quant.split);
   dispatch.bind_chunks(kWeight, quant.smooth);
   dispatch.bind_entries(kStaticScale, quant.static_scale, groups);
@@ -49,8 +49,8 @@ void add_norm(Dispatch& dispatch, const core::NormStage& norm, DType result) {
   dispatch.set(kStepwiseNorm, norm.round_before_weight);
   dispatch.set(kValueType, result);
   // Other ranks may need a shard's statistics for such a row.
-  dispatch.set(kCareful,
-               (norm.bias && call.width < core::kLeastWidthWithBias) || norm.split.partial);
+  dispatch.set(kExtendedPrecision,
+               (norm.bias && call.width < core::kMinWidthWithBias) || norm.split.partial);
   split(1.0 / call.width, call.share_high, call.share_low);
   const double eps = norm.kind == NormKind::l2_floor ? double{norm.eps} * norm.eps : norm.eps;
   call.eps_exponent = eps > 0 ? std::ilogb(eps) >> 1 : -200;
@@ -85,13 +85,13 @@ void launch(Launcher& launcher, const core::DequantizeTask& task) {
   dispatch.bind_chunks(kOut, task.out);
   dispatch.bind_entries(kScale, task.scale, groups);
   dispatch.bind_entries(kZero, task.zero_point, groups);
-  dispatch.steps += 6 * divide_up(groups, dispatch.call.team);
+  dispatch.steps += 6 * divide_up(groups, dispatch.call.row_threads);
   launcher.launch(dispatch);
 }
 
 void launch(Launcher& launcher, const core::CombineTask& task) {
   Dispatch dispatch(Shader::combine, task.grid);
-  dispatch.call.team = 1;
+  dispatch.call.row_threads = 1;
   dispatch.sizes[kBlockAxis] = task.count;
   dispatch.bind_entries(kInput, task.parts, MORTAR_STATS_WIDTH).strides[kBlockAxis] =
       task.part_stride;
@@ -106,9 +106,9 @@ void launch(Launcher& launcher, const ImageTask& task) {
       task.x ? Shader::to_images : (to_images ? Shader::between_images : Shader::from_image),
       task.grid);
   // A workgroup has four rows.
-  dispatch.call.team = kWorkgroup / 4;
-  dispatch.call.crew = kWorkgroup;
-  add_codebook(dispatch, task.book);
+  dispatch.call.row_threads = kWorkgroup / 4;
+  dispatch.call.group_threads = kWorkgroup;
+  add_format(dispatch, task.format);
   dispatch.bind_chunks(kInput, task.x);
   dispatch.bind_entries(kScale, task.scale);
   dispatch.bind_entries(kZero, task.zero_point);

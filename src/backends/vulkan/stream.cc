@@ -52,19 +52,19 @@ Location Stream::take(VkDeviceSize bytes) {
   return taken;
 }
 
-void Stream::record(Piece& piece) {
+void Stream::record(Command& command) {
   const Location parameters = take(sizeof(Parameters));
-  std::memcpy(parameters.mapped, &piece.parameters, sizeof(Parameters));
-  piece.buffers[kParameters] = {parameters.buffer, parameters.offset, sizeof(Parameters)};
+  std::memcpy(parameters.mapped, &command.parameters, sizeof(Parameters));
+  command.buffers[kParameters] = {parameters.buffer, parameters.offset, sizeof(Parameters)};
 
   VkDescriptorSet set = sets_[used_.dispatches++];
   VkWriteDescriptorSet writes[kBindings];
   VkDescriptorImageInfo images[kBindings]{};
   for (int i = 0; i < kImages; ++i)
-    images[kInputImage + i] = {VK_NULL_HANDLE, piece.images[i], VK_IMAGE_LAYOUT_GENERAL};
+    images[kInputImage + i] = {VK_NULL_HANDLE, command.images[i], VK_IMAGE_LAYOUT_GENERAL};
   uint32_t count = 0;
   for (uint32_t i = 0; i < kBindings; ++i) {
-    if ((piece.program->bindings >> i & 1) == 0) continue;
+    if ((command.program->bindings >> i & 1) == 0) continue;
     writes[count++] = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                        nullptr,
                        set,
@@ -73,19 +73,19 @@ void Stream::record(Piece& piece) {
                        1,
                        type_of(i),
                        &images[i],
-                       &piece.buffers[i]};
+                       &command.buffers[i]};
   }
   const VolkDeviceTable& vk = gpu_.vk;
   vk.vkUpdateDescriptorSets(gpu_.device, count, writes, 0, nullptr);
   record_barrier(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                  VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
-  vk.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, piece.program->pipeline);
+  vk.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, command.program->pipeline);
   vk.vkCmdBindDescriptorSets(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, programs_.layout(), 0, 1,
                              &set, 0, nullptr);
 
-  constexpr uint32_t kMostAlongAxis = 65535;
-  const uint32_t lines = (piece.workgroups + kMostAlongAxis - 1) / kMostAlongAxis;
-  vk.vkCmdDispatch(commands_, (piece.workgroups + lines - 1) / lines, lines, 1);
+  constexpr uint32_t kMaxAlongAxis = 65535;
+  const uint32_t lines = (command.workgroups + kMaxAlongAxis - 1) / kMaxAlongAxis;
+  vk.vkCmdDispatch(commands_, (command.workgroups + lines - 1) / lines, lines, 1);
 }
 
 void Stream::record_copy(const Location& from, const Location& to, VkDeviceSize bytes) {

@@ -24,7 +24,7 @@ struct alignas(16) Parameters {
 };
 
 // One vkCmdDispatch.
-struct Piece {
+struct Command {
   const Program* program;
   Parameters parameters;
   VkDescriptorBufferInfo buffers[kBindings];
@@ -34,7 +34,7 @@ struct Piece {
 
 class Stream {
  public:
-  static constexpr int64_t kUsualDispatches = 1024;
+  static constexpr int64_t kDefaultDispatches = 1024;
 
   Stream(const Gpu& gpu, const Programs& programs, int64_t dispatches);
 
@@ -45,7 +45,7 @@ class Stream {
 
   // Room for data that a dispatch reads, to be filled through `mapped`.
   Location take(VkDeviceSize bytes);
-  void record(Piece& piece);
+  void record(Command& command);
   void record_copy(const Location& from, const Location& to, VkDeviceSize bytes);
   // Makes all earlier shaders' and copies' writes visible to these stages.
   void record_barrier(VkPipelineStageFlags stages, VkAccessFlags access);

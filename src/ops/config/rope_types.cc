@@ -89,8 +89,8 @@ void yarn(Settings& settings, const Unscaled& unscaled, Spectrum& spectrum) {
   const double trained = trained_length(settings);
   const double factor = factor_or_ratio(settings, trained);
   const auto pair_of = [&](std::string_view beta, double otherwise) {
-    const double turns = optional_number(settings, beta, otherwise);
-    return pair_with_turns(turns, trained, unscaled.base, unscaled.rotary_dim);
+    const double revolutions = optional_number(settings, beta, otherwise);
+    return pair_with_revolutions(revolutions, trained, unscaled.base, unscaled.rotary_dim);
   };
   double low = pair_of("beta_fast", 32);
   double high = pair_of("beta_slow", 1);
@@ -137,9 +137,11 @@ void llama3(Settings& settings, const Unscaled&, Spectrum& spectrum) {
   const double low = parameter(settings, "low_freq_factor").positive();
   const double high = parameter(settings, "high_freq_factor").positive();
   for (double& frequency : spectrum.frequencies) {
-    const double turns = trained * frequency / (2 * std::numbers::pi);
+    const double revolutions = trained * frequency / (2 * std::numbers::pi);
     // Llama 4 has equal bounds, and so no ramp.
-    const double kept = turns < low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
+    const double kept = revolutions < low     ? 0
+                        : revolutions >= high ? 1
+                                              : (revolutions - low) / (high - low);
     frequency *= kept + (1 - kept) / factor;
   }
 }
@@ -148,9 +150,9 @@ void proportional(Settings& settings, const Unscaled& unscaled, Spectrum& spectr
   const Value share = settings.use("turning share", settings.share());
   const double factor = settings.inside("factor") ? parameter(settings, "factor").positive() : 1;
   const double columns = static_cast<double>(unscaled.rotary_dim) * (share ? share_of(share) : 1);
-  const auto turning = static_cast<size_t>(columns / 2);
+  const auto rotating = static_cast<size_t>(columns / 2);
   for (size_t k = 0; k < spectrum.frequencies.size(); ++k) {
-    spectrum.frequencies[k] = k < turning ? spectrum.frequencies[k] / factor : 0;
+    spectrum.frequencies[k] = k < rotating ? spectrum.frequencies[k] / factor : 0;
   }
 }
 

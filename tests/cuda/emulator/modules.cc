@@ -56,7 +56,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   const Grid grid{config->gridDimX, config->blockDimX, config->sharedMemBytes};
   const bool valid =
       grid.blocks > 0 && grid.blocks <= INT32_MAX && grid.threads > 0 && grid.threads <= 1024 &&
-      grid.threads % 32 == 0 && grid.shared_bytes <= kMostSharedBytes && extra != nullptr &&
+      grid.threads % 32 == 0 && grid.shared_bytes <= kMaxSharedBytes && extra != nullptr &&
       config->gridDimY * config->gridDimZ * config->blockDimY * config->blockDimZ == 1;
   // Code for an older card would start early, and not wait.
   if (!valid || (config->numAttrs > 0 && compiled_for() < 90)) {

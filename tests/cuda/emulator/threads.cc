@@ -16,7 +16,7 @@
 #endif
 
 namespace mortar::cuda {
-[[gnu::visibility("default")]] uint4 shared_memory[emulator::kMostSharedBytes / sizeof(uint4)];
+[[gnu::visibility("default")]] uint4 shared_memory[emulator::kMaxSharedBytes / sizeof(uint4)];
 }
 
 namespace mortar::emulator {
@@ -28,7 +28,7 @@ namespace {
 namespace context = boost::context;
 
 constexpr unsigned kLanes = 32;
-constexpr unsigned kMostWarps = 32;
+constexpr unsigned kMaxWarps = 32;
 constexpr size_t kStackBytes = 256 << 10;
 
 [[noreturn]] void fail(const char* what) {
@@ -88,8 +88,8 @@ struct Warp {
 struct Machine {
   void (*kernel)(const void*);
   const void* params;
-  std::array<Thread, kMostWarps * kLanes> threads;
-  std::array<Warp, kMostWarps> warps;
+  std::array<Thread, kMaxWarps * kLanes> threads;
+  std::array<Warp, kMaxWarps> warps;
 };
 Machine& machine = *new Machine{};  // NOLINT(bugprone-throwing-static-initialization)
 
@@ -153,7 +153,7 @@ void run(void (*kernel)(const void*), const void* params, const Grid& grid, Orde
   block_size.x = grid.threads;
   grid_size.x = grid.blocks;
 #if defined(MORTAR_SANITIZE)
-  ASAN_POISON_MEMORY_REGION(cuda::shared_memory, kMostSharedBytes);
+  ASAN_POISON_MEMORY_REGION(cuda::shared_memory, kMaxSharedBytes);
   ASAN_UNPOISON_MEMORY_REGION(cuda::shared_memory, grid.shared_bytes);
 #endif
   for (unsigned i = 0; i < grid.blocks; ++i) {

@@ -15,7 +15,7 @@ struct Grid {
   size_t shared_bytes;
 };
 
-constexpr size_t kMostSharedBytes = 48 << 10;
+constexpr size_t kMaxSharedBytes = 48 << 10;
 
 // Aborts if threads wait for each other in vain.
 void run(void (*kernel)(const void* params), const void* params, const Grid& grid, Order order);

@@ -11,7 +11,9 @@ namespace mortar::cpu::HWY_NAMESPACE {
 
 // Rounding to bf16 would carry a full NaN payload into the sign. Arithmetic on bf16 values never
 // makes one, so only values that came from another dtype need this first.
-HWY_INLINE V plain_nan(V v) { return hn::IfThenElse(hn::Eq(v, v), v, from_bits(bits(0x7FC00000))); }
+HWY_INLINE V canonical_nan(V v) {
+  return hn::IfThenElse(hn::Eq(v, v), v, from_bits(bits(0x7FC00000)));
+}
 
 #if HWY_TARGET == HWY_SCALAR
 
@@ -139,13 +141,13 @@ HWY_INLINE void load_unit(const T* from, V& a, V& b) {
 #elif HWY_TARGET == HWY_AVX2
   } else if constexpr (std::is_same_v<T, BF16>) {
     // Likewise, since loading into both halves of a vector is free.
-    const __m256i spread = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908,
-                                             -1, 0xB0A, -1, 0xD0C, -1, 0xF0E);
+    const __m256i widen = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908,
+                                            -1, 0xB0A, -1, 0xD0C, -1, 0xF0E);
     const auto* eights = reinterpret_cast<const __m128i*>(from);
     a = from_bits(
-        VU{_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(eights)), spread)});
+        VU{_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(eights)), widen)});
     b = from_bits(
-        VU{_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(eights + 1)), spread)});
+        VU{_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(eights + 1)), widen)});
 #endif
   } else {
     a = load_vector(from);
@@ -208,10 +210,10 @@ HWY_INLINE void put_low_bytes(hn::Vec<D16> v, uint8_t* to, How how) {
 template <class Fp8>
 HWY_INLINE VU anchored(V v) {
   constexpr uint32_t kDropped = 23 - Fp8::kMantissa;
-  constexpr uint32_t kLeastExponent = 128 - Fp8::kBias;
+  constexpr uint32_t kMinExponent = 128 - Fp8::kBias;
   // The anchor's low byte cancels the exponent that the least binade adds to a code.
-  constexpr uint32_t kCancel = -((kLeastExponent + kDropped) << Fp8::kMantissa) & 0xFF;
-  const VU least = bits(kLeastExponent << 23);
+  constexpr uint32_t kCancel = -((kMinExponent + kDropped) << Fp8::kMantissa) & 0xFF;
+  const VU least = bits(kMinExponent << 23);
 #if HWY_TARGET == HWY_AVX3
   constexpr int kLargerSizeWithFirstSign = 3;
   const V binade{_mm512_range_ps(hn::And(v, from_bits(bits(0xFF800000))).raw, from_bits(least).raw,

@@ -9,7 +9,7 @@ namespace mortar::cpu::HWY_NAMESPACE {
 template <class X, class Out>
 HWY_NOINLINE void convert_rows(const Tile x, const Tile out, Extent extent) {
   map_rows<Order::natural, X, Out>(x, out, extent, [](auto from, int64_t) MORTAR_INLINED {
-    return mapped([](V v) MORTAR_INLINED { return plain_nan(v); }, from);
+    return mapped([](V v) MORTAR_INLINED { return canonical_nan(v); }, from);
   });
 }
 
@@ -26,7 +26,7 @@ HWY_NOINLINE void binary_rows(const Tile x, const Tile y, const Tile out, const 
                               Extent extent) {
   constexpr Order kOrder = kCheapOrder<X, Y, Out>;
   const auto f = [](V a, V b) MORTAR_INLINED {
-    return std::is_same_v<Out, BF16> && kOrder == Order::natural ? plain_nan(F::of(a, b))
+    return std::is_same_v<Out, BF16> && kOrder == Order::natural ? canonical_nan(F::of(a, b))
                                                                  : F::of(a, b);
   };
   map_rows<kOrder, X, Out>(x, out, extent, [&](auto from, int64_t row) MORTAR_INLINED {

@@ -9,7 +9,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace mortar::cpu::HWY_NAMESPACE {
 
-// The optional steps. As in the forward pass, the usual sets get a loop of their own.
+// The optional steps. As in the forward pass, the common sets get a loop of their own.
 enum GradientSteps : uint32_t {
   kWeighs = 1,
   kOffsets = 2,
@@ -141,24 +141,25 @@ HWY_NOINLINE void sum_gradient_rows(const GradientTiles in, Extent extent, const
 
 template <uint32_t kSteps, class G, class X, class W, class Out>
 HWY_NOINLINE void gradient_rows(const GradientTiles in, const Tile dx, Extent extent,
-                                const RowScale* scales, const RowTrend* trends, uint32_t steps) {
+                                const RowScale* scales, const GradientMeans* row_means,
+                                uint32_t steps) {
   constexpr Order kOrder = kCheapOrder<G, X, W, Out>;
-  constexpr bool kTames = std::is_same_v<Out, BF16> && kOrder == Order::natural;
+  constexpr bool kCanonicalNan = std::is_same_v<Out, BF16> && kOrder == Order::natural;
   for (int64_t row = 0; row < extent.rows; ++row) {
     const Terms<kSteps, kOrder, G, X, W> terms(in, row, scales[row], steps);
     const Prefetcher<G, 2> prefetch(in.dy, row);
     const X* dsum = in.dsum.row<X>(row);
     Out* to = dx.row<Out>(row);
-    const RowTrend trend = trends[row];
+    const GradientMeans means = row_means[row];
     for_each_unit(extent.columns, dx.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
       V a = splat(-0.0F);
       V b = a;
       if (terms.has(kAddsSum)) load<kOrder>(dsum + i, count, a, b);
       const auto adder = [&](V& result) MORTAR_INLINED {
         return [&](V, V n, V g) MORTAR_INLINED {
-          if (terms.has(kCentres)) g = hn::Sub(g, splat(trend.level));
-          result = fused(fused(n, splat(-trend.slope), g), splat(terms.scale.scale), result);
-          if (kTames) result = plain_nan(result);
+          if (terms.has(kCentres)) g = hn::Sub(g, splat(means.level));
+          result = fused(fused(n, splat(-means.slope), g), splat(terms.scale.scale), result);
+          if (kCanonicalNan) result = canonical_nan(result);
         };
       };
       terms.at(i, count, adder(a), adder(b));
@@ -173,11 +174,11 @@ inline uint32_t steps_of(const GradientTiles& in) {
   return steps;
 }
 
-// Calls body(integral_constant) with `steps` if they are among the usual, and otherwise kAnySteps.
-template <bool kTuned, uint32_t... kUsual, class Body>
+// Calls body(integral_constant) with `steps` if they are among the common, and otherwise kAnySteps.
+template <bool kTuned, uint32_t... kCommon, class Body>
 HWY_INLINE void with_steps(uint32_t steps, const Body& body) {
   if constexpr (kTunes && kTuned) {
-    if (((steps == kUsual && (body(std::integral_constant<uint32_t, kUsual>{}), true)) || ...))
+    if (((steps == kCommon && (body(std::integral_constant<uint32_t, kCommon>{}), true)) || ...))
       return;
   }
   body(std::integral_constant<uint32_t, kAnySteps>{});
@@ -209,14 +210,14 @@ inline void gradient_sums(const GradientTiles& in, Extent extent, const RowScale
 }
 
 inline void gradient(const GradientTiles& in, const Tile& dx, Extent extent, const RowScale* scales,
-                     const RowTrend* trends) {
+                     const GradientMeans* row_means) {
   const uint32_t steps = steps_of(in) | (in.dsum.data != nullptr ? kAddsSum : uint32_t{0});
   with_gradient_types(in, [&]<class G, class X, class W>(G, X, W) MORTAR_INLINED {
     with_f32_or<G>(dx.dtype, [&]<class Out>(Out) MORTAR_INLINED {
       constexpr bool kTuned = std::is_same_v<G, X> && std::is_same_v<G, Out>;
       with_steps<kTuned, 0, kWeighs, kWeighs | kAddsSum, kWeighs | kCentres>(
           steps, [&](auto known) MORTAR_INLINED {
-            gradient_rows<known(), G, X, W, Out>(in, dx, extent, scales, trends, steps);
+            gradient_rows<known(), G, X, W, Out>(in, dx, extent, scales, row_means, steps);
           });
     });
   });

@@ -73,7 +73,7 @@ HWY_INLINE void sum_block(const X* x, int64_t columns, float pivot, WideSum& sum
   }
 }
 
-// kColumns is the width of a usual head, whose sums then need no branch, and otherwise 0.
+// kColumns is the width of a common head, whose sums then need no branch, and otherwise 0.
 // work_for(row) gives what else is done at each whole unit of a row.
 template <Centre kCentre, int64_t kColumns, class X, class WorkFor>
 HWY_INLINE void sum_rows_beside(const Tile& x, Extent extent, float pivot, Moments* moments,
@@ -144,21 +144,22 @@ inline void moments(const Tile& x, Extent extent, bool centre, float pivot, Mome
 }
 
 // The compiler vectorises this over the rows.
-[[gnu::flatten]] inline uint64_t settle(NormRule rule, const Moments* HWY_RESTRICT moments,
-                                        int64_t rows, RowScale* HWY_RESTRICT scales,
-                                        core::RowStatistics* HWY_RESTRICT statistics) {
-  double usual[kMaxGroups];
+[[gnu::flatten]] inline uint64_t try_scale_in_f32(NormRule rule,
+                                                  const Moments* HWY_RESTRICT moments, int64_t rows,
+                                                  RowScale* HWY_RESTRICT scales,
+                                                  core::RowStatistics* HWY_RESTRICT statistics) {
+  double fast_path[kMaxGroups];
   for (int64_t i = 0; i < rows; ++i) {
-    const Spread spread = rule.spread_of(0, moments[i]);
-    const bool settled = rule.settle(spread, scales[i], statistics[i]);
-    usual[i] = (settled & spread.is_centred() & spread.is_in_range()) ? 1 : 0;
+    const RowVariance variance = rule.variance_of(0, moments[i]);
+    const bool scaled = rule.try_scale_in_f32(variance, scales[i], statistics[i]);
+    fast_path[i] = (scaled & variance.is_centred() & variance.is_in_range()) ? 1 : 0;
   }
-  uint64_t unsettled = 0;
-  for (int64_t i = 0; i < rows; ++i) unsettled |= uint64_t{usual[i] == 0} << i;
-  return unsettled;
+  uint64_t left_over = 0;
+  for (int64_t i = 0; i < rows; ++i) left_over |= uint64_t{fast_path[i] == 0} << i;
+  return left_over;
 }
 
-// The optional steps. The usual sets get a loop of their own, without branches.
+// The optional steps. The common sets get a loop of their own, without branches.
 enum Steps : uint32_t {
   kWeight = 1,
   kOffset = 2,
@@ -177,9 +178,9 @@ HWY_INLINE auto normalized(Row x, int64_t row, const RowScale* scales, const Aff
           steps](int64_t i, auto count, V& a, V& b) MORTAR_INLINED {
     constexpr Order kOrder = kCheapOrder<X, W, Out>;
     const auto has = [&](Steps step) { return ((kSteps == kAny ? steps : kSteps) & step) != 0; };
-    const auto tamed = [](V y) MORTAR_INLINED {
+    const auto canonical = [](V y) MORTAR_INLINED {
       constexpr bool kToBf16 = std::is_same_v<X, BF16> || std::is_same_v<Out, BF16>;
-      return kToBf16 && kCheapOrder<X, W> == Order::natural ? plain_nan(y) : y;
+      return kToBf16 && kCheapOrder<X, W> == Order::natural ? canonical_nan(y) : y;
     };
     const auto finish = [&](V n, V gain, V shift) MORTAR_INLINED {
       if (has(kPivot)) n = hn::Sub(n, splat(scale.pivot));
@@ -188,7 +189,7 @@ HWY_INLINE auto normalized(Row x, int64_t row, const RowScale* scales, const Aff
       if (has(kStepwise)) n = round_to<X>(n);
       if (!has(kBias)) return has(kWeight) ? hn::Mul(n, gain) : n;
       if (!has(kStepwise)) return fused(n, gain, shift);
-      return hn::Add(round_to<X>(tamed(hn::Mul(n, gain))), shift);
+      return hn::Add(round_to<X>(canonical(hn::Mul(n, gain))), shift);
     };
     V gain_a = splat(1);
     V gain_b = gain_a;
@@ -197,8 +198,8 @@ HWY_INLINE auto normalized(Row x, int64_t row, const RowScale* scales, const Aff
     x(i, count, a, b);
     if (has(kWeight)) load<kOrder>(weight + i, count, gain_a, gain_b);
     if (has(kBias)) load<kOrder>(bias + i, count, bias_a, bias_b);
-    a = tamed(finish(a, gain_a, bias_a));
-    b = tamed(finish(b, gain_b, bias_b));
+    a = canonical(finish(a, gain_a, bias_a));
+    b = canonical(finish(b, gain_b, bias_b));
   };
 }
 

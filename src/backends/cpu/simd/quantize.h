@@ -21,13 +21,13 @@ template <class X>
 HWY_NOINLINE void range_groups(const Tile x, Extent extent, int64_t group_size, bool widen,
                                Ranges& ranges) {
   using Bits = hwy::UnsignedFromSize<sizeof(X)>;
-  constexpr int64_t kMostLanes = kMaxLanes * sizeof(float) / sizeof(X);
-  const hn::CappedTag<Bits, kMostLanes> d;
+  constexpr int64_t kMaxCandidates = kMaxLanes * sizeof(float) / sizeof(X);
+  const hn::CappedTag<Bits, kMaxCandidates> d;
   const hn::RebindToSigned<decltype(d)> di;
   const auto step = static_cast<int64_t>(hn::Lanes(d));
 
   // Two vectors of candidates for each group.
-  alignas(kCacheLine) Bits found[2 * kMaxGroups * kMostLanes];
+  alignas(kCacheLine) Bits found[2 * kMaxGroups * kMaxCandidates];
   int64_t count = 0;
   for_each_group(extent, group_size, [&](int64_t, int64_t row, int64_t first) MORTAR_INLINED {
     const Bits* from = x.row<Bits>(row) + first;
@@ -76,25 +76,25 @@ inline void range(const Tile& x, Extent extent, int64_t group_size, bool widen, 
 
 // With the scheme known, the compiler vectorises this over the groups.
 template <Scheme kScheme>
-[[gnu::flatten]] void choose_groups(core::Codebook book, const Ranges& ranges, int64_t groups,
+[[gnu::flatten]] void choose_groups(core::QuantFormat format, const Ranges& ranges, int64_t groups,
                                     GroupParams& params) {
-  book.scheme = kScheme;
+  format.scheme = kScheme;
   for (int64_t i = 0; i < groups; ++i) {
     const auto lowest = std::bit_cast<float>(ranges.bits[2 * i + 1]);
-    const core::QParams chosen = core::choose_qparams(book, lowest > 0 ? 0 : lowest,
+    const core::QParams chosen = core::choose_qparams(format, lowest > 0 ? 0 : lowest,
                                                       std::bit_cast<float>(ranges.bits[2 * i]));
     params.scale[i] = chosen.scale;
     params.zero_point[i] = chosen.zero_point;
   }
 }
 
-inline uint64_t choose(const core::Codebook& book, const Ranges& ranges, int64_t groups,
+inline uint64_t choose(const core::QuantFormat& format, const Ranges& ranges, int64_t groups,
                        GroupParams& params) {
   static constexpr auto kChoosers =
       []<int32_t... kScheme>(std::integer_sequence<int32_t, kScheme...>) {
         return std::array{choose_groups<Scheme{kScheme}>...};
       }(std::make_integer_sequence<int32_t, detail::kWords<Scheme>.size()>());
-  kChoosers[static_cast<int>(book.scheme)](book, ranges, groups, params);
+  kChoosers[static_cast<int>(format.scheme)](format, ranges, groups, params);
   uint64_t non_finite = 0;
   for (int64_t i = 0; i < groups; ++i) non_finite |= uint64_t{std::isnan(params.scale[i])} << i;
   return non_finite;
@@ -107,7 +107,7 @@ constexpr float kAnchor = 0x1.8p23F;
 struct FittingCoder {
   using Code = uint8_t;
 
-  HWY_INLINE FittingCoder(const core::Codebook&, core::QParams params)
+  HWY_INLINE FittingCoder(const core::QuantFormat&, core::QParams params)
       : inverse(1 / params.scale) {}
 
   HWY_INLINE V operator()(V x) const { return hn::Add(hn::Mul(x, splat(inverse)), splat(kAnchor)); }
@@ -119,12 +119,12 @@ template <core::CodeRule kRule>
 struct IntegerCoder {
   using Code = uint8_t;
 
-  HWY_INLINE IntegerCoder(const core::Codebook& book, core::QParams qparams)
+  HWY_INLINE IntegerCoder(const core::QuantFormat& format, core::QParams qparams)
       : params(qparams),
         inverse(1 / qparams.scale),
         late_shift(kShiftsFirst ? 0 : qparams.zero_point),
-        least(book.min - late_shift),
-        most(book.max - late_shift) {}
+        least(format.min - late_shift),
+        most(format.max - late_shift) {}
 
   HWY_INLINE V operator()(V x) const {
     const V clamped = hn::Min(hn::Max(level(x), splat(least)), splat(most));
@@ -161,8 +161,8 @@ template <class Fp8, bool kFits>
 struct Fp8Coder {
   using Code = Fp8;
 
-  HWY_INLINE Fp8Coder(const core::Codebook& book, core::QParams params)
-      : inverse(1 / params.scale), largest(book.max) {}
+  HWY_INLINE Fp8Coder(const core::QuantFormat& format, core::QParams params)
+      : inverse(1 / params.scale), largest(format.max) {}
 
   HWY_INLINE V operator()(V x) const {
     const V level = hn::Mul(x, splat(inverse));
@@ -175,12 +175,12 @@ struct Fp8Coder {
 
 template <class X, class Coder>
 HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, int64_t group_size,
-                                const GroupParams& params, const core::Codebook book) {
+                                const GroupParams& params, const core::QuantFormat format) {
   constexpr Order kOrder = kCheapOrder<X>;
   for_each_group(extent, group_size, [&](int64_t group, int64_t row, int64_t first) MORTAR_INLINED {
     const X* from = x.row<X>(row) + first;
     auto* to = codes.row<typename Coder::Code>(row) + first;
-    const Coder coder(book, {params.scale[group], params.zero_point[group]});
+    const Coder coder(format, {params.scale[group], params.zero_point[group]});
     const Prefetcher<X, 2> prefetch(x, row, first);
     for_each_unit(group_size, codes.streams, prefetch,
                   stored<kOrder>(mapped(coder, loaded<kOrder>(from)), to));
@@ -188,18 +188,18 @@ HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, i
 }
 
 template <class X>
-HWY_INLINE auto* choose_encoder(const core::Codebook& book) {
+HWY_INLINE auto* choose_encoder(const core::QuantFormat& format) {
   using core::CodeRule;
-  if (book.dtype == DType::fp8_e4m3) {
-    return book.fits ? &encode_groups<X, Fp8Coder<E4M3, true>>
-                     : &encode_groups<X, Fp8Coder<E4M3, false>>;
+  if (format.dtype == DType::fp8_e4m3) {
+    return format.fits ? &encode_groups<X, Fp8Coder<E4M3, true>>
+                       : &encode_groups<X, Fp8Coder<E4M3, false>>;
   }
-  if (book.dtype == DType::fp8_e5m2) {
-    return book.fits ? &encode_groups<X, Fp8Coder<E5M2, true>>
-                     : &encode_groups<X, Fp8Coder<E5M2, false>>;
+  if (format.dtype == DType::fp8_e5m2) {
+    return format.fits ? &encode_groups<X, Fp8Coder<E5M2, true>>
+                       : &encode_groups<X, Fp8Coder<E5M2, false>>;
   }
-  if (book.fits) return &encode_groups<X, FittingCoder>;
-  switch (book.rule) {
+  if (format.fits) return &encode_groups<X, FittingCoder>;
+  switch (format.rule) {
     case CodeRule::reciprocal: return &encode_groups<X, IntegerCoder<CodeRule::reciprocal>>;
     case CodeRule::divide: return &encode_groups<X, IntegerCoder<CodeRule::divide>>;
     case CodeRule::shifted: return &encode_groups<X, IntegerCoder<CodeRule::shifted>>;
@@ -209,9 +209,9 @@ HWY_INLINE auto* choose_encoder(const core::Codebook& book) {
 }
 
 inline void encode(const Tile& x, const Tile& codes, Extent extent, int64_t group_size,
-                   const GroupParams& params, const core::Codebook& book) {
+                   const GroupParams& params, const core::QuantFormat& format) {
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
-    choose_encoder<X>(book)(x, codes, extent, group_size, params, book);
+    choose_encoder<X>(format)(x, codes, extent, group_size, params, format);
   });
 }
 

@@ -12,18 +12,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace mortar::cpu::HWY_NAMESPACE {
 
-constexpr int64_t kUsualHead = 128;
+constexpr int64_t kCommonHead = 128;
 
 // The compiler vectorises this.
-inline void phases(const uint64_t* HWY_RESTRICT turns, const int64_t* positions, Extent extent,
-                   uint32_t* HWY_RESTRICT phases) {
+inline void phases(const uint64_t* HWY_RESTRICT revolutions, const int64_t* positions,
+                   Extent extent, uint32_t* HWY_RESTRICT phases) {
   for (int64_t token = 0; token < extent.rows; ++token, phases += extent.columns) {
     const int64_t position = positions[token];
-    for (int64_t k = 0; k < extent.columns; ++k) phases[k] = core::exact_phase(turns[k], position);
+    for (int64_t k = 0; k < extent.columns; ++k)
+      phases[k] = core::exact_phase(revolutions[k], position);
   }
 }
 
-// Minimax polynomials within an eighth of a turn of the nearest axis. The error is under 2e-7.
+// Minimax polynomials within an eighth of a revolution of the nearest axis. The error is under
+// 2e-7.
 inline void cos_sin(const uint32_t* phases, int64_t count, float gain, float* cos, float* sin) {
   constexpr auto kRadiansPerPhase = static_cast<float>(std::numbers::pi * 0x1p-31);
   for (int64_t i = 0; i < count; i += lanes()) {
@@ -38,7 +40,7 @@ inline void cos_sin(const uint32_t* phases, int64_t count, float gain, float* co
     for (const float term : {0.008331979F, -0.16666651F}) s = fused(s, r2, splat(term));
     s = fused(hn::Mul(s, r2), r, r);
 
-    // A quarter turn swaps the two and negates the cosine. A half turn negates both.
+    // A quarter revolution swaps the two and negates the cosine. A half revolution negates both.
     const auto quarter = hn::RebindMask(df, hn::TestBit(axis, bits(1U << 30)));
     const V signed_gain = hn::Xor(splat(gain), from_bits(hn::And(axis, bits(1U << 31))));
     hn::StoreU(hn::Mul(hn::IfThenElse(quarter, hn::Neg(s), c), signed_gain), df, cos + i);
@@ -60,13 +62,13 @@ inline void unzip(const float* from, int64_t pairs, float* to) {
 
 // One row's angles.
 template <class X, bool kStepwise>
-struct Turner {
+struct PairRotator {
   const float* cos;
   const float* sin;
   int64_t second;      // from a pair's first entry to its second
   int64_t first_sine;  // that too where the sines trade places, and otherwise 0
 
-  // Turns the vector of pairs that starts with pair k.
+  // Rotates the vector of pairs that starts with pair k.
   HWY_INLINE void operator()(int64_t k, V& a, V& b) const {
     const V cos_a = hn::LoadU(df, cos + k);
     const V cos_b = hn::LoadU(df, cos + second + k);
@@ -82,17 +84,18 @@ struct Turner {
   }
 };
 
-// Calls body(row, turner) for each row of a tile.
+// Calls body(row, rotator) for each row of a tile.
 template <class X, bool kStepwise, class Body>
 HWY_INLINE void for_each_head(Extent extent, const Rotation& rotation, const Body& body) {
   const int64_t second = rotation.layout == Table::column ? extent.columns / 2 : 0;
-  Turner<X, kStepwise> turn{rotation.cos, rotation.sin, second, rotation.transposed ? second : 0};
+  PairRotator<X, kStepwise> rotator{rotation.cos, rotation.sin, second,
+                                    rotation.transposed ? second : 0};
   for (int64_t row = 0, left = rotation.heads; row < extent.rows; ++row) {
-    body(row, turn);
+    body(row, rotator);
     if (--left > 0) continue;
     left = rotation.heads;
-    turn.cos += rotation.stride;
-    turn.sin += rotation.stride;
+    rotator.cos += rotation.stride;
+    rotator.sin += rotation.stride;
   }
 }
 
@@ -110,61 +113,63 @@ template <Pairing kPairing, bool kStepwise, class X, class Out, bool kZips = fal
 HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
                               const Rotation rotation) {
   const int64_t pairs = extent.columns / 2;
-  for_each_head<X, kStepwise>(extent, rotation, [&](int64_t row, const auto turn) MORTAR_INLINED {
-    const X* from = x.row<X>(row);
-    Out* to = out.row<Out>(row);
-    if constexpr (kPairing == Pairing::interleave) {
-      const Prefetcher<X, 1> prefetch(x, row);
-      for_each_unit(extent.columns, out.streams, prefetch,
-                    [&](int64_t i, auto count) MORTAR_INLINED {
-                      V a;
-                      V b;
-                      load<Order::even_odd>(from + i, count, a, b);
-                      turn(i >> 1, a, b);
-                      store<Order::even_odd>(a, b, to + i, count);
-                    });
-    } else {
-      const Prefetcher<X, 1, 2> prefetch(x, row);
-      for_each_unit(pairs, out.streams, prefetch, [&](int64_t k, auto count) MORTAR_INLINED {
-        V a0;
-        V a1;
-        V b0;
-        V b1;
-        if constexpr (kPairing == Pairing::interleave_half) {
-          load<Order::even_odd>(from + 2 * k, unit_of_neighbours(count, 0), a0, b0);
-          load<Order::even_odd>(from + 2 * k + unit(), unit_of_neighbours(count, 1), a1, b1);
+  for_each_head<X, kStepwise>(
+      extent, rotation, [&](int64_t row, const auto rotator) MORTAR_INLINED {
+        const X* from = x.row<X>(row);
+        Out* to = out.row<Out>(row);
+        if constexpr (kPairing == Pairing::interleave) {
+          const Prefetcher<X, 1> prefetch(x, row);
+          for_each_unit(extent.columns, out.streams, prefetch,
+                        [&](int64_t i, auto count) MORTAR_INLINED {
+                          V a;
+                          V b;
+                          load<Order::even_odd>(from + i, count, a, b);
+                          rotator(i >> 1, a, b);
+                          store<Order::even_odd>(a, b, to + i, count);
+                        });
         } else {
-          load<Order::natural>(from + k, count, a0, a1);
-          load<Order::natural>(from + pairs + k, count, b0, b1);
-        }
-        turn(k, a0, b0);
-        turn(k + lanes(), a1, b1);
-        if constexpr (kZips) {
-          store<Order::even_odd>(a0, b0, to + 2 * k, unit_of_neighbours(count, 0));
-          store<Order::even_odd>(a1, b1, to + 2 * k + unit(), unit_of_neighbours(count, 1));
-        } else {
-          store<Order::natural>(a0, a1, to + k, count);
-          store<Order::natural>(b0, b1, to + pairs + k, count);
+          const Prefetcher<X, 1, 2> prefetch(x, row);
+          for_each_unit(pairs, out.streams, prefetch, [&](int64_t k, auto count) MORTAR_INLINED {
+            V a0;
+            V a1;
+            V b0;
+            V b1;
+            if constexpr (kPairing == Pairing::interleave_half) {
+              load<Order::even_odd>(from + 2 * k, unit_of_neighbours(count, 0), a0, b0);
+              load<Order::even_odd>(from + 2 * k + unit(), unit_of_neighbours(count, 1), a1, b1);
+            } else {
+              load<Order::natural>(from + k, count, a0, a1);
+              load<Order::natural>(from + pairs + k, count, b0, b1);
+            }
+            rotator(k, a0, b0);
+            rotator(k + lanes(), a1, b1);
+            if constexpr (kZips) {
+              store<Order::even_odd>(a0, b0, to + 2 * k, unit_of_neighbours(count, 0));
+              store<Order::even_odd>(a1, b1, to + 2 * k + unit(), unit_of_neighbours(count, 1));
+            } else {
+              store<Order::natural>(a0, a1, to + k, count);
+              store<Order::natural>(b0, b1, to + pairs + k, count);
+            }
+          });
         }
       });
-    }
-  });
 }
 
 #if HWY_TARGET == HWY_AVX3
-// The usual head fits the registers, and so its lines can be written in order: a tenth faster in
+// The common head fits the registers, and so its lines can be written in order: a tenth faster in
 // f32.
 template <class X, class How>
-HWY_NOINLINE void rotate_usual_heads(const Tile x, const Tile out, Extent extent,
-                                     const Rotation rotation) {
-  constexpr int64_t kVectors = kUsualHead / kMaxLanes;
-  for_each_head<X, false>(extent, rotation, [&](int64_t row, const auto turn) MORTAR_INLINED {
+HWY_NOINLINE void rotate_common_heads(const Tile x, const Tile out, Extent extent,
+                                      const Rotation rotation) {
+  constexpr int64_t kVectors = kCommonHead / kMaxLanes;
+  for_each_head<X, false>(extent, rotation, [&](int64_t row, const auto rotator) MORTAR_INLINED {
     V head[kVectors];
-    Prefetcher<X, 1>(x, row).at(0, kUsualHead);
+    Prefetcher<X, 1>(x, row).at(0, kCommonHead);
     for (int64_t i = 0; i < kVectors; i += 2) {
       load<Order::natural>(x.row<X>(row) + i * kMaxLanes, Whole{}, head[i], head[i + 1]);
     }
-    for (int64_t i = 0; i < kVectors / 2; ++i) turn(i * kMaxLanes, head[i], head[kVectors / 2 + i]);
+    for (int64_t i = 0; i < kVectors / 2; ++i)
+      rotator(i * kMaxLanes, head[i], head[kVectors / 2 + i]);
     for (int64_t i = 0; i < kVectors; i += 2) {
       store<Order::natural>(head[i], head[i + 1], out.row<X>(row) + i * kMaxLanes, How{});
     }
@@ -199,8 +204,8 @@ inline void rotate(const Tile& x, const Tile& out, Extent extent, const Rotation
         kernel = rotate_rows<Pairing::half, false, X, Out, true>;
       }
 #if HWY_TARGET == HWY_AVX3
-      if (kernel == rotate_rows<Pairing::half, false, X, X> && extent.columns == kUsualHead) {
-        kernel = out.streams ? rotate_usual_heads<X, Streamed> : rotate_usual_heads<X, Whole>;
+      if (kernel == rotate_rows<Pairing::half, false, X, X> && extent.columns == kCommonHead) {
+        kernel = out.streams ? rotate_common_heads<X, Streamed> : rotate_common_heads<X, Whole>;
       }
 #endif
       kernel(x, out, extent, rotation);
@@ -214,7 +219,7 @@ HWY_NOINLINE void normalize_and_rotate_rows(const Tile x, const Tile out, Extent
                                             HeadNorm norm, const Rotation rotation) {
   const int64_t pairs = kPairs != 0 ? kPairs : extent.columns / 2;
   for_each_head<X, kStepwise>(extent, rotation, [&](int64_t row, const auto given) MORTAR_INLINED {
-    const decltype(given) turn{given.cos, given.sin, 0, 0};
+    const decltype(given) rotator{given.cos, given.sin, 0, 0};
     const X* from = x.row<X>(row);
     X* to = out.row<X>(row);
     const V scale = splat(norm.scales[row].scale);
@@ -234,7 +239,7 @@ HWY_NOINLINE void normalize_and_rotate_rows(const Tile x, const Tile out, Extent
       const auto finish = [&](int64_t at, V& a, V& b) MORTAR_INLINED {
         a = normalize(a, at);
         b = normalize(b, pairs + at);
-        turn(at, a, b);
+        rotator(at, a, b);
       };
       finish(k, a0, b0);
       finish(k + lanes(), a1, b1);
@@ -249,8 +254,8 @@ inline void normalize_and_rotate(const Tile& x, const Tile& out, Extent extent, 
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
     auto* kernel = normalize_and_rotate_rows<0, false, X>;
     if constexpr (kTunes) {
-      if (extent.columns == kUsualHead)
-        kernel = normalize_and_rotate_rows<kUsualHead / 2, false, X>;
+      if (extent.columns == kCommonHead)
+        kernel = normalize_and_rotate_rows<kCommonHead / 2, false, X>;
     }
     if (rotation.round_each_step) kernel = normalize_and_rotate_rows<0, true, X>;
     kernel(x, out, extent, norm, rotation);

@@ -6,10 +6,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace mortar::cpu::HWY_NAMESPACE {
 
-// The order of a sum comes from the column numbers alone (N6, N7). Within a block, column j goes to
+// The order of a sum comes from the column numbers alone, whatever the batch (N6) or the
+// instruction set (N7). Within a block, column j goes to
 // lane j mod 64 in f32. The lanes fold to 16, which add up over a segment in f64, and a fixed tree
-// ends the segment. No square passes through more than six f32 roundings, which N2 needs for a row
-// with one outlier.
+// ends the segment. No square passes through more than six f32 roundings, which keeps a row with
+// one outlier within 4 ulp (N2).
 constexpr int64_t kSumLanes = 64;
 constexpr int64_t kSumBlock = 256;
 constexpr int64_t kWideLanes = 16;

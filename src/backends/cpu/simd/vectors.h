@@ -40,7 +40,7 @@ HWY_INLINE VU bits(uint32_t value) { return hn::Set(du, value); }
 HWY_INLINE VU bits_of(V v) { return hn::BitCast(du, v); }
 HWY_INLINE V from_bits(VU v) { return hn::BitCast(df, v); }
 
-// Whether usual cases get loops of their own. The portable kernels are a fallback, and with those
+// Whether common cases get loops of their own. The portable kernels are a fallback, and with those
 // they would take the longest to compile.
 constexpr bool kTunes = HWY_TARGET != HWY_SCALAR;
 
@@ -168,7 +168,8 @@ class Prefetcher {
  public:
   // The address need not exist, so it is no pointer.
   HWY_INLINE Prefetcher(const Tile& x, int64_t row, int64_t first = 0)
-      : start_(reinterpret_cast<uintptr_t>(x.row<T>(row)) + x.ahead + first * kColumnBytes) {}
+      : start_(reinterpret_cast<uintptr_t>(x.row<T>(row)) + x.prefetch_offset +
+               first * kColumnBytes) {}
 
   // For the columns from i on.
   HWY_INLINE void at(int64_t i, size_t columns) const {

@@ -22,7 +22,7 @@ MORTAR_DEVICE void unzip(const Team& team, const core::View& view, std::byte* ro
   }
 }
 
-// It turns the spectrum's pairs, and the launch that has the last of them finishes the head.
+// It rotates the spectrum's pairs, and the launch that has the last of them finishes the head.
 MORTAR_DEVICE void run_head(const HeadParams& p, Options o, const Team& team, int64_t row) {
   const Heads<Strided>& heads = p.heads;
   const Rotation<Strided>& rotation = p.rotation;
@@ -52,10 +52,10 @@ MORTAR_DEVICE void run_head(const HeadParams& p, Options o, const Team& team, in
       rotation.pairing == Pairing::interleave_half && heads.x.data == heads.out.data;
   const int64_t end = p.spectrum.first + p.spectrum.count;
   for (int64_t k = p.spectrum.first + team.lane; k < end; k += team.size) {
-    const auto [from, to, a, b] = turn_of(rotation, o, p.spectrum, at, heads.x.dtype, k);
+    const auto [from, to, a, b] = pair_rotation(rotation, o, p.spectrum, at, heads.x.dtype, k);
     const Chunk own{x(from.a), x(from.b)};
     const Chunk y =
-        turn<Mixed>(o, heads.x.dtype, own, {a.cos, b.cos}, {own[1], own[0]}, {a.sin, b.sin});
+        rotate<Mixed>(o, heads.x.dtype, own, {a.cos, b.cos}, {own[1], own[0]}, {a.sin, b.sin});
     store_entry(at, heads.out, unzips ? from.a : to.a, y[0]);
     store_entry(at, heads.out, unzips ? from.b : to.b, y[1]);
   }

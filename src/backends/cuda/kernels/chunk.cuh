@@ -191,7 +191,7 @@ using Codes = uint2;
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
 #define MORTAR_FP8 MORTAR_DEVICE
 #else
-#define MORTAR_FP8 MORTAR_APART
+#define MORTAR_FP8 MORTAR_NOINLINE
 #endif
 
 MORTAR_FP8 uint16_t pair_to_fp8(bool e4m3, float a, float b) {

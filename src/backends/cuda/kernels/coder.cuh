@@ -13,28 +13,30 @@ MORTAR_DEVICE float usable_scale(float scale, Faults faults) {
   return kNaN;
 }
 
-MORTAR_APART float encode_by_rule(const core::Codebook& book, core::QParams params, float x) {
-  return static_cast<float>(core::encode(book, params, x));
+MORTAR_NOINLINE float encode_by_rule(const core::QuantFormat& format, core::QParams params,
+                                     float x) {
+  return static_cast<float>(core::encode(format, params, x));
 }
 
 class Coder {
  public:
-  MORTAR_DEVICE Coder(const core::Codebook& book, Options options, core::QParams params)
-      : book_(book), o_(options), params_(params), inverse_(1 / params.scale) {}
+  MORTAR_DEVICE Coder(const core::QuantFormat& format, Options options, core::QParams params)
+      : format_(format), o_(options), params_(params), inverse_(1 / params.scale) {}
 
   // That of the member which has group i, after Team::one_total_of.
-  MORTAR_DEVICE Coder from_owner(const Team& crew, int i) const {
+  MORTAR_DEVICE Coder from_owner(const Team& group_team, int i) const {
     Coder coder = *this;
-    coder.inverse_ = crew.from_owner(inverse_, i);
-    if (o_.has(kOtherScheme)) coder.params_.zero_point = crew.from_owner(params_.zero_point, i);
-    if (o_.has(kOtherCodeRule)) coder.params_.scale = crew.from_owner(params_.scale, i);
+    coder.inverse_ = group_team.from_owner(inverse_, i);
+    if (o_.has(kOtherScheme))
+      coder.params_.zero_point = group_team.from_owner(params_.zero_point, i);
+    if (o_.has(kOtherCodeRule)) coder.params_.scale = group_team.from_owner(params_.scale, i);
     return coder;
   }
 
   MORTAR_DEVICE Codes encode(const Chunk& x) const {
     if (o_.has(kOtherCodeRule)) {
       const Chunk codes =
-          one_by_one(x, [&](int, float value) { return encode_by_rule(book_, params_, value); });
+          one_by_one(x, [&](int, float value) { return encode_by_rule(format_, params_, value); });
       return low_bytes([&](int i) { return __float2int_rn(codes[i]); });
     }
     const Chunk level = x * all(inverse_);
@@ -45,8 +47,8 @@ class Coder {
       return or_zeros(low_bytes([&](int i) { return __float_as_uint(level[i] + 0x1.8p23F); }));
     }
     const auto zero = static_cast<int>(params_.zero_point);
-    const int least = static_cast<int>(book_.min) - zero;
-    const int most = static_cast<int>(book_.max) - zero;
+    const int least = static_cast<int>(format_.min) - zero;
+    const int most = static_cast<int>(format_.max) - zero;
     // The conversion saturates, and NaN gives 0.
     return low_bytes([&](int i) { return min(max(__float2int_rn(level[i]), least), most) + zero; });
   }
@@ -59,13 +61,13 @@ class Coder {
       return static_cast<int>(
           __dp4a(Word(codes.x), Word(ones), __dp4a(Word(codes.y), Word(ones >> 32), zero)));
     };
-    return book_.dtype == DType::int8 ? add(0) : add(0U);
+    return format_.dtype == DType::int8 ? add(0) : add(0U);
   }
 
  private:
   MORTAR_DEVICE Codes or_zeros(Codes codes) const { return inverse_ == inverse_ ? codes : Codes{}; }
 
-  const core::Codebook& book_;
+  const core::QuantFormat& format_;
   Options o_;
   core::QParams params_;
   float inverse_;

@@ -1,4 +1,5 @@
-// The tables' gradients, and the fold of any shares into their outputs. There are no atomics (N9).
+// The tables' gradients, and the fold of any shares into their outputs. There are no atomics, so
+// the sums are repeatable (N9).
 #include "backends/cuda/kernels/place.cuh"
 #include "backends/cuda/kernels/team.cuh"
 #include "core/pairing.h"
@@ -39,7 +40,7 @@ MORTAR_DEVICE void sum_table_gradients(const TableGradientParams& p) {
 
 // A block has a run's shares in 32 columns of one sum, and its warps take the shares in turn.
 MORTAR_DEVICE void fold(const FoldParams& p) {
-  constexpr int kMostPerWarp = kFoldedShares / (kMostThreads / kWarp);
+  constexpr int kMaxPerWarp = kFoldedShares / (kMaxThreads / kWarp);
   const Shares& shares = p.shares;
   const int64_t tiles = (p.grid.columns.count + kWarp - 1) / kWarp;
   const int64_t per_sum = p.grid.rows.count * p.runs * tiles;
@@ -65,9 +66,9 @@ MORTAR_DEVICE void fold(const FoldParams& p) {
     wait_for_earlier_kernels();
 
     // All loads are issued before any is used.
-    float values[kMostPerWarp];
+    float values[kMaxPerWarp];
 #pragma unroll
-    for (int i = 0; i < kMostPerWarp; ++i) {
+    for (int i = 0; i < kMaxPerWarp; ++i) {
       const int share = warp + i * warps;
       values[i] = share < count ? partials[first + share * step] : 0;
     }

@@ -1,8 +1,8 @@
 // g = dy * (weight + offset);  dx = inv_std * (g - level - n * slope) + dsum
 //
 // A team takes a share of the rows, and adds dy * n and dy to that share's column sums, in an order
-// that the shape alone decides (N9). With a held row, x and dy are read once and dx is written
-// once.
+// that the shape alone decides, for repeatable sums (N9). With a held row, x and dy are read once
+// and dx is written once.
 #include "backends/cuda/kernels/norm.cuh"
 #include "backends/cuda/kernels/rope.cuh"
 
@@ -65,16 +65,16 @@ struct Given {
   const GradientParams<L>& p;
 };
 
-// The same, turned back by the token's angles. A thread holds both halves of eight pairs, and the
+// The same, rotated back by the token's angles. A thread holds both halves of eight pairs, and the
 // rows of a warp are of one token, so each lane forms two of its angles.
 template <class Row>
-struct TurnedBack {
+struct RotatedBack {
   MORTAR_DEVICE Line<Aligned> line(const Place<Aligned>&, int row) const {
-    return Place<Aligned>(p.turn_grid, row).line(p.dy);
+    return Place<Aligned>(p.rotation_grid, row).line(p.dy);
   }
 
   MORTAR_DEVICE void finish(Row& dy, int row) const {
-    const Place<Aligned> at(p.turn_grid, row);
+    const Place<Aligned> at(p.rotation_grid, row);
     const unsigned lane = threadIdx.x % kWarp;
     const CosSin own[] = {form_angle(at, p.positions, p.spectrum, 2 * lane),
                           form_angle(at, p.positions, p.spectrum, 2 * lane + 1)};
@@ -91,7 +91,7 @@ struct TurnedBack {
     });
   }
 
-  const TurnedGradientParams& p;
+  const RotatedGradientParams& p;
 };
 
 template <class Row, class Source>
@@ -164,7 +164,7 @@ class Share {
   MORTAR_DEVICE void finish_row(const Place<L>& at, bool is_first, Row x, Row dy,
                                 const Measure& measure) {
     const auto n_of = [&](Span<L> span, const Chunk& chunk) {
-      if (measure.rare) {
+      if (measure.needs_f64) {
         return one_by_one(chunk, [&](int i, float value) {
           const double n = (value - measure.exact.mean) * measure.exact.inv_std;
           return i < span.count ? static_cast<float>(n) : 0;
@@ -209,7 +209,7 @@ class Share {
       Chunk g = g_of(span, dy[span]);
       if (o_.has(kCentres)) g = g + all(-sums.g * measure.share);
       const Chunk rest = fused(n_of(span, chunk), all(-slope), g);
-      Chunk dx = measure.rare
+      Chunk dx = measure.needs_f64
                      ? one_by_one(rest,
                                   [&](int, float value) {
                                     return static_cast<float>(value * measure.exact.inv_std);
@@ -245,11 +245,11 @@ MORTAR_DEVICE void run_held_shares(const GradientParams<Aligned>& p, Options o) 
 }
 
 template <class T, class Row = Held<T, kGradientChunks, false>>
-MORTAR_DEVICE void run_turned_shares(const TurnedGradientParams& p, Options o) {
-  run_shares<Row, TurnedBack<Row>>(p, o);
+MORTAR_DEVICE void run_rotated_shares(const RotatedGradientParams& p, Options o) {
+  run_shares<Row, RotatedBack<Row>>(p, o);
 }
 
-MORTAR_16_BIT_KERNELS(turned_gradient, TurnedGradientParams, 128, run_turned_shares)
+MORTAR_16_BIT_KERNELS(rotated_gradient, RotatedGradientParams, 128, run_rotated_shares)
 MORTAR_16_BIT_KERNELS(rms_gradient, GradientParams<Aligned>, 128, run_held_shares, kGradientChunks,
                       false)
 MORTAR_16_BIT_KERNELS(head_gradient, GradientParams<Aligned>, 128, run_held_shares, kGradientChunks,

@@ -40,8 +40,8 @@ class TokenBlock {
     }
     const uint32_t first_token = p_.heads.quotient(first_row);
     fill_tables(first_token);
-    const bool turns = !o_.has(kIndices) || heads.out;  // v does not
-    if (o_.has(kNormalizes)) normalize_head(heads, at, walk, turns, x);
+    const bool rotates = !o_.has(kIndices) || heads.out;  // v does not
+    if (o_.has(kNormalizes)) normalize_head(heads, at, walk, rotates, x);
     if (!o_.has(kHalves | kNeighbours)) {
       x.for_each([&](Span<Aligned> span, const Chunk&) {
         store_packed(shared_row() + span.slot * blockDim.x * kChunk + team_.lane * kChunk,
@@ -51,15 +51,15 @@ class TokenBlock {
     __syncthreads();
     if (team_.idle) return;
 
-    if (turns && indices.is_refused) [[unlikely]] {
+    if (rotates && indices.is_refused) [[unlikely]] {
       x.rewrite(at.output(heads.out), [](Span<Aligned>, const Chunk&) { return all(kNaN); });
-    } else if (turns) {
+    } else if (rotates) {
       const Row before = x;
       const Line<Aligned> out = at.output(heads.out);
 #pragma unroll
-      for (const int slot : {0, 2, 1, 3}) {  // halves that are turned together follow each other
+      for (const int slot : {0, 2, 1, 3}) {  // halves that are rotated together follow each other
         x.rewrite(out, walk.span(slot),
-                  turn_chunk(token - first_token, heads.x.dtype, before, walk.span(slot)));
+                  rotate_chunk(token - first_token, heads.x.dtype, before, walk.span(slot)));
       }
     }
     if (indices.slot < 0 || !p_.caches[part].view) return;
@@ -122,8 +122,8 @@ class TokenBlock {
     for (uint32_t i = threadIdx.x; i < tokens * pairs; i += blockDim.x) {
       const uint32_t token = p_.pairs.quotient(i);
       const auto [from, to, a, b] =
-          turn_of(p_.rotation, o_, p_.spectrum, place_of(first_token + token), p_.parts[0].x.dtype,
-                  static_cast<int>(i - token * pairs));
+          pair_rotation(p_.rotation, o_, p_.spectrum, place_of(first_token + token),
+                        p_.parts[0].x.dtype, static_cast<int>(i - token * pairs));
       float* cos = cosines(static_cast<int>(token));
       float* sin = cos + memory_.pitch;
       cos[to.a] = a.cos;
@@ -162,12 +162,12 @@ class TokenBlock {
     apply(measure, Affine<Again>{{o_, kWeight, weight, walk}, {o_, kBias, {}, walk}, dtype, dtype});
   }
 
-  MORTAR_DEVICE Chunk turn_chunk(uint32_t token, DType x_dtype, const Row& row,
-                                 Span<Aligned> span) const {
+  MORTAR_DEVICE Chunk rotate_chunk(uint32_t token, DType x_dtype, const Row& row,
+                                   Span<Aligned> span) const {
     const Chunk x = row[span];
     const int column = span.column;
-    const int turned = 2 * p_.rotation.pairs - column;
-    if (!o_.has(kHalves) && turned <= 0) return x;
+    const int rotated = 2 * p_.rotation.pairs - column;
+    if (!o_.has(kHalves) && rotated <= 0) return x;
     Chunk own = x;
     Chunk partner = make_chunk([&](int i) { return x[i ^ 1]; });
     if (o_.has(kHalves)) {
@@ -175,7 +175,7 @@ class TokenBlock {
     } else if (o_.has(kScattered)) {
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) {
-        if (i >= turned) break;
+        if (i >= rotated) break;
         const Sources from = sources()[column + i];
         own[i] = static_cast<float>(shared_row()[from.own]);
         partner[i] = static_cast<float>(shared_row()[from.partner]);
@@ -184,10 +184,10 @@ class TokenBlock {
       partner = unpack(load_packed<Element>(shared_row() + sources()[column].partner));
     }
     const float* cos = cosines(static_cast<int>(token)) + column;
-    const Chunk y = turn<T>(o_, x_dtype, own, unpack(load_packed<float>(cos)), partner,
-                            unpack(load_packed<float>(cos + memory_.pitch)));
-    if (!o_.has(kPartialRotation) || turned >= kChunk) return y;
-    return make_chunk([&](int i) { return i < turned ? y[i] : x[i]; });
+    const Chunk y = rotate<T>(o_, x_dtype, own, unpack(load_packed<float>(cos)), partner,
+                              unpack(load_packed<float>(cos + memory_.pitch)));
+    if (!o_.has(kPartialRotation) || rotated >= kChunk) return y;
+    return make_chunk([&](int i) { return i < rotated ? y[i] : x[i]; });
   }
 
   const TokenParams& p_;

@@ -9,7 +9,7 @@
 #define MORTAR_DEVICE __device__ __forceinline__
 
 // For what is rare or long, and would otherwise be repeated for every column that a thread holds.
-#define MORTAR_APART inline __device__ __attribute__((noinline))
+#define MORTAR_NOINLINE inline __device__ __attribute__((noinline))
 
 // The fewer registers a thread may take of a multiprocessor's 65,536, the more loads are in flight.
 // CI fails if they do not suffice.
@@ -43,7 +43,7 @@ struct LaunchBounds {
 // The limits are set for sm_90. Other cards' code is given 16 registers more.
 constexpr LaunchBounds bounds_for(int registers) {
 #if __CUDA_ARCH__ != 900
-  registers = std::min(registers + 16, 65536 / kMostThreads);
+  registers = std::min(registers + 16, 65536 / kMaxThreads);
 #endif
   const int threads = 65536 / registers / 128 * 128;
   return threads <= 1024 ? LaunchBounds{threads, 1} : LaunchBounds{threads / 2, 2};

@@ -51,8 +51,8 @@ struct Line<Aligned> {
   }
 };
 
-MORTAR_APART int64_t offset_of(const core::Axes& axes, const core::PerAxis& strides,
-                               int64_t index) {
+MORTAR_NOINLINE int64_t offset_of(const core::Axes& axes, const core::PerAxis& strides,
+                                  int64_t index) {
   return axes.offset(strides, index);
 }
 
@@ -88,7 +88,7 @@ struct Line<Strided> {
            (columns->rank == 1 ? column * (*strides)[0] : offset_of(*columns, *strides, column));
   }
 
-  static MORTAR_APART Chunk gather(Line line, int64_t first, int count) {
+  static MORTAR_NOINLINE Chunk gather(Line line, int64_t first, int count) {
     return with_type<Mixed>(line.dtype, [&](auto type) {
       return make_chunk([&](int i) {
         if (i >= count) return 0.0F;
@@ -98,13 +98,13 @@ struct Line<Strided> {
     });
   }
 
-  static MORTAR_APART void scatter(Line line, int64_t first, int count, uint64_t codes) {
+  static MORTAR_NOINLINE void scatter(Line line, int64_t first, int count, uint64_t codes) {
 #pragma unroll 1
     for (int i = 0; i < count; ++i)
       *line.element(first + i) = static_cast<std::byte>(codes >> 8 * i);
   }
 
-  static MORTAR_APART void scatter(Line line, int64_t first, int count, Chunk chunk) {
+  static MORTAR_NOINLINE void scatter(Line line, int64_t first, int count, Chunk chunk) {
     one_by_one(chunk, [&](int i, float value) {
       if (i < count) store_float(line.dtype, line.element(first + i), value);
       return value;

@@ -24,12 +24,12 @@ struct Measure {
   float mean;
   float share;  // as in the rule, for all of a split row
   bool floored;
-  bool rare;  // it is normalised in f64, by these:
+  bool needs_f64;  // it is normalised in f64, by these:
   core::RowStatistics exact;
 };
 
 // A row's mean is pivot + offset.
-struct Spread {
+struct RowVariance {
   float pivot;
   float offset;
   TwoFloat size;     // the rule's share of the centred squares
@@ -39,15 +39,15 @@ struct Spread {
   MORTAR_DEVICE bool is_centred() const { return 8 * offset * offset <= size.high; }
 
   MORTAR_DEVICE core::RowMoments moments(const NormRule& rule) const {
-    const double count = rule.exact.most_counted > 1 ? 1 : rule.exact.width;
+    const double count = rule.exact.max_counted > 1 ? 1 : rule.exact.width;
     return {rule.exact.width, double{pivot} + offset, (double{size.high} + size.low) * count};
   }
 };
 
 // centre(span, chunk) takes the pivot off.
 template <class Row, class Centre>
-MORTAR_DEVICE Spread spread_about(float pivot, const Centre& centre, const NormRule& rule,
-                                  const Team& team, const Row& x) {
+MORTAR_DEVICE RowVariance variance_about(float pivot, const Centre& centre, const NormRule& rule,
+                                         const Team& team, const Row& x) {
   ThreadSum sum;
   ThreadSum squares;
   x.for_each([&](auto span, const Chunk& chunk) {
@@ -75,47 +75,48 @@ struct AnyBits {
 
 // The first pivot is 0, which suits most activations. The second is their mean.
 template <class Row>
-MORTAR_DEVICE Spread spread_in_f32(const NormRule& rule, Options o, const Team& team,
-                                   const Row& x) {
-  constexpr float kMostSquares = 0x1p100F;
-  Spread spread{};
+MORTAR_DEVICE RowVariance variance_in_f32(const NormRule& rule, Options o, const Team& team,
+                                          const Row& x) {
+  constexpr float kMaxSquares = 0x1p100F;
+  RowVariance variance{};
   const auto centre = [&](auto span, const Chunk& chunk) {
-    return o.has(kCentres) ? first_of(chunk + all(-spread.pivot), span.count) : chunk;
+    return o.has(kCentres) ? first_of(chunk + all(-variance.pivot), span.count) : chunk;
   };
   if (o.has(kCentres)) {
-    spread = spread_about(0, [](auto, const Chunk& chunk) { return chunk; }, rule, team, x);
-    if (team.any(!spread.is_centred())) [[unlikely]] {
-      if (!spread.is_centred()) spread.pivot = spread.offset;
-      spread = spread_about(spread.pivot, centre, rule, team, anew(x));
+    variance = variance_about(0, [](auto, const Chunk& chunk) { return chunk; }, rule, team, x);
+    if (team.any(!variance.is_centred())) [[unlikely]] {
+      if (!variance.is_centred()) variance.pivot = variance.offset;
+      variance = variance_about(variance.pivot, centre, rule, team, anew(x));
     }
   } else {
     ThreadSum squares;
     x.for_each([&](auto, const Chunk& chunk) { squares.add(dot(chunk, chunk)); });
-    spread.size = rule.share * team.total(squares.value());
+    variance.size = rule.share * team.total(squares.value());
   }
-  spread.is_usable = (!o.has(kCentres) || spread.is_centred()) && spread.size.high >= rule.least &&
-                     spread.size.high <= kMostSquares;
+  variance.is_usable = (!o.has(kCentres) || variance.is_centred()) &&
+                       variance.size.high >= rule.least && variance.size.high <= kMaxSquares;
   // Squares of 0 may have underflowed, so only the values tell a row of padding.
-  if (team.any(!spread.is_usable)) [[unlikely]] {
+  if (team.any(!variance.is_usable)) [[unlikely]] {
     AnyBits own{};
     anew(x).for_each([&](auto span, const Chunk& chunk) {
       for (const float value : centre(span, chunk).values) own.bits |= __float_as_uint(value);
     });
-    spread.is_constant = team.total(own).bits << 1 == 0;
+    variance.is_constant = team.total(own).bits << 1 == 0;
   }
-  return spread;
+  return variance;
 }
 
 // False for a row that f32 would get wrong.
 template <class Row>
 MORTAR_DEVICE bool measure_in_f32(const NormRule& rule, Options o, const Team& team, const Row& x,
                                   Measure& measure) {
-  const Spread spread = spread_in_f32(rule, o, team, x);
+  const RowVariance variance = variance_in_f32(rule, o, team, x);
   const float scale =
-      spread.is_constant ? rule.constant_scale : inverse_root(spread.size + rule.eps);
-  measure = {
-      {spread.pivot, scale, -spread.offset * scale}, spread.pivot + spread.offset, rule.share.high};
-  return spread.is_usable || (spread.is_constant && scale > 0);
+      variance.is_constant ? rule.constant_scale : inverse_root(variance.size + rule.eps);
+  measure = {{variance.pivot, scale, -variance.offset * scale},
+             variance.pivot + variance.offset,
+             rule.share.high};
+  return variance.is_usable || (variance.is_constant && scale > 0);
 }
 
 template <class Row>
@@ -138,11 +139,12 @@ MORTAR_DEVICE core::RowMoments moments_in_f64(const NormRule& rule, Options o, c
   return moments;
 }
 
-MORTAR_APART Measure measure_of(const NormRule& rule, core::RowMoments moments) {
+MORTAR_NOINLINE Measure measure_of(const NormRule& rule, core::RowMoments moments) {
   Measure measure;
-  measure.rare = !rule.exact.settle(moments, measure.row, measure.exact) || rule.may_cancel;
+  measure.needs_f64 =
+      !rule.exact.try_scale_in_f32(moments, measure.row, measure.exact) || rule.may_cancel;
   measure.mean = static_cast<float>(measure.exact.mean);
-  measure.share = rule.exact.most_counted > 1 ? 1 : 1 / static_cast<float>(moments.count);
+  measure.share = rule.exact.max_counted > 1 ? 1 : 1 / static_cast<float>(moments.count);
   measure.floored = moments.squares <= rule.exact.floor * rule.exact.floor && rule.exact.floor > 0;
   return measure;
 }
@@ -202,7 +204,7 @@ template <class Row, class L>
 MORTAR_DEVICE Chunk normalize(const NormRule& rule, Options o, const Measure& measure,
                               const Affine<Row>& affine, Span<L> span, const Chunk& x) {
   using T = typename Row::Type;
-  if (measure.rare) [[unlikely]] {
+  if (measure.needs_f64) [[unlikely]] {
     return one_by_one(x, [&](int i, float value) {
       return i < span.count
                  ? normalize_in_f64(rule, o, measure.exact, affine, span.column + i, value)

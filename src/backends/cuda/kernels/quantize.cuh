@@ -7,7 +7,7 @@
 
 namespace mortar::cuda {
 
-// A crew of threads has a group: the row's whole team, or part of a warp.
+// A group has a team of its own: the row's whole team, or part of a warp.
 template <class L>
 class Quantizer {
  public:
@@ -20,24 +20,25 @@ class Quantizer {
   MORTAR_DEVICE void run(const Team& team, const Values& values) const {
     const bool grouped = o_.has(kGroupsOf128 | kOtherGroups);
     const Index size = o_.has(kGroupsOf128) ? 128 : quant_.group_size;
-    const Team crew = !grouped               ? team
-                      : o_.has(kGroupsOf128) ? team.crew(128 / kChunk, true)
-                                             : team.crew(quant_.crew, quant_.crew < kWarp);
+    const Team group_team = !grouped ? team
+                            : o_.has(kGroupsOf128)
+                                ? team.split(128 / kChunk, true)
+                                : team.split(quant_.group_threads, quant_.group_threads < kWarp);
     if constexpr (Values::kHeld) {
-      grouped ? run_chunks(team, crew, size, values) : run_group(team, 0, values);
+      grouped ? run_chunks(team, group_team, size, values) : run_group(team, 0, values);
     } else {
-      if (o_.has(kAdds)) team.sync();  // a crew reads what other members stored
+      if (o_.has(kAdds)) team.sync();  // a group's team reads what other members stored
 #pragma unroll 1
-      for (Index group = team.lane / crew.size; group * size < p_.width;
-           group += team.size / crew.size) {
-        run_group(crew, group, values.along({crew, group * size, (group + 1) * size}));
+      for (Index group = team.lane / group_team.size; group * size < p_.width;
+           group += team.size / group_team.size) {
+        run_group(group_team, group, values.along({group_team, group * size, (group + 1) * size}));
       }
     }
   }
 
  private:
   template <class Values>
-  MORTAR_DEVICE void run_group(const Team& crew, Index group, const Values& values) const {
+  MORTAR_DEVICE void run_group(const Team& group_team, Index group, const Values& values) const {
     const auto total = [&](const auto& of) {
       decltype(of(Packed<float>{})) own;
       values.for_each([&](Span<L> span, const Chunk& chunk) {
@@ -48,39 +49,39 @@ class Quantizer {
           own = own + of(pack<float>(first_of(chunk, span.count)));
         }
       });
-      return crew.total(own);
+      return group_team.total(own);
     };
-    const Coder coder(quant_.book, o_, choose(total, group, crew.leads()));
+    const Coder coder(quant_.format, o_, choose(total, group, group_team.leads()));
     if (o_.has(kNoCodes)) return;
     const Line<L> out = at_.output(p_.out);
     int sum = 0;
     values.for_each(
         [&](Span<L> span, const Chunk& chunk) { sum += write(coder, out, span, chunk); });
-    if (o_.has(kCodeSums)) store_sum(crew.total(sum), group, crew.leads());
+    if (o_.has(kCodeSums)) store_sum(group_team.total(sum), group, group_team.leads());
   }
 
   // Each of a thread's four chunks is in another group. It chooses the scale of one of them.
   template <class Values>
-  MORTAR_DEVICE void run_chunks(const Team& team, const Team& crew, int size,
+  MORTAR_DEVICE void run_chunks(const Team& team, const Team& group_team, int size,
                                 const Values& values) const {
-    const int column = (team.lane + crew.lane % kRowChunks * team.size) * kChunk;
+    const int column = (team.lane + group_team.lane % kRowChunks * team.size) * kChunk;
     const bool exists = column < p_.width && !team.idle;
     const int group = exists ? column >> (31 - __clz(size)) : 0;
-    const bool leads = exists && crew.lane < kRowChunks;
+    const bool leads = exists && group_team.lane < kRowChunks;
     const auto total = [&](const auto& of) {
       decltype(of(Packed<float>{})) own[kRowChunks];
       values.for_each(
           [&](Span<L> span, const Chunk&) { own[span.slot] = of(values.packed(span)); });
-      return crew.one_total_of(own);
+      return group_team.one_total_of(own);
     };
-    const Coder coder(quant_.book, o_, choose(total, group, leads));
+    const Coder coder(quant_.format, o_, choose(total, group, leads));
     if (o_.has(kNoCodes)) return;
     const Line<L> out = at_.output(p_.out);
     int sums[kRowChunks];
     values.for_each([&](Span<L> span, const Chunk& chunk) {
-      sums[span.slot] = write(coder.from_owner(crew, span.slot), out, span, chunk);
+      sums[span.slot] = write(coder.from_owner(group_team, span.slot), out, span, chunk);
     });
-    if (o_.has(kCodeSums)) store_sum(crew.one_total_of(sums), group, leads);
+    if (o_.has(kCodeSums)) store_sum(group_team.one_total_of(sums), group, leads);
   }
 
   // total(of) gives the group's total of of(packed chunk). The thread that leads stores the choice.
@@ -90,7 +91,7 @@ class Quantizer {
     core::RowRange range{};
     if (o_.never(kOtherScheme)) {
       const float peak = __uint_as_float(total([](const auto& x) { return peak_of(x); }).bits);
-      const float scale = core::schemes::symmetric(quant_.book, peak);
+      const float scale = core::schemes::symmetric(quant_.format, peak);
       params.scale = peak <= FLT_MAX ? scale : kNaN;
     } else {
       if (!quant_.static_scale || quant_.scale) {
@@ -101,7 +102,7 @@ class Quantizer {
         return params;
       }
       if (o_.has(kSplit) && quant_.combined) range = core::combined(range, given_range());
-      params = quant_.static_scale ? static_qparams(group) : choose_qparams(quant_.book, range);
+      params = quant_.static_scale ? static_qparams(group) : choose_qparams(quant_.format, range);
     }
     if (leads && (o_.never(kOtherScheme) || quant_.scale)) {
       *reinterpret_cast<float*>(at_.entry(quant_.scale, group)) =
@@ -111,9 +112,9 @@ class Quantizer {
     return params;
   }
 
-  static MORTAR_APART core::QParams choose_qparams(const core::Codebook& book,
-                                                   core::RowRange range) {
-    return core::choose_qparams(book, range.lo, range.hi);
+  static MORTAR_NOINLINE core::QParams choose_qparams(const core::QuantFormat& format,
+                                                      core::RowRange range) {
+    return core::choose_qparams(format, range.lo, range.hi);
   }
 
   MORTAR_DEVICE core::RowRange given_range() const {
@@ -124,13 +125,13 @@ class Quantizer {
   }
 
   MORTAR_DEVICE core::QParams static_qparams(Index group) const {
-    const core::Codebook& book = quant_.book;
+    const core::QuantFormat& format = quant_.format;
     const float scale = usable_scale(load_entry(at_, quant_.static_scale, group), p_.faults);
     const float zero =
         quant_.static_zero_point ? load_entry(at_, quant_.static_zero_point, group) : 0;
-    const bool fits = core::is_fp8(book.dtype)
+    const bool fits = core::is_fp8(format.dtype)
                           ? zero == 0
-                          : zero >= book.min && zero <= book.max && zero == rintf(zero);
+                          : zero >= format.min && zero <= format.max && zero == rintf(zero);
     if (fits) return {scale, zero};
     raise(p_.faults, core::Fault::zero_point);
     return {kNaN, 0};

@@ -62,7 +62,7 @@ struct Token {
 };
 
 // y[to.a] = x[from.a] * a.cos + x[from.b] * a.sin;  y[to.b] = x[from.b] * b.cos + x[from.a] * b.sin
-struct PairTurn {
+struct PairRotation {
   core::ColumnPair from;
   core::ColumnPair to;
   CosSin a;
@@ -70,8 +70,9 @@ struct PairTurn {
 };
 
 template <class L>
-MORTAR_DEVICE PairTurn turn_of(const Rotation<L>& rotation, Options o, const Spectrum& spectrum,
-                               const Place<L>& at, DType x_dtype, typename L::Index k) {
+MORTAR_DEVICE PairRotation pair_rotation(const Rotation<L>& rotation, Options o,
+                                         const Spectrum& spectrum, const Place<L>& at,
+                                         DType x_dtype, typename L::Index k) {
   const Pairing pairing = o.has(kHalves)
                               ? Pairing::half
                               : (o.has(kNeighbours) ? Pairing::interleave : rotation.pairing);
@@ -100,8 +101,8 @@ MORTAR_DEVICE PairTurn turn_of(const Rotation<L>& rotation, Options o, const Spe
 }
 
 template <class T>
-MORTAR_DEVICE Chunk turn(Options o, DType x_dtype, const Chunk& own, const Chunk& cos,
-                         const Chunk& partner, const Chunk& sin) {
+MORTAR_DEVICE Chunk rotate(Options o, DType x_dtype, const Chunk& own, const Chunk& cos,
+                           const Chunk& partner, const Chunk& sin) {
   if (!o.has(kRoundsEachStep)) return fused(own, cos, partner * sin);
   return rounded<T>(x_dtype, own * cos) + rounded<T>(x_dtype, partner * sin);
 }

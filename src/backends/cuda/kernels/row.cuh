@@ -47,8 +47,8 @@ class RowPipeline {
       measured = measure_in_f32(p_.rule, o_, team_, x, measure);
     }
     if constexpr (Row::kHeld) {
-      if (!team_.any((!measured || measure.rare) && !team_.idle)) [[likely]] {
-        measure.rare = false;
+      if (!team_.any((!measured || measure.needs_f64) && !team_.idle)) [[likely]] {
+        measure.needs_f64 = false;
         if (o_.has(kNormalizes)) x.keep_packed();
         return finish(team_, x, measure, weights);
       }
@@ -73,9 +73,9 @@ class RowPipeline {
   }
 
   MORTAR_DEVICE void store_moments(const Row& x) const {
-    const Spread spread = spread_in_f32(p_.rule, o_, team_, x);
-    core::RowMoments moments = spread.moments(p_.rule);
-    if (!spread.is_usable && !spread.is_constant) {
+    const RowVariance variance = variance_in_f32(p_.rule, o_, team_, x);
+    core::RowMoments moments = variance.moments(p_.rule);
+    if (!variance.is_usable && !variance.is_constant) {
       moments = moments_in_f64(p_.rule, o_, team_.apart(), Again(at_.line(p_.x), walk_));
     }
     if (team_.leads()) record_of(at_, p_.norm.partial).store(p_.rule.tag, moments);

@@ -1,5 +1,5 @@
 // The threads that share a row, and their reductions. The order of a sum comes from the team's size
-// alone, and that from the width (N6).
+// alone, and that from the width, for batch invariance (N6).
 #pragma once
 
 #include <utility>
@@ -32,7 +32,7 @@ class Team {
   }
 
   // This thread's team, where teams of `threads` divide this one.
-  MORTAR_DEVICE Team crew(int threads, bool sub_warp) const {
+  MORTAR_DEVICE Team split(int threads, bool sub_warp) const {
     Team team(threads, sub_warp);
     team.idle = idle;
     team.lockstep_ = lockstep_;
@@ -72,7 +72,7 @@ class Team {
     const unsigned warp = threadIdx.x & (lanes - 1);
     value = warp < warps ? of_warps[warp] : Value{};
     __syncthreads();
-    return butterfly<1, kMostThreads / kWarp>(value, lanes);
+    return butterfly<1, kMaxThreads / kWarp>(value, lanes);
   }
 
   // The totals of four values, for the shuffles of little more than one. A member gets that of
@@ -111,7 +111,7 @@ class Team {
         __shfl_xor_sync(mask(), std::bit_cast<Word<Value>>(value), distance));
   }
 
-  template <int kFirstDistance, int kMostLanes, class Value>
+  template <int kFirstDistance, int kMaxLanes, class Value>
   MORTAR_DEVICE Value butterfly(Value value, int lanes) const {
     if (!lockstep_ && sub_warp_) {  // each shuffle with a partial mask takes much code
 #pragma unroll 1
@@ -120,7 +120,7 @@ class Team {
       return value;
     }
 #pragma unroll
-    for (int distance = kFirstDistance; distance < kMostLanes; distance *= 2) {
+    for (int distance = kFirstDistance; distance < kMaxLanes; distance *= 2) {
       if (distance >= lanes) break;
       value = value + from_lane(value, distance);
     }

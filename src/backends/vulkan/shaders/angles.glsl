@@ -1,27 +1,28 @@
 // Cosines and sines from positions, as core/angles.h forms them. A phase is an angle in 2^-32
-// turns, so integers wrap where a turn does. A driver's own sine may be wrong by 1e-2.
+// revolutions, so integers wrap where a revolution does. A driver's own sine may be wrong by 1e-2.
 INDICES(indices, kIndices)
 
-// Of each pair: the two words of its turns per position, its position axis and its f32 frequency.
+// Of each pair: the two words of its revolutions per position, its position axis and its f32
+// frequency.
 BINDING(kSpectrum) readonly buffer Spectrum { uvec4 spectrum[]; };
 
 // The top word of a product of 64-bit numbers, rounded.
-uint phase_of(uvec2 turns, uvec2 count) {
+uint phase_of(uvec2 revolutions, uvec2 count) {
   uint high, low;
-  umulExtended(turns.x, count.x, high, low);
-  return high + (low >> 31) + turns.x * count.y + turns.y * count.x;
+  umulExtended(revolutions.x, count.x, high, low);
+  return high + (low >> 31) + revolutions.x * count.y + revolutions.y * count.x;
 }
 
 // An f32 is a whole number times 2^e, and only the fraction of 2^e / 2pi matters.
 uint phase_of(float radians) {
-  const uint kInverseTurn[] =
+  const uint kInverseTwoPi[] =
       uint[](0, 0, 0x28BE60DBu, 0x9391054Au, 0x7F09D5F4u, 0x7D4D3770u, 0x36D8A566u, 0x4F10E410u);
   uint bits = floatBitsToUint(abs(radians));
   uint first = max(bits >> 23, 86) - 86;
-  uvec3 words =
-      uvec3(kInverseTurn[first / 32 + 2], kInverseTurn[first / 32 + 1], kInverseTurn[first / 32]);
-  uvec2 turns = (words.yz << (first % 32)) | (words.xy >> 1 >> (31 - first % 32));
-  uint phase = phase_of(turns, uvec2((bits & 0x7FFFFFu) | 0x800000u, 0));
+  uvec3 words = uvec3(kInverseTwoPi[first / 32 + 2], kInverseTwoPi[first / 32 + 1],
+                      kInverseTwoPi[first / 32]);
+  uvec2 revolutions = (words.yz << (first % 32)) | (words.xy >> 1 >> (31 - first % 32));
+  uint phase = phase_of(revolutions, uvec2((bits & 0x7FFFFFu) | 0x800000u, 0));
   return radians < 0 ? -phase : phase;
 }
 
@@ -38,7 +39,7 @@ struct Angles {
   vec4 sin;
 };
 
-// Taylor's series, within an eighth of a turn of the nearest axis.
+// Taylor's series, within an eighth of a revolution of the nearest axis.
 Angles angles_of(Row row, Span pairs) {
   ivec4 k = pairs.column + min(ivec4(0, 1, 2, 3), pairs.count - 1);
   uvec4 phase =
@@ -56,7 +57,7 @@ Angles angles_of(Row row, Span pairs) {
       mix(sine, cosine, swaps) * mix(vec4(call.gain), vec4(-call.gain), bvec4(axis & 2u)));
 }
 
-// ---- Which columns are turned together
+// ---- Which columns are rotated together
 
 // No chunk straddles the two sections of the quarter pairing.
 uint section_pairs() {

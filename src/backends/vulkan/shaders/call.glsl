@@ -45,7 +45,7 @@ bool has(int i) { return option(i) != 0; }
 
 uint workgroup() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
 
-// Of a team or a crew, whose size is a power of two.
+// Among the invocations of a row or of a group, whose number is a power of two.
 uint lane_in(uint size) { return gl_LocalInvocationIndex & (size - 1); }
 
 // A team with no row has one of no columns, since it must still reach the barriers.
@@ -56,8 +56,8 @@ struct Row {
 
 // Number `step` of this team's run.
 Row own_row(uint step) {
-  uint team = (workgroup() << (findLSB(kWorkgroup) - findLSB(call.team))) +
-              (gl_LocalInvocationIndex >> findLSB(call.team));
+  uint team = (workgroup() << (findLSB(kWorkgroup) - findLSB(call.row_threads))) +
+              (gl_LocalInvocationIndex >> findLSB(call.row_threads));
   uint runs = (call.inner + call.run - 1) / call.run;
   uint rest = team / runs;
   uint outer = rest / call.middle;
@@ -73,7 +73,7 @@ struct Span {
 
 Span span_of(uint column, uint end) { return Span(int(column), min(int(end - column), kChunk)); }
 
-// A team's or a crew's walk along some columns, a chunk for each invocation at each step.
+// A walk along the columns of a row or of a group, a chunk for each invocation at each step.
 //
 // Its loop is a `do`, since a driver that masks its lanes runs the body of a `for` once more than
 // it must, and most walks have two steps. Every invocation takes all the steps, if only idly, since
@@ -92,7 +92,7 @@ Walk walk_of(uint lanes, uint first, uint count, bool takes_part) {
 }
 
 // Of a row of this width, which is the call's or 0.
-Walk walk_of(uint width) { return walk_of(call.team, 0, call.width, width > 0); }
+Walk walk_of(uint width) { return walk_of(call.row_threads, 0, call.width, width > 0); }
 
 bool is_idle(Walk walk) { return walk.column >= walk.end; }
 Span span_of(Walk walk) { return span_of(walk.column, walk.end); }

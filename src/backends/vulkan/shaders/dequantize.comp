@@ -13,7 +13,7 @@ void main() {
   Row row = own_row(0);
   uint per_group = (call.group_size + kChunk - 1) / kChunk;
   uint chunks = row.width / call.group_size * per_group;
-  for (uint chunk = lane_in(call.team); chunk < chunks; chunk += call.team) {
+  for (uint chunk = lane_in(call.row_threads); chunk < chunks; chunk += call.row_threads) {
     uint group = chunk / per_group;
     uint first = group * call.group_size;
     Span span = span_of(first + (chunk - group * per_group) * kChunk, first + call.group_size);

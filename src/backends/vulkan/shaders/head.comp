@@ -46,29 +46,29 @@ Token token_of(Row row) {
 
 vec4 stepped(vec4 x) { return has(kStepwiseRope) ? rounded(option(kInput), x) : x; }
 
-struct Turn {
+struct Rotation {
   Members cos;
   Members sin;
 };
 
-Turn turn_of(Row row, Token token, Span pairs) {
-  Turn turn = Turn(Members(vec4(NAN), vec4(NAN)), Members(vec4(NAN), vec4(NAN)));
-  if (token.is_refused) return turn;
+Rotation rotation_of(Row row, Token token, Span pairs) {
+  Rotation rotation = Rotation(Members(vec4(NAN), vec4(NAN)), Members(vec4(NAN), vec4(NAN)));
+  if (token.is_refused) return rotation;
   if (has(kCos)) {
     bool by_column = option(kTableLayout) == MORTAR_TABLE_COLUMN;
     Span first = by_column ? first_span(pairs, writes_zipped()) : pairs;
     Span second = second_span(pairs, writes_zipped());
-    turn.cos.a = cos_load(token.cos, first);
-    turn.sin.a = sin_load(token.sin, first);
-    turn.cos.b = by_column ? cos_load(token.cos, second) : turn.cos.a;
-    turn.sin.b = by_column ? sin_load(token.sin, second) : turn.sin.a;
-    if (by_column && writes_zipped()) turn = Turn(unzip(turn.cos), unzip(turn.sin));
+    rotation.cos.a = cos_load(token.cos, first);
+    rotation.sin.a = sin_load(token.sin, first);
+    rotation.cos.b = by_column ? cos_load(token.cos, second) : rotation.cos.a;
+    rotation.sin.b = by_column ? sin_load(token.sin, second) : rotation.sin.a;
+    if (by_column && writes_zipped()) rotation = Rotation(unzip(rotation.cos), unzip(rotation.sin));
   } else {
     Angles angles = angles_of(row, pairs);
-    turn = Turn(Members(angles.cos, angles.cos), Members(angles.sin, angles.sin));
+    rotation = Rotation(Members(angles.cos, angles.cos), Members(angles.sin, angles.sin));
   }
-  return Turn(Members(stepped(turn.cos.a), stepped(turn.cos.b)),
-              Members(stepped(turn.sin.a), stepped(turn.sin.b)));
+  return Rotation(Members(stepped(rotation.cos.a), stepped(rotation.cos.b)),
+                  Members(stepped(rotation.sin.a), stepped(rotation.sin.b)));
 }
 
 vec4 value_of(Row row, Measure measure, Span span) {
@@ -78,13 +78,13 @@ vec4 value_of(Row row, Measure measure, Span span) {
   return rounded(option(kInput), normalized(measure, x, weight, vec4(0), false));
 }
 
-void turn_pairs(Row row, Measure measure, Span pairs, Turn turn) {
+void rotate_pairs(Row row, Measure measure, Span pairs, Rotation rotation) {
   bool zipped = writes_zipped() || option(kPairing) == MORTAR_PAIRING_INTERLEAVE_HALF;
   Members x = Members(value_of(row, measure, first_span(pairs, zipped)),
                       value_of(row, measure, second_span(pairs, zipped)));
   if (zipped) x = unzip(x);
-  Members y = Members(stepped(x.a * turn.cos.a) + stepped(x.b * -turn.sin.a),
-                      stepped(x.b * turn.cos.b) + stepped(x.a * turn.sin.b));
+  Members y = Members(stepped(x.a * rotation.cos.a) + stepped(x.b * -rotation.sin.a),
+                      stepped(x.b * rotation.cos.b) + stepped(x.a * rotation.sin.b));
   zipped = writes_zipped() || has(kKeepsZipped);
   if (zipped) y = zip(y);
   y_store(line_of(kOut, row), first_span(pairs, zipped), y.a);
@@ -94,21 +94,23 @@ void turn_pairs(Row row, Measure measure, Span pairs, Turn turn) {
 void main() {
   Row row = own_row(0);
   Token token = token_of(row);
-  Turn turn;
+  Rotation rotation;
   uint step = 0;
   do {
     if (row.at.z >= call.inner || !token.is_mine) row.width = 0;
     Measure measure;
-    if (has(kNormKind)) measure = measure_of(spread_of(line_of(kInput, row), row.width));
+    if (has(kNormKind)) measure = measure_of(variance_of(line_of(kInput, row), row.width));
     uint chunks = row.width > 0 ? pair_chunks() : 0;
     uint first = 0;
     do {
-      uint chunk = first + lane_in(call.team);
+      uint chunk = first + lane_in(call.row_threads);
       if (chunk >= chunks) continue;
-      if (step == 0 || chunks > call.team) turn = turn_of(row, token, pairs_of(chunk));
-      turn_pairs(row, measure, pairs_of(chunk), turn);
-    } while ((first += call.team) < pair_chunks());
-    Walk rest = walk_of(call.team, 2 * call.pairs, call.width - 2 * call.pairs, row.width > 0);
+      if (step == 0 || chunks > call.row_threads)
+        rotation = rotation_of(row, token, pairs_of(chunk));
+      rotate_pairs(row, measure, pairs_of(chunk), rotation);
+    } while ((first += call.row_threads) < pair_chunks());
+    Walk rest =
+        walk_of(call.row_threads, 2 * call.pairs, call.width - 2 * call.pairs, row.width > 0);
     do {
       if (is_idle(rest)) continue;
       Span span = span_of(rest);

@@ -59,7 +59,7 @@ void main() {
          column += kWorkgroup * kChunk) {
       extent = widened(extent, load(4 * workgroup() + i, span_of(column, call.width)));
     }
-    QParams params = choose_qparams(crew_range(extent));
+    QParams params = choose_qparams(group_range(extent));
     scales[i] = params.scale;
     zeros[i] = params.zero;
   }

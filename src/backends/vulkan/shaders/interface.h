@@ -46,7 +46,7 @@ const int kSpectrum = 7;
 const int kAligned = kOperands;       // every chunk is one vector
 const int kNormKind = kOperands + 1;  // plus 1, and 0 for none
 const int kStepwiseNorm = kOperands + 2;
-const int kCareful = kOperands + 3;  // a norm in twice the precision
+const int kExtendedPrecision = kOperands + 3;  // a norm in twice the precision
 const int kWritesStats = kOperands + 4;
 const int kCodeType = kOperands + 5;
 const int kValueType = kOperands + 6;  // that a row is rounded to after its norm
@@ -78,8 +78,8 @@ struct Call {
   uint inner;
   uint run;  // the rows along the inner axis that one team takes
   uint width;
-  uint team;  // the invocations that share a row
-  uint crew;  // and those that share a group
+  uint row_threads;    // the invocations that share a row
+  uint group_threads;  // and those that share a group
   uint group_size;
   float quant_min;
   float quant_max;

@@ -10,7 +10,7 @@ bool is_l2() { return norm_kind() == MORTAR_NORM_L2 || norm_kind() == MORTAR_NOR
 
 // Each is the high and the low part of a sum, then of a sum of squares.
 shared vec4 partial_moments[kWorkgroup];
-shared bool is_unsettled;
+shared bool needs_another_pass;
 
 vec4 added_moments(vec4 a, vec4 b) {
   Wide sum = centres() ? accumulated(Wide(a.x, a.y), Wide(b.x, b.y)) : Wide(0, 0);
@@ -19,11 +19,11 @@ vec4 added_moments(vec4 a, vec4 b) {
 }
 
 // A subgroup's own sum would be neither compensated nor in an order that the width alone decides
-// (N6).
+// (batch invariance, N6).
 vec4 team_moments(vec4 own) {
   uint self = gl_LocalInvocationIndex;
-  uint lane = lane_in(call.team);
-  for (uint distance = call.team; distance > 1; distance /= 2) {
+  uint lane = lane_in(call.row_threads);
+  for (uint distance = call.row_threads; distance > 1; distance /= 2) {
     if (lane >= distance / 2 && lane < distance) partial_moments[self] = own;
     barrier();
     if (lane < distance / 2) own = added_moments(own, partial_moments[self + distance / 2]);
@@ -53,7 +53,7 @@ vec4 own_moments(Line x, uint width, int exponent, float pivot) {
     bvec4 counts = moves_vectors() ? bvec4(true) : columns_in(span);
     WideChunk value = wide(mix(vec4(0), centred(loaded, exponent, pivot), counts));
     WideChunk square = wide(value.high * value.high);
-    if (has(kCareful)) {
+    if (has(kExtendedPrecision)) {
       value.low = mix(vec4(0), centred_exactly(loaded, exponent, pivot).low, counts);
       square.low = exact_product(value.high, value.high).low + 2 * value.high * value.low;
     }
@@ -66,51 +66,52 @@ vec4 own_moments(Line x, uint width, int exponent, float pivot) {
 
 // Most rows take one pass. One whose squares leave f32's range is scaled for another (N5), and one
 // whose mean is large is centred for up to two more (N4).
-Spread spread_of(Line x, uint width) {
-  Spread spread = Spread(0, 0, Wide(0, 0), Wide(0, 0), Wide(call.width, 0));
+RowVariance variance_of(Line x, uint width) {
+  RowVariance variance = RowVariance(0, 0, Wide(0, 0), Wide(0, 0), Wide(call.width, 0));
   Wide share = Wide(call.share_high, call.share_low);
-  bool settled = width == 0;
+  bool is_done = width == 0;
   for (int pass = 0;; ++pass) {
-    if (gl_LocalInvocationIndex == 0) is_unsettled = false;
-    vec4 total = team_moments(own_moments(x, settled ? 0 : width, spread.exponent, spread.pivot));
-    if (!settled) {
-      spread.variance = times(tidied(Wide(total.z, total.w)), share);
+    if (gl_LocalInvocationIndex == 0) needs_another_pass = false;
+    vec4 total =
+        team_moments(own_moments(x, is_done ? 0 : width, variance.exponent, variance.pivot));
+    if (!is_done) {
+      variance.value = times(tidied(Wide(total.z, total.w)), share);
       if (centres()) {
-        spread.offset = times(tidied(Wide(total.x, total.y)), share);
-        spread.variance = plus(spread.variance, negated(times(spread.offset, spread.offset)));
+        variance.offset = times(tidied(Wide(total.x, total.y)), share);
+        variance.value = plus(variance.value, negated(times(variance.offset, variance.offset)));
       }
-      float offset = spread.offset.high;
+      float offset = variance.offset.high;
       int size = exponent_of(total.z);
       if (pass == 0 && (size < -30 || size > 90)) {
-        spread.exponent = size > 127 ? 80 : (size < -126 ? -100 : size / 2);
+        variance.exponent = size > 127 ? 80 : (size < -126 ? -100 : size / 2);
       } else if (centres() && pass < 3 && size <= 127 &&
-                 8 * offset * offset > spread.variance.high) {
-        spread.pivot += offset;
+                 8 * offset * offset > variance.value.high) {
+        variance.pivot += offset;
       } else {
-        settled = true;
+        is_done = true;
       }
     }
-    if (!settled) is_unsettled = true;
+    if (!is_done) needs_another_pass = true;
     barrier();
-    bool again = is_unsettled;
+    bool again = needs_another_pass;
     barrier();
-    if (!again) return spread;
+    if (!again) return variance;
   }
 }
 
 struct Measure {
-  Spread spread;
+  RowVariance variance;
   Wide scale;
   float inv_std;
   bool careful;
 };
 
 // 1 / sqrt(size + eps), with both brought near 1 by the larger one's exponent.
-Measure measure_of(Spread spread) {
-  Wide size = is_l2() ? times(spread.variance, spread.count) : spread.variance;
+Measure measure_of(RowVariance variance) {
+  Wide size = is_l2() ? times(variance.value, variance.count) : variance.value;
   bool is_zero = size.high <= 0;
   int own_exponent = exponent_of(size.high) >> 1;
-  int exponent = spread.exponent + own_exponent;
+  int exponent = variance.exponent + own_exponent;
   int larger = is_zero ? call.eps_exponent : max(exponent, call.eps_exponent);
   Wide eps = scaled(Wide(call.eps_high, call.eps_low), 2 * (call.eps_exponent - larger));
   Wide own =
@@ -120,15 +121,15 @@ Measure measure_of(Spread spread) {
   Wide root = inverse_root(total);
 
   // A tiny row may have been scaled far past 1, and its scale would then underflow.
-  int surplus = spread.exponent < 0 && is_finite(size.high) ? max(own_exponent, 0) : 0;
-  spread.exponent += surplus;
-  spread.pivot *= power_of_two(-surplus);
-  spread.offset = scaled(spread.offset, -surplus);
+  int surplus = variance.exponent < 0 && is_finite(size.high) ? max(own_exponent, 0) : 0;
+  variance.exponent += surplus;
+  variance.pivot *= power_of_two(-surplus);
+  variance.offset = scaled(variance.offset, -surplus);
 
   // Where eps leaves a row this faint, f32 lands on rounding ties far more often than by chance.
   bool faint = !is_zero && exponent - larger < -10;
-  Measure measure = Measure(spread, scaled(root, min(spread.exponent - larger, 100)),
-                            scaled(root, -larger).high, has(kCareful) || faint);
+  Measure measure = Measure(variance, scaled(root, min(variance.exponent - larger, 100)),
+                            scaled(root, -larger).high, has(kExtendedPrecision) || faint);
   if (!is_finite(size.high) || total.high == 0) {
     float limit = is_finite(size.high) ? uintBitsToFloat(kInfinityBits) : 0;
     measure.inv_std = is_nan(size.high) ? NAN : limit;
@@ -139,8 +140,8 @@ Measure measure_of(Spread spread) {
 }
 
 vec4 normalized_carefully(Measure measure, vec4 x, vec4 weight, vec4 bias, bool has_bias) {
-  WideChunk n = plus(centred_exactly(x, measure.spread.exponent, measure.spread.pivot),
-                     chunk_of(negated(measure.spread.offset)));
+  WideChunk n = plus(centred_exactly(x, measure.variance.exponent, measure.variance.pivot),
+                     chunk_of(negated(measure.variance.offset)));
   WideChunk y = times(n, chunk_of(measure.scale));
   uint x_dtype = option(kInput);
   if (has(kStepwiseNorm)) y = wide(rounded(x_dtype, ready_to_round(x_dtype, y)));
@@ -151,8 +152,8 @@ vec4 normalized_carefully(Measure measure, vec4 x, vec4 weight, vec4 bias, bool 
 
 // The host passes no weight offset without a weight.
 vec4 normalized(Measure measure, vec4 x, vec4 weight, vec4 bias, bool has_bias) {
-  vec4 y = centred(x, measure.spread.exponent, measure.spread.pivot);
-  if (centres()) y -= measure.spread.offset.high;
+  vec4 y = centred(x, measure.variance.exponent, measure.variance.pivot);
+  if (centres()) y -= measure.variance.offset.high;
   y *= measure.scale.high;
   if (has(kStepwiseNorm)) y = rounded(option(kInput), y);
   if (has(kWeight)) y *= weight + call.weight_offset;

@@ -1,22 +1,22 @@
 // A group's range, and its scale and codes in the f32 steps of core/qparams.h.
-const float kLeastScale = 1.17549435e-38;
-const float kMostScale = 3.40282347e38;
+const float kMinScale = 1.17549435e-38;
+const float kMaxScale = 3.40282347e38;
 
 const uint kReciprocal = 0, kDivide = 1, kShifted = 2, kShiftedWide = 3;
 
-// ---- Totals over a crew. They are integers, so their order does not show.
+// ---- Totals over a group. They are integers, so their order does not show.
 
 shared uint totals[2 * kWorkgroup];
 
 // The largest of each of a pair, or else the sum of the first.
-uvec2 crew_total(uvec2 own, bool sums) {
-  uint first = 2 * (gl_LocalInvocationIndex - lane_in(call.crew));
-  if (lane_in(call.crew) == 0) totals[first] = totals[first + 1] = 0;
+uvec2 group_total(uvec2 own, bool sums) {
+  uint first = 2 * (gl_LocalInvocationIndex - lane_in(call.group_threads));
+  if (lane_in(call.group_threads) == 0) totals[first] = totals[first + 1] = 0;
   barrier();
   bool brings = true;
 #if SUBGROUPS
-  // Nothing says which invocations share a subgroup, unless all are of one crew.
-  if (call.crew == kWorkgroup) {
+  // Nothing says which invocations share a subgroup, unless all have the same group.
+  if (call.group_threads == kWorkgroup) {
     own = sums ? subgroupAdd(own) : subgroupMax(own);
     brings = subgroupElect();
   }
@@ -38,8 +38,8 @@ uvec2 widened(uvec2 extent, vec4 x) {
   return max(extent, max(both.xz, both.yw));
 }
 
-vec2 crew_range(uvec2 extent) {
-  uvec2 total = crew_total(extent, false);
+vec2 group_range(uvec2 extent) {
+  uvec2 total = group_total(extent, false);
   return uintBitsToFloat(uvec2(total.x != 0 ? total.x | 0x80000000u : 0, total.y));
 }
 
@@ -50,9 +50,7 @@ struct QParams {
   float zero;
 };
 
-float bounded(float scale, float least) {
-  return clamp(max(scale, least), kLeastScale, kMostScale);
-}
+float bounded(float scale, float least) { return clamp(max(scale, least), kMinScale, kMaxScale); }
 
 // The scheme's range over its steps, even where hi - lo overflows.
 float raw_scale(float lo, float hi) {
@@ -72,7 +70,7 @@ float raw_scale(float lo, float hi) {
   vec2 parts = vec2(divided(top.x, bottom.x), divided(top.y, bottom.y));
   return min(
       scheme == MORTAR_SCHEME_TORCHAO_NO_CLIPPING ? max(parts.x, parts.y) : parts.x - parts.y,
-      kMostScale);
+      kMaxScale);
 }
 
 QParams choose_qparams(vec2 range) {
@@ -113,7 +111,7 @@ QParams choose_qparams(vec2 range) {
 
 // NaN for one that the host would have refused.
 float usable_scale(uint bits) {
-  if (bits >= floatBitsToUint(kLeastScale) && bits < kInfinityBits) return uintBitsToFloat(bits);
+  if (bits >= floatBitsToUint(kMinScale) && bits < kInfinityBits) return uintBitsToFloat(bits);
   faults[kBadScale] = 1;
   return NAN;
 }
@@ -125,7 +123,7 @@ float usable_scale(uint bits) {
 vec2 inverse_of(float scale) {
   float shrink = power_of_two(scale > 1e18 ? -64 : 0);
   Wide inverse = quotient(1.0, scale * shrink);
-  float least = kLeastScale * (scale > 1e18 ? power_of_two(64) : 1);
+  float least = kMinScale * (scale > 1e18 ? power_of_two(64) : 1);
   return vec2(shrink,
               inverse.high < least ? plus(inverse, wide(least)).high - least : inverse.high);
 }

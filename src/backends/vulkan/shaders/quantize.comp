@@ -1,4 +1,4 @@
-// The row pipeline, ending in codes. A team's crews take its groups in turn.
+// The row pipeline, ending in codes. A row's invocations split up to take its groups.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #include "call.glsl"
@@ -31,8 +31,8 @@ vec2 given_range(Row row) {
 }
 
 void quantize_group(Row row, Measure measure, uint group, bool exists) {
-  Walk columns = walk_of(call.crew, group * call.group_size, call.group_size, exists);
-  bool leads = exists && lane_in(call.crew) == 0;
+  Walk columns = walk_of(call.group_threads, group * call.group_size, call.group_size, exists);
+  bool leads = exists && lane_in(call.group_threads) == 0;
   bool has_stats = has(kStats) && !has(kNormKind);
 
   vec2 range = vec2(0);
@@ -43,7 +43,7 @@ void quantize_group(Row row, Measure measure, uint group, bool exists) {
       if (is_idle(walk)) continue;
       extent = widened(extent, value_of(row, measure, span_of(walk), true));
     } while (advance(walk));
-    range = crew_range(extent);
+    range = group_range(extent);
   }
   if (leads && has(kWritesStats)) stats_keep(line_of(kStats, row), record_of(range));
   if (has_stats && !has(kWritesStats)) range = combined(range, given_range(row));
@@ -70,7 +70,7 @@ void quantize_group(Row row, Measure measure, uint group, bool exists) {
     sums += mix(ivec4(0), codes, columns_in(span));
   } while (advance(columns));
   if (!has(kCodeSums)) return;
-  uint sum = crew_total(uvec2(sums.x + sums.y + sums.z + sums.w, 0), true).x;
+  uint sum = group_total(uvec2(sums.x + sums.y + sums.z + sums.w, 0), true).x;
   if (leads) code_sums_words[word_of(kCodeSums, row, group)] = sum;
 }
 
@@ -78,10 +78,10 @@ void main() {
   Row row = own_row(0);
   Measure measure = begin_row(row);
   uint groups = call.width / call.group_size;
-  uint crews = call.team >> findLSB(call.crew);
+  uint groups_at_once = call.row_threads >> findLSB(call.group_threads);
   uint first = 0;
   do {
-    uint group = first + (lane_in(call.team) >> findLSB(call.crew));
+    uint group = first + (lane_in(call.row_threads) >> findLSB(call.group_threads));
     quantize_group(row, measure, group, group < groups && row.width > 0);
-  } while ((first += crews) < groups);
+  } while ((first += groups_at_once) < groups);
 }

@@ -31,7 +31,7 @@ void add(Row row) {
 
 float norm_tag() { return kFirstTag + (is_l2() ? MORTAR_NORM_L2 : norm_kind()); }
 
-Spread given_spread(Row row) {
+RowVariance given_variance(Row row) {
   float record[kStatsWidth] = stats_record(line_of(kStats, row));
   int exponent = clamp(exponent_in(record), -126, 126);
   Moments given = moments_in(record, exponent);
@@ -39,8 +39,8 @@ Spread given_spread(Row row) {
     faults[kBadStats] = 1;
     given = Moments(Wide(1, 0), Wide(NAN, 0), Wide(NAN, 0));
   }
-  return Spread(exponent, given.mean.high, Wide(given.mean.low, 0),
-                times(given.squares, reciprocal(given.count)), given.count);
+  return RowVariance(exponent, given.mean.high, Wide(given.mean.low, 0),
+                     times(given.squares, reciprocal(given.count)), given.count);
 }
 
 // Up to the norm's statistics.
@@ -48,17 +48,18 @@ Measure begin_row(Row row) {
   if (has(kAddend)) add(row);
   Measure measure;
   if (!has(kNormKind)) return measure;
-  Spread spread = has(kStats) && !has(kWritesStats) ? given_spread(row)
-                                                    : spread_of(line_of(kInput, row), row.width);
-  measure = measure_of(spread);
-  if (row.width == 0 || lane_in(call.team) != 0) return measure;
-  Wide mean = plus(Wide(spread.pivot, 0), spread.offset);
+  RowVariance variance = has(kStats) && !has(kWritesStats)
+                             ? given_variance(row)
+                             : variance_of(line_of(kInput, row), row.width);
+  measure = measure_of(variance);
+  if (row.width == 0 || lane_in(call.row_threads) != 0) return measure;
+  Wide mean = plus(Wide(variance.pivot, 0), variance.offset);
   if (has(kMean))
-    mean_words[word_of(kMean, row, 0)] = floatBitsToUint(scaled(mean, spread.exponent).high);
+    mean_words[word_of(kMean, row, 0)] = floatBitsToUint(scaled(mean, variance.exponent).high);
   if (has(kInvStd)) inv_std_words[word_of(kInvStd, row, 0)] = floatBitsToUint(measure.inv_std);
   if (has(kWritesStats)) {
-    Moments moments = Moments(spread.count, mean, times(spread.variance, spread.count));
-    stats_keep(line_of(kStats, row), record_of(norm_tag(), moments, spread.exponent));
+    Moments moments = Moments(variance.count, mean, times(variance.value, variance.count));
+    stats_keep(line_of(kStats, row), record_of(norm_tag(), moments, variance.exponent));
   }
   return measure;
 }

@@ -1,11 +1,11 @@
 // A row's statistics, and their record of eight floats as core/stats.h lays it out.
 
 // Of x * 2^-exponent, whose mean is pivot + offset.
-struct Spread {
+struct RowVariance {
   int exponent;
   float pivot;
   Wide offset;
-  Wide variance;
+  Wide value;
   Wide count;
 };
 

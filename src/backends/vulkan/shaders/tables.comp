@@ -11,7 +11,7 @@ OUTPUT(sin, kSin)
 void main() {
   Row row = own_row(0);
   uint chunks = row.width > 0 ? pair_chunks() : 0;
-  for (uint chunk = lane_in(call.team); chunk < chunks; chunk += call.team) {
+  for (uint chunk = lane_in(call.row_threads); chunk < chunks; chunk += call.row_threads) {
     Span pairs = pairs_of(chunk);
     Angles angles = angles_of(row, pairs);
     Members cos = Members(angles.cos, angles.cos);

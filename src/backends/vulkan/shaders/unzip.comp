@@ -1,5 +1,5 @@
 // Turns a0 b0 a1 b1 ... into a0 a1 ... b0 b1 ... in place, which interleave-half needs after it has
-// turned each pair where it lay. Each level joins neighbouring runs, A1 B1 A2 B2, by reversing B1
+// rotated each pair where it lay. Each level joins neighbouring runs, A1 B1 A2 B2, by reversing B1
 // A2 and then each of its two parts.
 #version 450
 #extension GL_GOOGLE_include_directive : require
@@ -13,7 +13,7 @@ void main() {
   Line line = line_of(kInput, row);
   for (uint step = 0; (1u << (step / 2)) < call.pairs; ++step) {
     uint run = 1u << (step / 2);
-    for (uint column = lane_in(call.team); column < row.width; column += call.team) {
+    for (uint column = lane_in(call.row_threads); column < row.width; column += call.row_threads) {
       uint first = column & ~(4 * run - 1);
       uint second_run = min(run, max(call.pairs - first / 2, run) - run);
       uint begin = first + run;
