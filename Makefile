@@ -64,10 +64,10 @@ bench-ggml: dev
 	$(BIN)/python scripts/check-ggml bench
 
 bench-torch: dev
-	PYTHONPATH=build/dev/python $(BIN)/python bench/torch_peers.py
+	PYTHONPATH=build/dev/python:bench $(BIN)/python -m pytorch.on_cpu
 
 bench-onnxruntime: dev
-	PYTHONPATH=build/dev/python $(BIN)/python bench/onnxruntime_peers.py
+	PYTHONPATH=build/dev/python:bench $(BIN)/python -m onnx_runtime
 
 clean:
 	rm -rf build

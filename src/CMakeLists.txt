@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 include(${PROJECT_SOURCE_DIR}/cmake/highway.cmake)
 
-add_library(mortar_core OBJECT core/cores.cc core/pool.cc)
+add_library(mortar_core OBJECT core/cpu_count.cc core/pool.cc)
 target_include_directories(mortar_core PRIVATE .)
 target_link_libraries(mortar_core PUBLIC Threads::Threads)
 
@@ -11,12 +11,12 @@ add_library(mortar
   api/gradients.cc
   api/operations.cc
   api/rope.cc
-  api/staging.cc
+  api/host_mirror.cc
   api/vulkan.cc
   backends/cpu/add.cc
   backends/cpu/angles.cc
   backends/cpu/backend.cc
-  backends/cpu/cache.cc
+  backends/cpu/kv_cache.cc
   backends/cpu/column_sums.cc
   backends/cpu/gradients.cc
   backends/cpu/head.cc
@@ -41,7 +41,7 @@ add_library(mortar
 add_library(mortar::mortar ALIAS mortar)
 add_subdirectory(backends/cuda)
 add_subdirectory(backends/vulkan)
-add_subdirectory(ops/config)
+add_subdirectory(config)
 target_include_directories(mortar
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE .)

@@ -1,25 +1,25 @@
-add_executable(mortar_digest digest.cc)
+add_executable(mortar_digest backends/digest.cc)
 target_link_libraries(mortar_digest PRIVATE mortar_problems)
 if(CMAKE_CROSSCOMPILING)
-  return() # tests/python/test_other_cpus.py runs this build
+  return() # tests/backends/test_other_cpus.py runs this build
 endif()
 
 find_package(GTest REQUIRED)
 add_executable(mortar_tests
-  cpp/abi_test.cc
-  cpp/allocation_test.cc
-  cpp/config_test.cc
-  cpp/errors_test.cc
-  cpp/gradients_test.cc
-  cpp/measures_test.cc
-  cpp/sharding_test.cc)
+  abi/abi_test.cc
+  abi/allocation_test.cc
+  abi/config_test.cc
+  abi/errors_test.cc
+  abi/gradients_test.cc
+  abi/measures_test.cc
+  abi/sharding_test.cc)
 target_link_libraries(mortar_tests PRIVATE mortar_problems GTest::gtest_main)
 target_compile_definitions(mortar_tests PRIVATE $<$<BOOL:${MORTAR_SANITIZE}>:MORTAR_SANITIZE>)
-add_executable(mortar_thread_tests cpp/threads_test.cc)
+add_executable(mortar_thread_tests abi/threads_test.cc)
 target_link_libraries(mortar_thread_tests PRIVATE mortar_problems mortar_core GTest::gtest_main)
-add_executable(mortar_huge_tests EXCLUDE_FROM_ALL cpp/huge_test.cc)
+add_executable(mortar_huge_tests EXCLUDE_FROM_ALL abi/huge_test.cc)
 target_link_libraries(mortar_huge_tests PRIVATE mortar_problems GTest::gtest_main)
-add_executable(mortar_stage_tests cpp/stages_test.cc $<TARGET_OBJECTS:mortar>
+add_executable(mortar_stage_tests backends/stages_test.cc $<TARGET_OBJECTS:mortar>
   "$<FILTER:$<TARGET_GENEX_EVAL:mortar,$<TARGET_PROPERTY:mortar,SOURCES>>,INCLUDE,\\.o$>")
 target_include_directories(mortar_stage_tests PRIVATE ../include ../src)
 target_link_libraries(mortar_stage_tests PRIVATE $<TARGET_PROPERTY:mortar,LINK_LIBRARIES> GTest::gtest_main)
@@ -35,11 +35,11 @@ set_tests_properties(stages unit conformance layer PROPERTIES ENVIRONMENT ${no_v
 
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 if(MORTAR_HAS_CUDA)
-  add_subdirectory(cuda)
+  add_subdirectory(backends/cuda cuda)
 endif()
 if(MORTAR_HAS_CUDA AND MORTAR_ONNXRUNTIME)
   add_subdirectory(onnxruntime)
 endif()
 if(MORTAR_HAS_VULKAN)
-  add_subdirectory(vulkan)
+  add_subdirectory(backends/vulkan vulkan)
 endif()

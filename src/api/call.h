@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "api/context.h"
-#include "api/staging.h"
+#include "api/host_mirror.h"
 #include "core/members.h"
 #include "ops/gradients.h"
 #include "ops/ops.h"

@@ -14,7 +14,7 @@
 #include "backends/cuda/backend.h"
 #include "backends/reference/backend.h"
 #include "backends/vulkan/backend.h"
-#include "core/cores.h"
+#include "core/cpu_count.h"
 
 namespace mortar::api {
 namespace {

@@ -1,12 +1,12 @@
 #include "api/create.h"
-#include "ops/config/config.h"
+#include "config/config.h"
 #include "ops/spectrum.h"
 
 using namespace mortar;
 
 mortar_status mortar_rope_create(const mortar_rope_options* options, mortar_rope** rope,
                                  mortar_error* error) {
-  return api::create("Rope", options, rope, error, ops::config::build);
+  return api::create("Rope", options, rope, error, config::build);
 }
 
 mortar_status mortar_rope_from_ggml(const mortar_ggml_rope_options* options, mortar_rope** rope,
@@ -16,7 +16,7 @@ mortar_status mortar_rope_from_ggml(const mortar_ggml_rope_options* options, mor
 
 mortar_status mortar_rope_from_config(const mortar_config_rope_options* options, mortar_rope** rope,
                                       mortar_error* error) {
-  return api::create("Rope.from_config", options, rope, error, ops::config::build);
+  return api::create("Rope.from_config", options, rope, error, config::build);
 }
 
 void mortar_rope_destroy(mortar_rope* rope) { delete rope; }

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/anywhere.h"
+#include "core/host_device.h"
 
 namespace mortar::core {
 

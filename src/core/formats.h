@@ -9,7 +9,7 @@
 #include <cstring>
 #include <limits>
 
-#include "core/anywhere.h"
+#include "core/host_device.h"
 #include "mortar/enums.hpp"
 
 namespace mortar::core {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/view.h"
+#include "core/grid.h"
 
 namespace mortar::core {
 

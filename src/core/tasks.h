@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "core/features.h"
+#include "core/grid.h"
 #include "core/qparams.h"
-#include "core/view.h"
 
 namespace mortar::core {
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "core/view.h"
+#include "core/grid.h"
 #include "ops/shape.h"
 
 namespace mortar::ops {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstdio>
 
-#include "core/view.h"
+#include "core/grid.h"
 
 namespace mortar::ops {
 

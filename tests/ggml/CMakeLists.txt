@@ -14,7 +14,7 @@ target_compile_features(test-backend-ops PRIVATE cxx_std_17)
 add_subdirectory(../../integrations/ggml plugin)
 
 add_executable(perplexity perplexity.cc)
-add_executable(bench EXCLUDE_FROM_ALL ../../bench/llama_cpp.cc)
+add_executable(bench EXCLUDE_FROM_ALL ../../bench/ggml/llama_cpp.cc)
 foreach(program perplexity bench)
   target_compile_features(${program} PRIVATE cxx_std_20)
   target_compile_options(${program} PRIVATE -Wall -Wextra)

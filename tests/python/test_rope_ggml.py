@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 import pytest
+from ggml_cases import CASES
 
 import mortar
 import oracle
-from ggml_cases import CASES
 from measures import DTYPES, FORMATS, assert_rotated, normal
 from oracle import GgmlMode, GgmlRope
 

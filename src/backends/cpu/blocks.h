@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels.h"
-#include "core/view.h"
+#include "core/grid.h"
 
 namespace mortar::cpu {
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "backends/cpu/angles.h"
-#include "backends/cpu/cache.h"
+#include "backends/cpu/kv_cache.h"
 #include "backends/cpu/norm.h"
 #include "backends/cpu/optional.h"
 #include "backends/cpu/pipelines.h"

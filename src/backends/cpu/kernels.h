@@ -7,7 +7,7 @@
 
 #include "core/gradients.h"
 #include "core/qparams.h"
-#include "core/spread.h"
+#include "core/variance.h"
 
 namespace mortar::cpu {
 

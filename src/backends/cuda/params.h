@@ -8,7 +8,7 @@
 
 #include "backends/cuda/options.h"
 #include "core/gpu.h"
-#include "core/spread.h"
+#include "core/variance.h"
 
 namespace mortar::cuda {
 

@@ -1,7 +1,7 @@
 #include "backends/reference/backend.h"
 
-#include "backends/reference/cache.h"
 #include "backends/reference/gradients.h"
+#include "backends/reference/kv_cache.h"
 #include "backends/reference/norm.h"
 #include "backends/reference/quantize.h"
 #include "backends/reference/rope.h"

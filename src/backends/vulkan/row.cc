@@ -1,5 +1,5 @@
 #include "backends/vulkan/pipelines.h"
-#include "core/spread.h"
+#include "core/variance.h"
 
 namespace mortar::vulkan {
 namespace {

@@ -1,5 +1,5 @@
 // The head pipeline for any width and strides, a pair at a time, and a rope's tables.
-#include "backends/cuda/kernels/cache.cuh"
+#include "backends/cuda/kernels/kv_cache.cuh"
 #include "backends/cuda/kernels/norm.cuh"
 #include "backends/cuda/kernels/rope.cuh"
 

@@ -2,7 +2,7 @@
 //
 // A block takes consecutive heads of q, k and v. It forms their tokens' angles once, in shared
 // memory, while the heads' loads are in flight. Each head is read once and written once.
-#include "backends/cuda/kernels/cache.cuh"
+#include "backends/cuda/kernels/kv_cache.cuh"
 #include "backends/cuda/kernels/norm.cuh"
 #include "backends/cuda/kernels/rope.cuh"
 #include "backends/cuda/token_memory.h"

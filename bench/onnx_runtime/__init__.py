@@ -1,0 +1,1 @@
+"""The ONNX Runtime provider beside the runtime's own kernels."""

@@ -1,0 +1,1 @@
+"""The PyTorch plug-in beside PyTorch's own kernels."""

@@ -1,0 +1,44 @@
+#include "backends/cpu/kv_cache.h"
+
+#include "backends/cpu/quantize.h"
+
+namespace mortar::cpu {
+
+CacheWriter::CacheWriter(const Kernels& kernels, const core::CacheStage& stage, bool bypass)
+    : kernels_(kernels),
+      stage_(stage),
+      source_(kernels, stage.grid, stage.source, stage.source.dtype),
+      cache_(kernels, stage.cache_grid, stage.cache, stage.grid.columns.count, bypass),
+      max_elements_(std::min(source_.max_elements(), cache_.max_elements())),
+      band_rows_(rows_per_band(stage.grid.columns.count, max_elements_)) {
+  source_.lead_by(stage.source.row_strides[1]);
+}
+
+void CacheWriter::write(int64_t token, int64_t slot) {
+  const int64_t heads = stage_.heads();
+  for (int64_t head = 0; head < heads; head += band_rows_) {
+    const Extent extent{std::min(band_rows_, heads - head), stage_.grid.columns.count};
+    for_each_block({token * heads + head, 0, extent}, max_elements_, [&](const Block& block) {
+      const Tile x = source_.read(block, Pass::only);
+      cache_.write({slot * heads + head, block.column, block.extent}, [&](const Tile& to) {
+        core::is_fp8(to.dtype) ? quantize(block, x, to) : copy(kernels_, x, to, block.extent);
+      });
+    });
+  }
+}
+
+void CacheWriter::quantize(const Block& block, const Tile& x, const Tile& codes) const {
+  // The ranges only tell which heads hold a NaN or an infinity.
+  Ranges ranges;
+  GroupParams params;
+  kernels_.range(x, block.extent, block.extent.columns, false, ranges);
+  const uint64_t non_finite = kernels_.choose(stage_.format, ranges, block.extent.rows, params);
+  const Tile scales =
+      stage_.scale ? Operand(kernels_, stage_.grid, stage_.scale).locate(block) : Tile{};
+  for (int64_t i = 0; i < block.extent.rows; ++i) {
+    params.scale[i] = stage_.scale ? *scales.row<float>(i) : 1;
+  }
+  encode(kernels_, stage_.format, x, codes, block.extent, block.extent.columns, params, non_finite);
+}
+
+}  // namespace mortar::cpu

@@ -1,0 +1,190 @@
+"""What nvcc made of the kernels, what a launch can reach, and which cards the build accepts."""
+
+import re
+from collections import Counter
+from functools import cache
+
+import pytest
+from machine_code import before_the_wait, disassemble, dump, usual_path
+
+from gpus import EMULATOR
+from project import ROOT, run
+
+BUILD = ROOT / "build" / "dev"
+OBJECTS = BUILD / "src" / "backends" / "cuda"
+SOURCE = ROOT / "src" / "backends" / "cuda"
+IMAGES = sorted(OBJECTS.glob("*.fatbin"))
+
+pytestmark = pytest.mark.skipif(not IMAGES, reason="the build has no CUDA kernels")
+
+
+def architectures():
+    listed = re.search(r"int all\[\] = \{(.*)\}", (OBJECTS / "images.cc").read_text())[1]
+    return [int(number) for number in listed.split(",")]
+
+
+@cache
+def machine_code():
+    return disassemble(*IMAGES)
+
+
+def sm_90():
+    return machine_code().get("sm_90") or pytest.skip("the build has no code for sm_90")
+
+
+def has(kernel, opcodes):
+    return any(re.match(opcodes, instruction.opcode) for instruction in kernel)
+
+
+def assert_sound(code):
+    for kernels in code.values():
+        # nvcc has refused spills already. This also finds an array that is not in registers.
+        assert [name for name, kernel in kernels.items() if has(kernel, "LDL|STL")] == []
+        assert not any(has(kernel, r"(ATOM[GS]?|REDG?)\.") for kernel in kernels.values())  # N9
+        for name, kernel in kernels.items():
+            if not name.endswith("_strided"):  # a chunk is 8 bytes of codes, or 16 of floats
+                assert has(kernel, "LDG.E.64" if name.startswith("dequantize") else "LDG.E.128"), (
+                    name
+                )
+                assert has(
+                    kernel, "STG.E.64" if re.search("(?<!de)quantize", name) else "STG.E.128"
+                ), name
+
+
+@pytest.mark.slow
+def test_the_machine_code():
+    assert set(machine_code()) == {f"sm_{number}" for number in architectures()}
+    # The emulated driver finds every kernel of the table among these.
+    emulated = run("nm", "-jD", "--defined-only", *EMULATOR.parent.glob("*.so")).split()
+    names = {symbol for symbol in emulated if not symbol.startswith("_")}
+    assert [set(kernels) for kernels in machine_code().values()] == [names] * len(architectures())
+    assert_sound(machine_code())
+
+
+@pytest.mark.slow
+@pytest.mark.release
+def test_no_kernel_spills_on_any_card():
+    cards, build = (80, 89, 90, 100, 120), ROOT / "build" / "cards"
+    options = ["-DMORTAR_TESTS=ON", "-DMORTAR_CUDA_ARCHITECTURES=" + ";".join(map(str, cards))]
+    run("cmake", "-GNinja", "-S", ROOT, "-B", build, "-DMORTAR_CUDA_QUERY=OFF", *options)
+    run("cmake", "--build", build, "--target", "mortar_cuda_images")
+    code = disassemble(*(build / OBJECTS.relative_to(BUILD)).glob("*.fatbin"))
+    assert set(code) == {f"sm_{card}" for card in cards}
+    assert_sound(code)
+
+
+@pytest.mark.slow
+def test_no_kernel_touches_an_operand_before_it_has_waited_for_earlier_ones():
+    for name, kernel in sm_90().items():
+        assert not has(before_the_wait(kernel), r"(LDG|STG|ST)\b"), name
+        assert has(kernel, "ACQBULK"), name
+
+
+# The least that a thread does for a row of 4096, by the start of the opcodes.
+SUM = Counter({"SHFL": 7, "BAR": 2})
+ROW = Counter({"LDG.E.128": 4})
+STORE = Counter({"STG.E.128": 4})
+NORM = ROW + SUM + Counter({"MUFU.RSQ": 1})  # the row is the weights
+FP8 = Counter({"HMNMX2": 16, "MUFU.RCP": 2, "F2FP.SATFINITE.E4M3": 16, "STG.E.64": 4, "STG.E ": 1})
+PER_ROW, IN_GROUPS = FP8 + SUM, FP8 + Counter({"SHFL": 9})
+ROPE = Counter({"I2F": 1, "STS": 4, "BAR": 1, "LDS.128": 16, "SHFL": 2, "MUFU.RSQ": 1})
+BACKWARD = Counter({"LDG.E.128": 6, "STG.E.128": 4, "SHFL": 16, "BAR": 4, "MUFU.RSQ": 1, "CCTL": 4})
+
+# A call's kernel, its work, a thread's elements, and the bytes that it moves for each.
+CALLS = {
+    "RMSNorm": ("rms_norm", ROW + NORM + STORE, 32, 4),
+    "RMSNorm of zeros": ("rms_norm", ROW + ROW + SUM + SUM + STORE, 32, 4),
+    "fp8 in groups of 128": ("quantize_groups", ROW + IN_GROUPS, 32, 3),
+    "RMSNorm + fp8 per row": ("rms_quantize_rows", ROW + NORM + PER_ROW, 32, 3),
+    "RMSNorm + fp8 in groups": ("rms_quantize_groups", ROW + NORM + IN_GROUPS, 32, 3),
+    "Add + RMSNorm + fp8 per row": ("rms_quantize_rows", ROW + ROW + STORE + NORM + PER_ROW, 32, 7),
+    "Add + RMSNorm + fp8 in groups": (
+        "rms_quantize_groups",
+        ROW + ROW + STORE + NORM + IN_GROUPS,
+        32,
+        7,
+    ),
+    "`qk_norm_rope`": ("norm_rope", ROW + ROW + ROPE + STORE, 32, 4),
+    "RMSNorm backward": ("rms_gradient", BACKWARD, 16, 6),
+}
+INSTRUCTIONS_PER_BYTE = 9.9  # that an H100 has time for at 3.0 TB/s
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", CALLS)
+def test_the_usual_path_leaves_a_fifth_of_its_budget(call):
+    kernel, work, elements, bytes_each = CALLS[call]
+    count = len(usual_path(sm_90()[f"{kernel}_bf16"], work)) / elements
+    budget = INSTRUCTIONS_PER_BYTE * bytes_each
+    print(f"{call}: {count:.1f} of {budget:.0f}")
+    assert count <= 0.8 * budget
+    # Another nvcc counts a little differently.
+    row = re.search(
+        rf"^\| {re.escape(call)} \| (\d+) \| (\d+) \|",
+        (ROOT / "docs" / "cuda.md").read_text(),
+        re.M,
+    )
+    assert (int(row[1]), int(row[2])) == (
+        pytest.approx(count, rel=0.1),
+        pytest.approx(budget, abs=0.7),
+    )
+
+
+def test_newer_cards_have_ptx():
+    assert dump("--list-ptx", *IMAGES).count(f"sm_{architectures()[-1]}.ptx") == len(IMAGES)
+
+
+def test_a_launch_reaches_no_call_that_allocates_or_waits():
+    """The launch code needs no outside symbol, so it has only the pointers that it is handed."""
+    objects = list(OBJECTS.glob("CMakeFiles/mortar_cuda_launches.dir/*.o"))
+    needed = set(run("nm", "-j", "--undefined-only", *objects).split())
+    defined = set(run("nm", "-j", "--defined-only", *objects).split())
+    assert len(objects) == 4
+    assert needed - defined <= {"memcpy", "memset", "memmove", "__stack_chk_fail"}
+
+    handed = re.search(r"struct LaunchCalls \{.*?\n\};", (SOURCE / "driver.h").read_text(), re.S)[0]
+    assert re.findall(r"decltype\(&(\w+)\)", handed) == [
+        "cuCtxPushCurrent",
+        "cuCtxPopCurrent",
+        "cuLaunchKernelEx",
+        "cuGetErrorString",
+    ]
+
+
+def test_the_library_links_nothing_of_cuda():
+    assert "cuda" not in run("objdump", "--private-headers", BUILD / "lib" / "libmortar.so")
+
+
+@pytest.mark.parametrize(
+    ("settings", "answer"),
+    [
+        ({"MORTAR_EMULATOR_VERSION": "11080"}, "no CUDA device: the driver is for CUDA 11, and"),
+        ({"MORTAR_CUDA_DRIVER": "absent.so"}, "no CUDA device: the driver did not load (absent.so"),
+        ({"MORTAR_CUDA_DRIVER": "libm.so.6"}, "no CUDA device: the driver did not load ("),
+    ],
+)
+def test_info_says_why_there_is_no_card(settings, answer):
+    assert_info_says(answer, settings)
+
+
+def test_a_card_runs_the_code_of_its_generation_or_the_newest_ptx():
+    oldest, newest = architectures()[0], architectures()[-1]
+    for card in (oldest, oldest // 10 * 10 + 9, newest + 30):
+        assert_info_says("emulated", {"MORTAR_EMULATOR_CARD": str(card)})
+    refusal = "no CUDA device: this card is not among the build's"
+    assert_info_says(refusal, {"MORTAR_EMULATOR_CARD": str(oldest - 5)})
+
+
+def assert_info_says(answer, settings):
+    emulator = {"MORTAR_CUDA_DRIVER": str(EMULATOR)}
+    printed = run(BUILD / "bin" / "mortar", "info", **emulator | settings)
+    lines = {line[:17].strip(): line[17:] for line in printed.splitlines()}
+    assert lines["cuda"].startswith(answer)
+    assert ("cuda" in lines["devices"]) == (answer == "emulated")
+
+
+def test_code_for_a_card_before_sm_90_is_not_started_early():
+    """The emulator refuses such a launch."""
+    older = {"MORTAR_CUDA_DRIVER": str(EMULATOR), "MORTAR_EMULATOR_CODE": "80"}
+    printed = run(BUILD / "bin" / "mortar", "check", "--device=cuda", "--only=N4", **older)
+    assert printed.endswith(" passed, 0 failed, 0 skipped\n")
