@@ -48,8 +48,10 @@ check-huge: dev
 	cmake --build --preset dev --target mortar_huge_tests
 	build/dev/tests/mortar_huge_tests
 
-check-release: dev
+check-release: sanitized dev arm
 	$(BIN)/pytest -m release --release
+	$(BIN)/python scripts/check-back-end cuda --release
+	$(BIN)/python scripts/check-back-end vulkan --release
 
 check-cuda check-vulkan: check-%: sanitized dev
 	$(BIN)/python scripts/check-back-end $*

@@ -24,6 +24,7 @@ def statuses(output):
     return dict(re.findall(r"^(\w+) +(passed|failed|skipped) +\d+ s ", output, re.MULTILINE))
 
 
+@pytest.mark.release
 def test_a_pack_runs_emulated(tmp_path):
     run(*SCRIPT, DEV, "--pack", "--out", tmp_path)
     output = run(*SCRIPT, tmp_path / "gpu-pack.tar.gz", "--emulated", "--out", tmp_path)

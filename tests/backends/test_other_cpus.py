@@ -36,7 +36,7 @@ def test_arm_picks_its_kernels_and_gives_the_bits_of_this_cpu(name, native_diges
 
 
 # The suite takes minutes under qemu, so the other vector lengths have the comparison above alone.
-@pytest.mark.parametrize("name", ["neon", "sve256"])
+@pytest.mark.parametrize("name", ["neon", pytest.param("sve256", marks=pytest.mark.release)])
 def test_arm_conforms(name):
     isa, cpu = ARM[name]
     assert on_arm(cpu, "bin/mortar", "check", "--isa", isa).endswith(

@@ -68,25 +68,27 @@ def assert_the_onnxruntime_provider_installs(folder):
     assert with_this_environments_hosts(folder, "python", "-c", code).splitlines() == said_by(code)
 
 
-def test_the_source_distribution_its_wheel_and_the_plug_ins(tmp_path):
+@pytest.mark.parametrize("card", ["", pytest.param("89", marks=pytest.mark.release)])
+def test_the_source_distribution_its_wheel_and_the_plug_ins(card, tmp_path):
     code = f"from scikit_build_core.build import build_sdist; print(build_sdist('{tmp_path}'))"
     sdist = tmp_path / run(sys.executable, "-c", code, cwd=ROOT).split()[-1]
     assert sdist.stat().st_size < 2e6
     run("tar", "-xf", sdist, "--strip-components=1", cwd=tmp_path)  # for the plug-ins
-    one_card = "-DMORTAR_CUDA_ARCHITECTURES=89"
-    pip_builds(sys.executable, "wheel", "--no-deps", "-w", tmp_path, sdist, options=one_card)
+    options = f"-DMORTAR_CUDA_ARCHITECTURES={card}"
+    pip_builds(sys.executable, "wheel", "--no-deps", "-w", tmp_path, sdist, options=options)
     (wheel,) = tmp_path.glob("mortar_kernels-*.whl")
     assert_installs(wheel, tmp_path)
     assert_the_torch_plug_in_installs(tmp_path)
     if shutil.which("micromamba"):
         assert_the_onnxruntime_provider_installs(tmp_path)
     assert not list(tmp_path.glob("venv/**/libcuda*"))
-    if EMULATOR.exists():
-        for card, answer in (("90", "emulated\n"), ("80", "MORTAR_CUDA_ARCHITECTURES\n")):
-            poses = {"MORTAR_CUDA_DRIVER": str(EMULATOR), "MORTAR_EMULATOR_CARD": card}
+    if card and EMULATOR.exists():
+        for other, answer in (("90", "emulated\n"), ("80", "MORTAR_CUDA_ARCHITECTURES\n")):
+            poses = {"MORTAR_CUDA_DRIVER": str(EMULATOR), "MORTAR_EMULATOR_CARD": other}
             assert answer in run(tmp_path / "venv" / "bin" / "mortar", "info", **poses)
 
 
+@pytest.mark.release
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_a_git_url_without_a_cuda_toolkit(tmp_path):
     assert_installs(f"git+file://{ROOT}", tmp_path, "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON")
