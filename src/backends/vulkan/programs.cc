@@ -70,7 +70,7 @@ void Programs::prepare(const Key& key) {
 
   Constants constants{};
   std::ranges::copy(options, constants.begin());
-  constants.back() = is_specialised;
+  constants.back() = is_specialised ? ~0U : 0;
   const VkSpecializationInfo specialisation{kConstantEntries.size(), kConstantEntries.data(),
                                             sizeof(constants), constants.data()};
   const VkComputePipelineCreateInfo info{

@@ -21,7 +21,9 @@ layout(constant_id = 4) const uint kOptions4 = 0;
 layout(constant_id = 5) const uint kOptions5 = 0;
 layout(constant_id = 6) const uint kOptions6 = 0;
 layout(constant_id = 7) const uint kOptions7 = 0;
-layout(constant_id = kOptionWords) const bool kSpecialised = false;
+layout(constant_id = kOptionWords) const uint kSpecialised = 0;  // or all ones
+const uvec4 kLowOptions = uvec4(kOptions0, kOptions1, kOptions2, kOptions3);
+const uvec4 kHighOptions = uvec4(kOptions4, kOptions5, kOptions6, kOptions7);
 
 layout(binding = kParameters) uniform Parameters {
   uvec4 options[kOptionWords / 4];  // for a pipeline that is not specialised
@@ -33,12 +35,13 @@ layout(binding = kFaults) writeonly buffer Faults { uint faults[]; };
 // As core/gpu.h numbers them.
 const uint kBadId = 0, kBadSlot = 1, kBadScale = 2, kBadZeroPoint = 3, kBadStats = 4;
 
-// A general pipeline's constants are a mask, so an option that it leaves out is a constant 0.
+// A general pipeline's constants are a mask, so an option that it leaves out is a constant 0. They
+// are read once and without a branch, for a driver that does not fold constants.
+uvec4 low_options = kLowOptions & (options[0] | kSpecialised);
+uvec4 high_options = kHighOptions & (options[1] | kSpecialised);
+
 uint option(int i) {
-  uint constants[] = {kOptions0, kOptions1, kOptions2, kOptions3,
-                      kOptions4, kOptions5, kOptions6, kOptions7};
-  uint word = kSpecialised ? constants[i / 8] : constants[i / 8] & options[i / 32][i / 8 % 4];
-  return (word >> (i % 8 * 4)) & 15;
+  return (mix(low_options, high_options, bvec4(i >= 32))[i / 8 % 4] >> (i % 8 * 4)) & 15;
 }
 
 bool has(int i) { return option(i) != 0; }

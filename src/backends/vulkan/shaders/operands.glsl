@@ -20,7 +20,7 @@ int word_of(int operand, Row row, uint column) {
   return (line.start + int(column) * line.step) >> 2;
 }
 
-bool moves_vectors() { return kSpecialised && has(kAligned); }
+bool moves_vectors() { return kSpecialised != 0 && has(kAligned); }
 
 // Past the span's end, its last column again.
 ivec4 addresses_of(Line line, Span span) {
