@@ -200,7 +200,7 @@ class Operand {
   MORTAR_DEVICE Operand(Options options, Option which, const Line<L>& given, const Walk<L>& walk)
       : line(given),
         is_held_(Row::kHeld && options.never(kOtherTypes)),
-        row_(given, walk.only_if(options.has(which))) {}
+        row_(given, walk.only_if(is_held_ && options.has(which))) {}
 
   MORTAR_DEVICE void keep_packed() { row_.keep_packed(); }
   MORTAR_DEVICE Chunk operator[](Span<L> span) const {
