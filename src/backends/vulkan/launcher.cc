@@ -43,7 +43,7 @@ void Launcher::launch(const Dispatch& dispatch) {
   }
   if (call_.is_query) return;
 
-  Command command{program_for(dispatch), {.options = dispatch.options, .call = dispatch.call}};
+  Command command{pipeline_for(dispatch), {.options = dispatch.options, .call = dispatch.call}};
   std::ranges::copy(dispatch.images, command.images);
   // An absent operand needs a buffer all the same.
   std::ranges::fill(command.buffers,
@@ -53,10 +53,10 @@ void Launcher::launch(const Dispatch& dispatch) {
   launch(dispatch, {{}, dispatch.sizes}, command);
 }
 
-const Program* Launcher::program_for(const Dispatch& dispatch) {
+VkPipeline Launcher::pipeline_for(const Dispatch& dispatch) {
   if (call_.handle == nullptr) device_.programs.prepare_general(dispatch.shader, dispatch.options);
-  const Program* program = device_.programs.find(dispatch.shader, dispatch.options);
-  if (program != nullptr) return program;
+  VkPipeline pipeline = device_.programs.find(dispatch.shader, dispatch.options);
+  if (pipeline != VK_NULL_HANDLE) return pipeline;
   fail(Status::invalid_argument,
        "a call must be made with launch.prepare before it is recorded, and this shader's was not",
        name_of(dispatch.shader));

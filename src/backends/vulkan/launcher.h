@@ -22,7 +22,7 @@ class Launcher {
     PerAxis sizes;
   };
 
-  const Program* program_for(const Dispatch& dispatch);
+  VkPipeline pipeline_for(const Dispatch& dispatch);
   VkDescriptorBufferInfo put_spectrum(const Dispatch& dispatch);
   int axis_to_cut(const Dispatch& dispatch, const Box& box) const;
   void launch(const Dispatch& dispatch, const Box& box, Command& command);

@@ -55,13 +55,12 @@ void Programs::prepare_specialised(Shader shader, const Options& options) {
 
 // It is compiled outside the lock, so that other threads go on recording.
 void Programs::prepare(const Key& key) {
-  if (find(key) != nullptr) return;
+  if (find(key) != VK_NULL_HANDLE) return;
   const auto& [shader, options, is_specialised] = key;
   const std::vector<uint32_t> code =
       with_float_controls(without_contraction(spirv_of(shader, gpu_.small_storage, gpu_.subgroups)),
                           gpu_.float_controls);
-  const uint64_t bindings = bindings_of(code);
-  if (bindings >> count_bindings(gpu_) != 0)
+  if (bindings_of(code) >> count_bindings(gpu_) != 0)
     fail(Status::unsupported, "this device has too few storage buffers", name_of(shader));
   const VkShaderModuleCreateInfo source{VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
                                         code.size() * sizeof(uint32_t), code.data()};
@@ -81,21 +80,21 @@ void Programs::prepare(const Key& key) {
   const auto create = [&](VkDevice device, const auto* one, auto, VkPipeline* made) {
     return gpu_.vk.vkCreateComputePipelines(device, gpu_.pipeline_cache, 1, one, nullptr, made);
   };
-  std::unique_ptr<const Program> program(
-      new Program{{gpu_, create, info, gpu_.vk.vkDestroyPipeline, kNoPipeline}, bindings});
+  auto pipeline = std::make_unique<Owned<VkPipeline>>(gpu_, create, info, gpu_.vk.vkDestroyPipeline,
+                                                      kNoPipeline);
   const std::lock_guard lock(mutex_);
-  programs_.try_emplace(key, std::move(program));
+  pipelines_.try_emplace(key, std::move(pipeline));
 }
 
-const Program* Programs::find(Shader shader, const Options& options) const {
-  const Program* special = find({shader, options, true});
-  return special != nullptr ? special : find({shader, generalised(options), false});
+VkPipeline Programs::find(Shader shader, const Options& options) const {
+  VkPipeline special = find({shader, options, true});
+  return special != VK_NULL_HANDLE ? special : find({shader, generalised(options), false});
 }
 
-const Program* Programs::find(const Key& key) const {
+VkPipeline Programs::find(const Key& key) const {
   const std::lock_guard lock(mutex_);
-  const auto found = programs_.find(key);
-  return found == programs_.end() ? nullptr : found->second.get();
+  const auto found = pipelines_.find(key);
+  return found == pipelines_.end() ? VK_NULL_HANDLE : VkPipeline{*found->second};
 }
 
 }  // namespace mortar::vulkan

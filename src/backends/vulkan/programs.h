@@ -31,11 +31,6 @@ inline uint32_t count_bindings(const Gpu& gpu) {
          std::min(gpu.properties.limits.maxPerStageDescriptorStorageBuffers, kBindings - kFaults);
 }
 
-struct Program {
-  Owned<VkPipeline> pipeline;
-  uint64_t bindings;  // a bit for each that its shader declares
-};
-
 class Programs {
  public:
   explicit Programs(const Gpu& gpu);
@@ -46,19 +41,19 @@ class Programs {
   void prepare_general(Shader shader, const Options& options);
   void prepare_specialised(Shader shader, const Options& options);
   // The best that has been prepared, or null.
-  const Program* find(Shader shader, const Options& options) const;
+  VkPipeline find(Shader shader, const Options& options) const;
 
  private:
   using Key = std::tuple<Shader, Options, bool>;  // the last says that it is specialised
 
   void prepare(const Key& key);
-  const Program* find(const Key& key) const;
+  VkPipeline find(const Key& key) const;
 
   const Gpu& gpu_;
   Owned<VkDescriptorSetLayout> set_layout_;
   Owned<VkPipelineLayout> layout_;
   mutable std::mutex mutex_;
-  std::map<Key, std::unique_ptr<const Program>> programs_;
+  std::map<Key, std::unique_ptr<Owned<VkPipeline>>> pipelines_;
 };
 
 }  // namespace mortar::vulkan

@@ -63,8 +63,9 @@ void Stream::record(Command& command) {
   for (int i = 0; i < kImages; ++i)
     images[kInputImage + i] = {VK_NULL_HANDLE, command.images[i], VK_IMAGE_LAYOUT_GENERAL};
   uint32_t count = 0;
-  for (uint32_t i = 0; i < kBindings; ++i) {
-    if ((command.program->bindings >> i & 1) == 0) continue;
+  // Even the buffers that the shader does not declare, since lavapipe follows a stale descriptor.
+  for (uint32_t i = 0; i < count_bindings(gpu_); ++i) {
+    if (i >= kInputImage && i < kFaults && images[i].imageView == VK_NULL_HANDLE) continue;
     writes[count++] = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                        nullptr,
                        set,
@@ -79,7 +80,7 @@ void Stream::record(Command& command) {
   vk.vkUpdateDescriptorSets(gpu_.device, count, writes, 0, nullptr);
   record_barrier(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                  VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
-  vk.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, command.program->pipeline);
+  vk.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, command.pipeline);
   vk.vkCmdBindDescriptorSets(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, programs_.layout(), 0, 1,
                              &set, 0, nullptr);
 

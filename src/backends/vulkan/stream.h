@@ -25,7 +25,7 @@ struct alignas(16) Parameters {
 
 // One vkCmdDispatch.
 struct Command {
-  const Program* program;
+  VkPipeline pipeline;
   Parameters parameters;
   VkDescriptorBufferInfo buffers[kBindings];
   VkImageView images[kImages];

@@ -28,17 +28,21 @@ const uvec4 kHighOptions = uvec4(kOptions4, kOptions5, kOptions6, kOptions7);
 layout(binding = kParameters) uniform Parameters {
   uvec4 options[kOptionWords / 4];  // for a pipeline that is not specialised
   Place places[kOperands];
-  Call call;
+  Call calls[1];
 };
 layout(binding = kFaults) writeonly buffer Faults { uint faults[]; };
 
 // As core/gpu.h numbers them.
 const uint kBadId = 0, kBadSlot = 1, kBadScale = 2, kBadZeroPoint = 3, kBadStats = 4;
 
+// gl_WorkGroupID.z is 0. Lavapipe would compile a shader again at each dispatch, for the values of
+// the uniforms that it branches on, if they lay at constant offsets.
+Call call = calls[gl_WorkGroupID.z];
+
 // A general pipeline's constants are a mask, so an option that it leaves out is a constant 0. They
 // are read once and without a branch, for a driver that does not fold constants.
-uvec4 low_options = kLowOptions & (options[0] | kSpecialised);
-uvec4 high_options = kHighOptions & (options[1] | kSpecialised);
+uvec4 low_options = kLowOptions & (options[gl_WorkGroupID.z] | kSpecialised);
+uvec4 high_options = kHighOptions & (options[gl_WorkGroupID.z + 1] | kSpecialised);
 
 uint option(int i) {
   return (mix(low_options, high_options, bvec4(i >= 32))[i / 8 % 4] >> (i % 8 * 4)) & 15;

@@ -11,7 +11,7 @@ using uint = uint32_t;
 const int kWorkgroup = 128;  // the most that every device allows
 const int kChunk = 4;        // the columns that an invocation moves at once
 
-// ---- Bindings. A shader declares those that it uses, and only those are written for it.
+// ---- Bindings. A shader declares those that it uses.
 const int kParameters = 0;
 const int kInputImage = 1;
 const int kScaleImage = 2;
