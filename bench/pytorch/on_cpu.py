@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from harness.timing import Call, Ratio, keep_freed_memory, race
+from mortar import Quant
 from pytorch.operations import assert_agree, differentiable, step
 
 WIDTH, TOKENS = 4096, 4096
@@ -38,6 +39,32 @@ def one_row() -> None:
         peer = partial(functional.rms_norm, x, (WIDTH,), weight, 1e-6)
         torch.testing.assert_close(own(), peer())
         compare(f"one row, {dtype}", own, peer, 41)
+
+
+def options() -> None:
+    """The peer is Mortar's own plain call."""
+    x, residual, weight = (torch.randn(shape).bfloat16() for shape in ((1, WIDTH),) * 2 + (WIDTH,))
+    int8, out = Quant("int8"), torch.empty_like(x)
+    calls = {
+        "out": partial(mt.rms_norm, x, weight, out=out),
+        "quant": partial(mt.rms_norm, x, weight, quant=int8),
+        "quant, out": partial(mt.rms_norm, x, weight, quant=int8, out=mt.quantize(x, int8)),
+        "add, quant": partial(mt.add_rms_norm, x, residual, weight, quant=int8),
+        "quantize": partial(mt.quantize, x, int8),
+    }
+    for name, call in calls.items():
+        compare(f"one row, {name}", call, partial(mt.rms_norm, x, weight), 41)
+
+
+def small_steps() -> None:
+    for tokens in (1, 128):
+        for name, call, formula, tensors in differentiable(tokens, 768, "cpu"):
+            if name == "rms_norm":
+                formula = lambda x, w: functional.rms_norm(x, w.shape, w, 1e-6)  # noqa: E731
+            dys: list[Tensor] = []
+            own, peer = (partial(step, each, tensors, dys) for each in (call, formula))
+            assert_agree(own(), peer())
+            compare(f"{name}, {tokens} x 768", own, peer, 21)
 
 
 def training() -> None:
@@ -70,7 +97,13 @@ def decoding() -> None:
 
 
 def main() -> None:
-    parts = {"row": one_row, "training": training, "decoding": decoding}
+    parts = {
+        "row": one_row,
+        "options": options,
+        "eager": small_steps,
+        "training": training,
+        "decoding": decoding,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

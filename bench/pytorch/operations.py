@@ -54,13 +54,13 @@ def differentiable(tokens: int, width: int, device: str) -> Iterator[Operation]:
     rope, positions = mt.Rope(HEAD), torch.arange(tokens, device=device)
     cos, sin = rope.tables(positions[:, None], dtype="bf16")
     by_pair = rope.tables(positions[:, None], table="pair", dtype="bf16")
-    turned = partial(rotated, cos=by_pair[0], sin=by_pair[1])
-    yield Operation("apply_rope", partial(mt.apply_rope, cos=cos, sin=sin), turned, (q,))
-    yield Operation("rope", partial(rope, positions=positions), turned, (q,))
+    by_tables = partial(rotated, cos=by_pair[0], sin=by_pair[1])
+    yield Operation("apply_rope", partial(mt.apply_rope, cos=cos, sin=sin), by_tables, (q,))
+    yield Operation("rope", partial(rope, positions=positions), by_tables, (q,))
     yield Operation(
         "qk_norm_rope",
         lambda q, k, a, b: mt.qk_norm_rope(q, k, rope, positions, q_weight=a, k_weight=b),
-        lambda q, k, a, b: (turned(normed(q, a)), turned(normed(k, b))),
+        lambda q, k, a, b: (by_tables(normed(q, a)), by_tables(normed(k, b))),
         (q, k, leaf(HEAD), leaf(HEAD)),
     )
 

@@ -16,15 +16,13 @@ find_library(torch_all torch PATHS ${torch_dir}/lib NO_DEFAULT_PATH NO_CACHE REQ
 # Mortar's own symbols come from the base package, which is loaded first.
 add_library(mortar_torch MODULE
   native/devices.cc
-  native/gradients.cc
-  native/norm.cc
-  native/quantize.cc
-  native/rope.cc
+  native/operators.cc
+  native/options.cc
   native/tensors.cc)
 set_target_properties(mortar_torch PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_features(mortar_torch PRIVATE cxx_std_20)
 target_compile_definitions(mortar_torch PRIVATE TORCH_TARGET_VERSION=0x020A000000000000) # 2.10
-target_include_directories(mortar_torch PRIVATE ../../include)
+target_include_directories(mortar_torch PRIVATE ../../include ../../src)
 target_include_directories(mortar_torch SYSTEM PRIVATE ${torch_dir}/include)
 # Every PyTorch has libtorch. Where it has CUDA, that brings the one weak symbol of devices.cc.
 target_link_libraries(mortar_torch PRIVATE ${torch_cpu} -Wl,--no-as-needed ${torch_all})

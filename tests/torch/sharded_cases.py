@@ -20,6 +20,8 @@ from torch.distributed.tensor import (
     init_device_mesh,
 )
 from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.parallel import SequenceParallel, parallelize_module
+from torch.utils._pytree import tree_leaves
 
 from mortar import Quant
 
@@ -255,6 +257,47 @@ def in_place_and_as_a_module(mesh):
     torch.testing.assert_close(module.bias.grad.full_tensor(), torch.full((8,), 35.0))
 
 
+@case
+def calls_compile_whole(mesh):
+    weight, rope = leaf(8), mt.Rope(8)
+
+    def layer(x, weight):
+        return mt.layer_norm(mt.rms_norm(x, weight), weight), mt.quantize(x).scale
+
+    for axis, call in ((1, lambda x, w: rope(mt.rms_norm(x, w), range(7))), (3, layer)):
+        x, placements = leaf(2, 7, 3, 8), [*[R] * (mesh.ndim - 1), Shard(axis)]
+        results = []
+        for run, tensors in (
+            (call, (x, weight)),
+            (
+                torch.compile(call, fullgraph=True, backend="aot_eager"),
+                (spread(mesh, x, placements), spread(mesh, weight)),
+            ),
+        ):
+            ys = tree_leaves(run(*tensors))
+            results.append([*ys, *torch.autograd.grad(ys[0], tensors, ys[0].detach().sin())])
+        torch.testing.assert_close(
+            [each.full_tensor() for each in results[1]], results[0], atol=1e-4, rtol=1e-4
+        )
+
+
+@case
+def a_sequence_parallel_norm_compiles_whole(mesh):
+    line, x = mesh["rows"], torch.randn(2, 8, 16)
+    patched = torch.nn.RMSNorm(16)
+    mt.patch(patched)
+    for norm in (mt.RMSNorm(16), patched):
+        parallelize_module(norm, line, SequenceParallel())
+        y = torch.compile(norm, fullgraph=True, backend="aot_eager")(
+            x.chunk(line.size(), 1)[line.get_local_rank()]
+        )
+        torch.testing.assert_close(y.full_tensor(), torch.nn.RMSNorm(16)(x))
+
+
+class OtherDTensor(torch.Tensor):
+    placements = ()
+
+
 def refusal(message, call, *arguments, **options):
     with CommDebugMode() as mode, pytest.raises(ValueError) as raised:  # noqa: PT011 - see below
         call(*arguments, **options)
@@ -307,6 +350,15 @@ def each_refusal_names_the_operation_the_tensor_and_its_placements(mesh):
     )
     refusal("rms_norm: x must not be Partial", mt.rms_norm, placed(shape, Partial()))
     refusal("rms_norm: weight must " + same_axis, mt.rms_norm, x, placed((8,), Shard(0)))
+    by_batch, by_token = placed(shape, Shard(0)), placed((4, 8), Shard(0))
+    refusal("its axis 0 is axis 2 of x", mt.apply_rope, by_batch, by_token, by_token)
+    foreign = torch.ones(shape).as_subclass(OtherDTensor)
+    refusal(
+        "x must be PyTorch's own DTensor, got a __main__.OtherDTensor",
+        mt.rms_norm,
+        foreign,
+        leaf(8),
+    )
     refusal("rms_norm: x must be a DTensor", mt.rms_norm, torch.ones(shape), row)
     refusal("rms_norm: weight must be a DTensor to get a gradient", mt.rms_norm, x, leaf(8))
     refusal("rms_norm: out must be a DTensor placed as x is", mt.rms_norm, x, out=placed(shape, R))

@@ -84,8 +84,11 @@ def decode_step(m, q, k, positions, slots):
 
 
 def test_every_operator_has_a_cuda_kernel():
-    for name in mt._operators.FAKE_KERNELS:
-        assert torch._C._dispatch_has_kernel_for_dispatch_key(f"mortar::{name}", "CUDA")
+    for name in mt._operators.OPERATORS:
+        for overload in ("new", "into", "untracked_new", "untracked_into"):
+            assert torch._C._dispatch_has_kernel_for_dispatch_key(
+                f"mortar::{name}.{overload}", "CUDA"
+            )
 
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this PyTorch has no CUDA")

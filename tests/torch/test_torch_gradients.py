@@ -202,11 +202,8 @@ def test_only_what_was_read_is_saved():
 def test_a_gradient_that_is_not_wanted_is_not_asked_for():
     class Spy(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            if function is torch.ops.mortar.norm_backward_into.default:
-                names = [argument.name for argument in function._schema.arguments]
-                self.written = {n for n, a in zip(names, args, strict=True) if a is not None} - set(
-                    names[:10]
-                )
+            if function is torch.ops.mortar.norm_backward.new:
+                self.written = set(mt._options.decode(args[0]).names)
             return function(*args, **(kwargs or {}))
 
     for frozen, written in (
@@ -234,7 +231,16 @@ def test_what_would_give_a_wrong_gradient_is_refused():
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
 
-    with pytest.raises(mortar.Unsupported, match="create_graph"):
-        torch.autograd.grad(mt.rms_norm(x).sum(), x, create_graph=True)
-    with pytest.raises(mortar.Unsupported, match="reverse mode"):
-        torch.func.jvp(lambda x: mt.rms_norm(x, weight.detach()), (data,), (data,))
+
+def test_a_bias_trains_without_a_weight():
+    pair = [lambda x, b, m=module: m.layer_norm(x, None, b) for module in (mt, formulas)]
+    assert_gradients(*pair, leaf(3, 8), leaf(8))
+
+
+def test_given_codes_leave_the_sum_its_gradient():
+    x, residual = leaf(3, 8), leaf(3, 8)
+    codes = mt.quantize(torch.zeros(3, 8))
+    assert_gradients(
+        lambda x, r: mt.add_rms_norm(x, r, quant="int8", out=codes)[1], torch.add, x, residual
+    )
+    assert torch.equal(codes.values, mt.rms_norm(x + residual, quant="int8").values)

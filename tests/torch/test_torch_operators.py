@@ -1,5 +1,6 @@
 """mortar.torch's functions beside the base package's, and its operators under torch's checks."""
 
+import inspect
 import pickle
 from functools import partial
 
@@ -7,98 +8,15 @@ import mortar.torch as mt
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 from torch.utils.checkpoint import checkpoint
+from torch_calls import CALLS, DIFFERENTIABLE, POSITIONS, ROPES, assert_same, flat, operands
 
 import mortar
 from measures import refused
 from mortar import Quant, Quantized
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("torch_seed")]
-
-ROPES = {
-    module.__name__: module.Rope(16, pairing="interleave_half", rotary_dim=12)
-    for module in (mortar, mt)
-}
-GROUPS = Quant("uint8", scheme="asymmetric", group_size=8, code_sums=True)
-STATIC = Quant("fp8_e4m3", scale=0.02)
-POSITIONS = torch.tensor([3, 1, 4, 1, 5])
-
-
-def flat(result):
-    """Every tensor in a result."""
-    unpacked = tree_map(
-        lambda each: list(vars(each).values()) if isinstance(each, Quantized) else each, result
-    )
-    return [each for each in tree_leaves(unpacked) if isinstance(each, torch.Tensor)]
-
-
-def cached(m, x, y, w):
-    k_cache, v_cache = x.new_zeros(3, 4, 3, 16), torch.zeros(3, 4, 3, 16, dtype=torch.float8_e4m3fn)
-    caches = {"v": x, "k_cache": k_cache, "v_cache": v_cache, "v_scale": 0.1}
-    slots = [7, 6, 5, 4, 3, 2, 1, 0, -1, 11]
-    return (
-        m.qk_norm_rope(x, y, ROPES[m.__name__], POSITIONS, k_weight=w, slots=slots, **caches),
-        k_cache,
-        v_cache,
-    )
-
-
-def in_place(m, x, y, w):
-    x, y = x * 1, y * 1
-    m.add_rms_norm(x, y, w, out=x, residual_out=y)
-    m.apply_rope(x, w, w, out=x)
-    ROPES[m.__name__](y, POSITIONS, out=y)
-    m.qk_norm_rope(x, y, ROPES[m.__name__], POSITIONS, out=(x, y))
-    return m.add(x, y, out=y), m.l2_norm(x, out=x)
-
-
-def split(m, x, y, w):
-    stats = m.combine_stats([m.partial_stats(each, "layer") for each in (x, y)])
-    return m.layer_norm(x, w, stats=stats), m.quantize(
-        x, stats=m.partial_stats(y, "range", smooth=w)
-    )
-
-
-# Each takes the package, two tensors of heads, and a row.
-DIFFERENTIABLE = {
-    "rms_norm": lambda m, x, y, w: (m.rms_norm(x, w, rounding="before_weight"), m.rms_norm(y)),
-    "layer_norm": lambda m, x, y, w: m.layer_norm(x, w, y[0, 0], axis=2, out_dtype="f32"),
-    "l2_norm": lambda m, x, y, w: m.l2_norm(x, 4.0, eps_mode="floor"),
-    "add": lambda m, x, y, w: m.add(x, y.float()),
-    "add_rms_norm": lambda m, x, y, w: m.add_rms_norm(x, y, w, weight_offset=1),
-    "add_layer_norm": lambda m, x, y, w: m.add_layer_norm(x, y.float(), w, w),
-    "apply_rope": lambda m, x, y, w: m.apply_rope(x, y[:, :, :1], w, pairing="quarter"),
-    "gathered": lambda m, x, y, w: m.apply_rope(x, y[0, 0], y[1, 0], position_ids=[2, 0, 2]),
-    "rope": lambda m, x, y, w: ROPES[m.__name__](x.transpose(1, 2), POSITIONS, layout="bhsd"),
-    "shift": lambda m, x, y, w: ROPES[m.__name__].shift(x, -3),
-    "qk_norm_rope": lambda m, x, y, w: m.qk_norm_rope(
-        x, y[:, :, :1], ROPES[m.__name__], POSITIONS, q_weight=w
-    ),
-}
-CALLS = DIFFERENTIABLE | {
-    "statistics": lambda m, x, y, w: m.add_layer_norm(x, y, w, return_stats=True),
-    "quantising norm": lambda m, x, y, w: m.add_rms_norm(x, y, w, quant=GROUPS),
-    "quantize": lambda m, x, y, w: (m.quantize(x, smooth=w), m.quantize(y, STATIC)),
-    "choose_qparams": lambda m, x, y, w: m.choose_qparams(x, GROUPS),
-    "dequantize": lambda m, x, y, w: m.dequantize(m.quantize(x, GROUPS), torch.float16),
-    "tables": lambda m, x, y, w: ROPES[m.__name__].tables(POSITIONS, table="pair", dtype="bf16"),
-    "cached": cached,
-    "in place": in_place,
-    "split": split,
-}
-
-
-def operands(requires_grad=False):
-    shapes = (2, 5, 3, 16), (2, 5, 3, 16), (16,)
-    return [torch.randn(shape).bfloat16().requires_grad_(requires_grad) for shape in shapes]
-
-
-def assert_same(got, want):
-    assert len(flat(got)) == len(flat(want)) > 0
-    for own, other in zip(flat(got), flat(want), strict=True):
-        assert own.dtype == other.dtype
-        assert torch.equal(own.double(), other.double())
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -113,10 +31,22 @@ def test_the_bits_are_the_base_packages_in_any_mode(name):
         assert_same(CALLS[name](mt, *(each.requires_grad_() for each in tensors)), want)
 
 
-def test_every_function_of_the_base_package_is_there():
+def test_the_two_packages_have_the_same_functions_and_signatures():
     functions = {name for name in mortar.__all__ if hasattr(getattr(mortar, name), "__code__")}
     elsewhere = {"device", "devices", "isas", "get_num_threads", "set_num_threads"}
-    assert functions - elsewhere <= set(mt.__all__)
+    pairs = [(getattr(mt, name), getattr(mortar, name)) for name in functions - elsewhere]
+    pairs += [
+        (vars(mt.Rope)[name], vars(mortar.Rope)[name]) for name in ("__call__", "shift", "tables")
+    ]
+    assert len(pairs) == 17
+    for own, base in pairs:
+        signatures = [inspect.signature(each) for each in (own, base)]
+        described = [
+            [(p.name, p.kind, p.default) for p in s.parameters.values()] for s in signatures
+        ]
+        assert described[0] == described[1]
+        assert signatures[0].return_annotation not in ("Any", inspect.Signature.empty)
+        assert len(own.__doc__) > 60
 
 
 class Recorder(TorchDispatchMode):
@@ -141,48 +71,44 @@ def recorded_calls():
             call(mt, *operands())
         for call in DIFFERENTIABLE.values():
             backward(call(mt, *operands(requires_grad=True)))
-        x, y, _ = operands()
-        torch.ops.mortar.apply_rope_qk_no_grad(x, y, x[:, 0], y[:, 0], 1, 0, 0, 2)  # for patch()
     return recorder.calls
 
 
-@pytest.mark.parametrize("name", mt._operators.FAKE_KERNELS)
+@pytest.mark.parametrize("name", mt._operators.OPERATORS)
 def test_opcheck(name):
-    calls = [
-        (op, args) for op, args in recorded_calls() if op is getattr(torch.ops.mortar, name).default
-    ]
-    assert calls
+    operator = mt._operators.OPERATORS[name]
+    calls = [(op, args) for op, args in recorded_calls() if op in (operator.new, operator.into)]
+    has_gradient = name in ("norm", "add", "apply_rope", "rope", "qk_norm_rope")
 
-    def fresh(each):
+    def fresh(trains, each):
         if not isinstance(each, torch.Tensor):
             return each
         return (
-            each.detach()
-            .clone()
-            .nan_to_num()
-            .requires_grad_(name in mt._operators.FUNCTIONAL and each.is_floating_point())
+            each.detach().clone().nan_to_num().requires_grad_(trains and each.is_floating_point())
         )
 
-    checked = 0  # opcheck can't compare fp8
-    for operator, arguments in calls:
-        if all(getattr(each, "dtype", None) != torch.float8_e4m3fn for each in arguments):
-            torch.library.opcheck(operator, tree_map(fresh, arguments))
+    checked = 0
+    for op, (text, *tensors) in calls:
+        has_fp8 = "fp8" in text or any(t.dtype == torch.float8_e4m3fn for t in flat(tensors))
+        if not has_fp8:  # which opcheck can't compare
+            trains = (
+                has_gradient and op is operator.new and len(tensors) < 5 and "quant" not in text
+            )
+            torch.library.opcheck(op, (text, *tree_map(partial(fresh, trains), tensors)))
             checked += 1
     assert checked > 0
 
 
-def test_every_registered_operator_has_a_fake_kernel():
-    registered = {
-        name for name in torch._C._dispatch_get_all_op_names() if name.startswith("mortar::")
-    }
-    assert registered == {f"mortar::{name}" for name in mt._operators.FAKE_KERNELS}
+def test_nothing_that_records_a_call_sees_an_untracked_operator():
+    assert {op._overloadname for op, _ in recorded_calls()} == {"new", "into"}
 
 
-def test_inference_takes_the_operators_without_autograd():
-    with Recorder() as recorder, torch.no_grad():
-        for call in DIFFERENTIABLE.values():
-            call(mt, *operands(requires_grad=True))
-    assert all(op.name().endswith("_no_grad") for op, _ in recorder.calls)
+def test_a_plain_call_takes_no_trip_through_pythons_autograd(monkeypatch):
+    for operator in mt._operators.OPERATORS.values():
+        for name in ("new", "into", "with_gradient"):
+            monkeypatch.setattr(operator, name, None)
+    with torch.no_grad():
+        assert all(flat(call(mt, *operands(requires_grad=True))) for call in CALLS.values())
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -287,7 +213,10 @@ def test_errors_are_the_base_packages(requires_grad):
         x[0, :7],
     )
     refused(
-        "unsupported_dtype", ["layer_norm: x must be f32, f16 or bf16"], mt.layer_norm, x.double()
+        "unsupported_dtype",
+        ["layer_norm: x must be f32, f16 or bf16, got torch.float64"],
+        mt.layer_norm,
+        x.double(),
     )
     refused(
         "invalid_argument", ["rounding must be one of 'once'"], mt.rms_norm, x, x, rounding="twice"
@@ -309,7 +238,27 @@ def test_errors_are_the_base_packages(requires_grad):
     )
     refused("invalid_argument", ["must be a tensor, got NoneType"], mt.rms_norm, None)
     refused("invalid_argument", ["one device, got cpu and meta"], mt.rms_norm, x, x.to("meta"))
-    refused("unsupported", ["on the CPU"], mt.rms_norm, x.to_sparse())
+    refused("unsupported", ["x must be dense, got torch.sparse_coo"], mt.rms_norm, x.to_sparse())
+    refused("unsupported", ["weight must be dense"], mt.layer_norm, x, x.to_sparse())
+    refused(
+        "invalid_argument", ["rms_norm: eps must be a number, got None"], mt.rms_norm, x, x, None
+    )
+    refused("invalid_argument", ["axis must be an integer, got 1.5"], mt.layer_norm, x, axis=1.5)
+    refused("out_of_range", ["l2_norm: eps must be 0 or at least"], mt.l2_norm, x, 1e-60)
+    refused(
+        "out_of_range", ["group_size must fit in 64 bits"], mt.quantize, x, Quant(group_size=2**63)
+    )
     refused(
         "out_of_range", ["quant_min must be below"], mt.quantize, x, Quant(quant_min=5, quant_max=5)
     )
+
+
+def test_the_layer_norm_module_gives_the_strides_of_torchs_own():
+    x = torch.randn(2, 16, 9).transpose(1, 2)
+    torch.testing.assert_close(mt.LayerNorm(16)(x), torch.nn.LayerNorm(16)(x), check_stride=True)
+
+
+def test_an_eps_in_a_tensor_is_read_at_each_call():
+    x, eps = torch.ones(4), torch.tensor(3.0)
+    assert mt.rms_norm(x, eps=eps)[0] == 0.5
+    assert mt.rms_norm(x, eps=eps.fill_(15))[0] == 0.25

@@ -6,134 +6,18 @@ import pickle
 import mortar.torch as mt
 import pytest
 import torch
+from small_models import (
+    FAMILIES,
+    GROUPED,
+    inputs_for,
+    logits_and_gradients,
+    mortar_calls,
+    small_model,
+)
 from torch import nn
 
 transformers = pytest.importorskip("transformers")
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("torch_seed")]
-
-SMALL = {
-    "vocab_size": 99,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-}
-GROUPED = SMALL | {"num_key_value_heads": 2, "head_dim": 16}
-EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
-VISION = {
-    "depth": 2,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_heads": 2,
-    "out_hidden_size": 64,
-    "patch_size": 4,
-}
-IMAGE = {"image_token_id": 5, "vision_start_token_id": 4, "video_token_id": 6}
-MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}}
-
-# The config, and how many norms and RoPE functions the model has.
-FAMILIES = {
-    "llama": (GROUPED, 5, 2),
-    "mistral": (GROUPED, 5, 2),
-    "qwen2": (GROUPED, 5, 2),
-    "qwen3": (GROUPED, 9, 2),
-    "gemma2": (GROUPED, 9, 2),
-    "gemma3_text": (GROUPED | {"layer_types": ["sliding_attention", "full_attention"]}, 13, 2),
-    "phi": (SMALL, 3, 2),
-    "phi3": (SMALL | {"partial_rotary_factor": 0.5}, 5, 2),
-    "olmo2": (SMALL, 9, 2),
-    "gpt_neox": (SMALL, 5, 2),
-    "gptj": (SMALL | {"rotary_dim": 8}, 3, 2),
-    "glm": (GROUPED, 5, 2),
-    "glm4": (GROUPED, 9, 2),
-    "cohere": (SMALL | {"use_qk_norm": True}, 7, 2),
-    "gpt_oss": (GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2}, 5, 2),
-    "deepseek_v3": (
-        SMALL
-        | EXPERTS
-        | {
-            "num_key_value_heads": 4,
-            "q_lora_rank": 32,
-            "kv_lora_rank": 32,
-            "qk_rope_head_dim": 8,
-            "qk_nope_head_dim": 16,
-            "v_head_dim": 16,
-            "n_routed_experts": 4,
-            "n_group": 1,
-            "topk_group": 1,
-        },
-        9,
-        4,
-    ),
-    "qwen2_5_vl": (
-        {
-            "text_config": GROUPED | MROPE,
-            "vision_config": VISION | {"window_size": 16, "fullatt_block_indexes": [1]},
-        }
-        | IMAGE,
-        10,
-        4,
-    ),
-    "qwen3_vl": (
-        {
-            "text_config": GROUPED | MROPE,
-            "vision_config": VISION
-            | {"deepstack_visual_indexes": [0], "num_position_embeddings": 16},
-        }
-        | IMAGE,
-        15,
-        4,
-    ),
-    "bert": (SMALL, 6, 0),
-    "modernbert": (SMALL | {"cls_token_id": 1, "sep_token_id": 2}, 6, 2),
-}
-
-
-def small_model(family, dtype=torch.float32):
-    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(FAMILIES[family][0]))
-    maker = transformers.AutoModelForCausalLM
-    if "bert" in family or "_vl" in family:
-        maker = (
-            transformers.AutoModelForMaskedLM
-            if "bert" in family
-            else transformers.AutoModelForImageTextToText
-        )
-    model = maker.from_config(config, dtype=dtype).eval()
-    # Larger weights than a new model's, so that attention is sharp enough to show a wrong angle.
-    for name, parameter in model.named_parameters():
-        nn.init.normal_(
-            parameter, *((0.8, 0.3) if "norm" in name.lower() or "ln_" in name else (0, 0.15))
-        )
-    return model
-
-
-def inputs_for(family):
-    ids = torch.randint(10, 99, (2, 12))
-    if "_vl" not in family:
-        return {"input_ids": ids}
-    ids[0, 1:6] = torch.tensor([4, 5, 5, 5, 5])
-    image = {"pixel_values": torch.randn(16, 96), "image_grid_thw": torch.tensor([[1, 4, 4]])}
-    return {"input_ids": ids, "mm_token_type_ids": (ids == 5).int(), **image}
-
-
-def logits_and_gradients(model, inputs):
-    model.zero_grad()
-    output = model(**inputs, labels=inputs["input_ids"])
-    output.loss.backward()
-    gradients = {
-        name: each.grad for name, each in model.named_parameters() if each.grad is not None
-    }
-    return output.logits.detach(), gradients
-
-
-def mortar_calls(model, inputs):
-    with torch.profiler.profile() as profile, torch.no_grad():
-        model(**inputs)
-    names = [event.name for event in profile.events() if event.name.startswith("mortar::")]
-    return sum("norm" in name for name in names), sum("rope" in name for name in names)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -152,6 +36,7 @@ def test_logits_and_gradients_match(family):
 
     got, gradients = logits_and_gradients(model, inputs)
     assert list(model.state_dict()) == keys
+    assert report.fallbacks == {}
     with torch.no_grad():
         torch.testing.assert_close(model(**inputs).logits, got)
     assert (got - want).abs().max() <= 1e-5 * want.abs().max()
@@ -194,7 +79,7 @@ def test_only_that_instance_changes_and_undo_restores_it():
     with torch.inference_mode():
         report = mt.patch(model)
     assert torch.equal(torch.get_rng_state(), state)
-    assert (mortar_calls(model, inputs), mortar_calls(other, inputs)) == ((5, 2), (0, 0))
+    assert (mortar_calls(model, inputs), mortar_calls(other, inputs)) == ((5, 4), (0, 0))
     assert set(mt.patch(model).skipped.values()) == {"it runs on Mortar already"}
     report.undo()
     assert mortar_calls(model, inputs) == (0, 0)
@@ -210,7 +95,7 @@ def test_a_copy_runs_on_its_own_weights(duplicate):
     for parameter in model.parameters():
         nn.init.zeros_(parameter)
     assert torch.equal(twin(**inputs).logits, want)
-    assert mortar_calls(twin, inputs) == (9, 2)
+    assert mortar_calls(twin, inputs) == (9, 4)
 
 
 def test_a_patched_model_compiles_whole():
@@ -220,7 +105,7 @@ def test_a_patched_model_compiles_whole():
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(logits_and_gradients(compiled, inputs)[0], want[0])
     mortar_calls(compiled, inputs)  # compiles for inference
-    assert mortar_calls(compiled, inputs) == (9, 2)
+    assert mortar_calls(compiled, inputs) == (9, 4)
 
 
 class OddNorm(nn.Module):
@@ -280,6 +165,97 @@ def test_what_mortar_lacks_is_left_and_reported():
         in report.skipped["model.layers.0.self_attn.apply_rotary_emb"]
     )
     assert "model.norm" in report.replaced
+
+
+def test_a_replica_and_a_shallow_copy_use_their_own_weights():
+    norm, x = nn.RMSNorm(8), torch.randn(3, 8)
+    want = norm(x)
+    mt.patch(norm)
+    for twin in (copy.copy(norm), norm._replicate_for_data_parallel()):
+        twin._parameters = {"weight": nn.Parameter(torch.full((8,), 2.0))}
+        torch.testing.assert_close((twin(x), norm(x)), (2 * want, want))
+        assert (type(twin), mortar_calls(twin, {"x": x})) == (nn.RMSNorm, (1, 0))
+
+
+def test_a_call_that_no_trial_covers_runs_the_modules_own_code_and_is_reported():
+    class SharesKv(nn.Module):
+        def forward(self, q, k, cos, sin):
+            return apply_rope_if_given(q, k, cos, sin)
+
+    model = nn.ModuleDict({"attention": SharesKv(), "norm": nn.LayerNorm(16)})
+    report = mt.patch(model)
+    q, (cos, sin) = torch.randn(2, 3, 5, 16), torch.randn(2, 2, 5, 16)
+    torch.testing.assert_close(
+        model["attention"](q, q, cos, sin), apply_rope_if_given(q, q, cos, sin)
+    )
+    assert (len(report.replaced), report.fallbacks) == (2, {})
+
+    torch.testing.assert_close(
+        model["attention"](q, None, cos, sin), apply_rope_if_given(q, None, cos, sin)
+    )
+    assert model["norm"](torch.randn(2, 16, 9).transpose(1, 2)).view(-1, 16).shape == (18, 16)
+    assert report.fallbacks == {
+        "attention.apply_rope_if_given": "it was given a NoneType",
+        "norm": "no trial covers the strides of its input",
+    }
+    assert "2 of those that it replaced have run their own code.\n  attention." in str(report)
+
+
+def apply_rope_if_given(q, k, cos, sin):
+    rotate = transformers.models.llama.modeling_llama.apply_rotary_pos_emb
+    return rotate(q, q, cos, sin)[0], None if k is None else rotate(k, k, cos, sin)[0]
+
+
+def test_a_module_that_cannot_be_examined_is_skipped_with_the_reason():
+    class BrokenNorm(nn.LayerNorm):
+        def named_parameters(self):
+            raise KeyError("gone")
+
+    empty = nn.LayerNorm(8)
+    empty.weight.data = empty.bias.data = torch.empty(0)  # as ZeRO-3 leaves them
+    report = mt.patch(nn.Sequential(empty, BrokenNorm(8), nn.LayerNorm(8)))
+    assert report.skipped == {
+        "0": "its weight is empty",
+        "1": "examining it raised KeyError: 'gone'",
+    }
+    assert list(report.replaced) == ["2"]
+
+
+class TrifleNorm(nn.Module):
+    """With other names, a constant eps, and a further argument."""
+
+    def __init__(self):
+        super().__init__()
+        self.beta, self.gamma = nn.Parameter(torch.randn(16)), nn.Parameter(torch.randn(16))
+
+    def forward(self, x, gate=None):
+        y = nn.functional.layer_norm(x, (16,), self.gamma, self.beta, 1e-8)
+        return y if gate is None else y * gate
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_plain_norms_that_differ_in_trifles_are_replaced(dtype):
+    diffusers = pytest.importorskip("diffusers.models.normalization")
+    t5 = transformers.T5Model(
+        transformers.T5Config(vocab_size=9, d_model=16, d_kv=4, d_ff=8, num_layers=2, num_heads=2)
+    )
+    report = mt.patch(t5.to(dtype))
+    assert (len(report.replaced), report.skipped) == (12, {})
+
+    x = torch.randn(4, 9, 16).to(dtype) * 1e-3
+    for norm in (
+        t5.encoder.final_layer_norm,
+        diffusers.RMSNorm(16, 1e-6),
+        diffusers.RMSNorm(16, 1e-6, bias=True),
+        diffusers.RMSNorm(16, 1e-6, elementwise_affine=False),
+        TrifleNorm(),
+    ):
+        want = type(norm).forward(norm.to(dtype), x)
+        mt.patch(norm)
+        with torch.profiler.profile() as profile:
+            torch.testing.assert_close(norm(x), want)
+        assert "mortar::norm" in {event.name for event in profile.events()}
+    torch.testing.assert_close(norm(x, gate=x), want * x)
 
 
 # ---- A published model

@@ -49,16 +49,11 @@ Launch launch_on(Device device) {
   return launch;
 }
 
-void raise_in_torch(const Error& error) {
-  const char* status = mortar::name_of(error.status());
-  throw std::runtime_error(std::string(error.what()) + " [mortar." + status + "]");
-}
-
-void require_on(Device device, const Given& tensor) {
+void require_on(Device device, const Handle& tensor) {
   if (const Device got = device_of(tensor); got != device) {
     const std::string message = "mortar.torch: tensors must be on one device, got " +
                                 name_of(device) + " and " + name_of(got);
-    raise_in_torch(Error(Status::invalid_argument, message.c_str()));
+    throw Error(Status::invalid_argument, message.c_str());
   }
 }
 

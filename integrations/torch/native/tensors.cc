@@ -3,9 +3,6 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <array>
-#include <bit>
-#include <charconv>
-#include <list>
 
 namespace mortar::plugin {
 namespace {
@@ -27,96 +24,82 @@ const std::array<int32_t, kScalarTypes.size()>& dtype_codes() {
   return codes;
 }
 
-Given empty_strided(Device device, const Tensor& layout) {
+Handle empty_strided(Device device, Tensor& layout) {
   AtenTensorHandle made = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(layout.rank, layout.shape, layout.strides,
                                                   dtype_codes()[layout.dtype - 1], device.type,
                                                   device.index, &made));
-  return Given(made);
+  Handle owned(made);
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_data_ptr(made, &layout.data));
+  return owned;
 }
 
-// The text is doubles in hexadecimal: head_dim, pairing, angles, num_axes, gain, then the
-// frequencies and the axes.
-Rope parse_rope(std::string_view text) {
-  constexpr size_t kDigits = 16;
-  constexpr size_t kSettings = 5;
-  std::vector<double> numbers;
-  for (uint64_t bits = 0; text.size() >= kDigits; text.remove_prefix(kDigits)) {
-    const std::string_view digits = text.substr(0, kDigits);
-    if (std::from_chars(digits.begin(), digits.end(), bits, 16).ptr != digits.end()) break;
-    numbers.push_back(std::bit_cast<double>(bits));
+bool can_make(const Tensor& layout) {
+  return layout.rank <= MORTAR_MAX_RANK && layout.dtype <= std::ssize(kScalarTypes);
+}
+
+bool is_contiguous(const Tensor& layout) {
+  int64_t step = 1;
+  for (int axis = layout.rank - 1; axis >= 0; step *= layout.shape[axis--]) {
+    if (layout.shape[axis] != 1 && layout.strides[axis] != step) return false;
   }
-  if (!text.empty() || numbers.size() <= kSettings) {
-    throw Error(Status::invalid_argument, "rope: rope must be the text of a mortar.Rope");
-  }
-  const auto whole = [](double number) {
-    return static_cast<int32_t>(std::abs(number) < 0x1p31 ? number : -1);
-  };
-  const size_t pairs = (numbers.size() - kSettings) / 2;
-  std::vector<int32_t> axes(pairs);
-  std::ranges::transform(std::span(numbers).last(pairs), axes.begin(), whole);
-  return Rope::from_frequencies({whole(numbers[0]), std::span(numbers).subspan(kSettings, pairs),
-                                 axes, whole(numbers[3]), numbers[4], Pairing{whole(numbers[1])},
-                                 Angles{whole(numbers[2])}});
+  return true;
 }
 
 }  // namespace
 
-Device device_of(const Given& tensor) {
+Device device_of(const Handle& tensor) {
   Device device;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(tensor.get(), &device.type));
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_index(tensor.get(), &device.index));
   return device;
 }
 
-Tensor view(const Given& tensor) {
-  const auto sizes = tensor.sizes();
-  const auto strides = tensor.strides();
+Tensor view(const Handle& tensor) {
+  int64_t rank = 0;
+  int64_t* sizes = nullptr;
+  int64_t* strides = nullptr;
   int32_t code = 0;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
-  const auto& codes = dtype_codes();
   Tensor viewed;
-  viewed.data = tensor.data_ptr();
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dim(tensor.get(), &rank));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_sizes(tensor.get(), &sizes));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_strides(tensor.get(), &strides));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_data_ptr(tensor.get(), &viewed.data));
+  const auto& codes = dtype_codes();
   viewed.dtype = static_cast<mortar_dtype>(std::ranges::find(codes, code) - codes.begin() + 1);
-  viewed.rank = static_cast<int32_t>(sizes.size());
-  for (size_t axis = 0; axis < std::min<size_t>(sizes.size(), MORTAR_MAX_RANK); ++axis) {
+  viewed.rank = static_cast<int32_t>(rank);
+  for (int64_t axis = 0; axis < std::min<int64_t>(rank, MORTAR_MAX_RANK); ++axis) {
     viewed.shape[axis] = sizes[axis];
     viewed.strides[axis] = strides[axis];
   }
   return viewed;
 }
 
-Given empty_like(const Given& tensor, const Tensor& like, int64_t dtype) {
-  if (dtype == 0) dtype = like.dtype;
-  // The call will refuse what this can't make.
-  if (dtype < 1 || dtype > std::ssize(kScalarTypes)) return torch::stable::empty_like(tensor);
-  if (like.rank <= MORTAR_MAX_RANK && tensor.is_contiguous()) {
-    Tensor layout = like;
-    layout.dtype = static_cast<mortar_dtype>(dtype);
-    return empty_strided(device_of(tensor), layout);
-  }
+Handle empty_like(const Handle& source, Device device, Tensor& layout) {
+  if (!can_make(layout)) return {};
+  if (is_contiguous(layout)) return empty_strided(device, layout);
   using torch::stable::detail::from;
+  AtenTensorHandle lent = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_new_tensor_handle(source.get(), &lent));
   const StableIValue none = from(std::nullopt);
-  std::array stack{from(tensor), from(std::optional(kScalarTypes[dtype - 1])), none, none, none,
-                   none};
+  std::array stack{
+      on_stack(lent), from(std::optional(kScalarTypes[layout.dtype - 1])), none, none, none, none};
   TORCH_ERROR_CODE_CHECK(
       torch_call_dispatcher("aten::empty_like", "", stack.data(), TORCH_ABI_VERSION));
-  return torch::stable::detail::to<Given>(stack[0]);
+  Handle made(torch::stable::detail::to<AtenTensorHandle>(stack[0]));
+  layout = view(made);
+  return made;
 }
 
-Given empty_bytes(const Given& beside, size_t bytes) {
-  return empty_strided(device_of(beside), {nullptr, DType::uint8, {static_cast<int64_t>(bytes)}});
-}
-
-const Rope& rope_of(const std::string& text) {
-  // The text is the whole rope, so no entry can go stale.
-  constexpr size_t kMaxKept = 16;
-  thread_local std::list<std::pair<std::string, Rope>> kept;
-  for (const auto& [key, rope] : kept) {
-    if (key == text) return rope;
+Handle empty_dense(Device device, Tensor& layout) {
+  if (!can_make(layout)) return {};
+  int64_t step = 1;
+  for (int axis = layout.rank - 1; axis >= 0; --axis) {
+    layout.strides[axis] = step;
+    step *= std::max<int64_t>(layout.shape[axis], 1);
   }
-  if (kept.size() == kMaxKept) kept.pop_back();
-  return kept.emplace_front(text, parse_rope(text)).second;
+  return empty_strided(device, layout);
 }
 
 }  // namespace mortar::plugin

@@ -1,17 +1,21 @@
-// torch's tensors and arguments as Mortar's.
+// torch's tensors as Mortar's.
 #pragma once
 
-#include <torch/csrc/stable/tensor.h>
+#include <torch/csrc/stable/c/shim.h>
 
-#include <optional>
-#include <string>
+#include <memory>
 
 #include "mortar/mortar.hpp"
 
 namespace mortar::plugin {
 
-using Given = torch::stable::Tensor;
-using Optional = std::optional<Given>;
+// torch's own stable Tensor would cost an allocation for each argument.
+struct Release {
+  void operator()(AtenTensorHandle handle) const { aoti_torch_delete_tensor_object(handle); }
+};
+using Handle = std::unique_ptr<AtenTensorOpaque, Release>;
+
+inline StableIValue on_stack(void* handle) { return reinterpret_cast<uintptr_t>(handle); }
 
 struct Device {
   int32_t type = 0;
@@ -19,23 +23,14 @@ struct Device {
   bool operator==(const Device&) const = default;
 };
 
-Device device_of(const Given& tensor);
+Device device_of(const Handle& tensor);
 
-// A dtype that Mortar lacks is left for the call to refuse.
-Tensor view(const Given& tensor);
-inline Tensor view(const Optional& tensor) { return tensor ? view(*tensor) : Tensor(); }
+// A dtype or a rank that Mortar lacks is left for the call to refuse.
+Tensor view(const Handle& tensor);
 
-// A new tensor as torch.empty_like makes it. A dtype of 0 is `like`'s own.
-Given empty_like(const Given& tensor, const Tensor& like, int64_t dtype);
-Given empty_bytes(const Given& beside, size_t bytes);
-
-// An enum from its code, which Mortar checks.
-template <class Enum>
-Enum as(int64_t code) {
-  return static_cast<Enum>(static_cast<int32_t>(std::clamp<int64_t>(code, INT32_MIN, INT32_MAX)));
-}
-
-// The rope that the Python package's text describes.
-const Rope& rope_of(const std::string& text);
+// Each makes a tensor with the dtype and shape of `layout`, and points that at it. The first keeps
+// the order of the source's axes in memory, as torch.empty_like does.
+Handle empty_like(const Handle& source, Device device, Tensor& layout);
+Handle empty_dense(Device device, Tensor& layout);
 
 }  // namespace mortar::plugin

@@ -2,6 +2,7 @@
 
 from mortar import Quant, Quantized, synchronize
 
+from . import _release_1_0  # noqa: F401 - so that its files load
 from ._modules import LayerNorm, RMSNorm
 from ._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
 from ._patch import PatchReport, patch

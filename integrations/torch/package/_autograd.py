@@ -1,134 +1,190 @@
-"""The operators' gradients. A norm saves only what it read: its statistics are measured again."""
+"""The operators' gradients. A norm saves only what it read: its statistics are measured again.
+
+A backward pass calls operators too, so it takes their formulas when it is itself differentiated.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 
 from mortar._errors import error
 
-from ._operators import call, ops
+from ._operators import (
+    ADD,
+    APPLY_ROPE,
+    APPLY_ROPE_BACKWARD,
+    NORM,
+    NORM_BACKWARD,
+    QK_NORM_ROPE,
+    QK_NORM_ROPE_BACKWARD,
+    ROPE,
+    ROPE_BACKWARD,
+    Operator,
+)
+from ._options import WORDS, Output, decode, encode
 
-Gradients = tuple["Tensor | None", ...]
+Gradient = tuple[str, int, "torch.dtype | None"]
+"""Its name, the input of the backward operator whose shape it has, and its dtype if wanted."""
 
 
-def refuse_second_order() -> None:
-    """torch's `once_differentiable` would let some second derivatives pass as zero."""
-    if torch.is_grad_enabled():
-        raise error(
-            "unsupported", "mortar.torch: create_graph must be False, as the gradients have none"
-        )
+def _apply_of(function: type[Function]) -> Callable[..., Any]:
+    """Without the wrapper for `torch.func`, which never comes this far."""
+    return super(Function, function).apply  # type: ignore[misc, no-any-return]
 
 
-def _dense(gradient: Tensor) -> Tensor:
+def dense(gradient: Tensor) -> Tensor:
     """That of `y.sum()` is one number with strides of 0, which kernels would read one at a time."""
     return gradient if gradient.stride(-1) == 1 else gradient.contiguous()
 
 
-def _like(tensor: Tensor, wanted: bool, dtype: torch.dtype | None = None) -> Tensor | None:
-    return torch.empty_like(tensor, dtype=dtype) if wanted else None
+def wanted(tensor: Tensor | None) -> torch.dtype | None:
+    return tensor.dtype if tensor is not None and tensor.requires_grad else None
 
 
-class Summed:
-    """Gradients of broadcast operands. The core wants them in one shape, with whole rows."""
-
-    def __init__(self, like: Tensor, rows: Sequence[int], operands: Sequence[Any]) -> None:
-        """An operand is a shape and a dtype, or None where its gradient is not wanted."""
-        self.operands = operands
-        shape = torch.broadcast_shapes(rows, *(each[0] for each in operands if each))
-        self.outputs = [
-            each and like.new_empty(shape, dtype=each[1] if each[0] == shape else torch.float32)
-            for each in operands
-        ]
-
-    def results(self) -> list[Tensor | None]:
-        return [
-            each and output.sum_to_size(each[0]).to(each[1])
-            for each, output in zip(self.operands, self.outputs, strict=True)
-        ]
+_KEPT = ("kind", "eps", "weight_offset", "axis", "pairing", "table", "rotary_dim", "rope", "layout")
 
 
-def described(tensor: Tensor | None) -> tuple[torch.Size, torch.dtype] | None:
-    return None if tensor is None or not tensor.requires_grad else (tensor.shape, tensor.dtype)
+@lru_cache(1024)
+def _backward_text(forward: str, gradients: tuple[Gradient, ...]) -> str:
+    options = decode(forward)
+    outputs = [Output(name, "like", i, WORDS[dtype]) for name, i, dtype in gradients if dtype]
+    return encode(options.operation, options.only(*_KEPT, "shift", "norm"), outputs)
 
 
-def remember_norm(
-    ctx: Any, seen: Tensor, weight: Tensor | None, bias: Tensor | None, options: Any
-) -> None:
-    """`options` starts with eps, kind, weight_offset, rounding and axis."""
-    ctx.set_materialize_grads(False)
-    ctx.affine = (described(weight), described(bias))
-    ctx.options = (*options[:3], options[4])
-    ctx.save_for_backward(seen, weight)
-
-
-def norm_gradients(
-    ctx: Any,
-    saved: Sequence[Any],
-    dy: Tensor,
-    outputs: tuple[Tensor | None, Tensor | None],
-    dsum: Tensor | None = None,
-    stats: Tensor | None = None,
-    add_up: Callable[[Tensor], Tensor] | None = None,
+def gradients_of(
+    operator: Operator, forward: str, gradients: tuple[Gradient, ...], *inputs: Any
 ) -> list[Tensor | None]:
-    """Writes dx and dresidual, and returns dweight and dbias. `add_up` sums over a row's ranks.
-
-    The caller reads the saved tensors, since under checkpointing that can be done only once.
-    """
-    x, weight = saved
-    sums = Summed(x, x.shape[ctx.options[-1] :], ctx.affine)
-    inputs = (ops.norm_backward_into.default, _dense(dy), x, weight, dsum, *ctx.options, stats)
-    if stats is None or add_up is None or outputs[0] is None:
-        call(*inputs, None, *outputs, *sums.outputs, None)
-        return sums.results()
-    row_sums = stats.new_zeros((*stats.shape[:-1], 2))
-    call(*inputs, None, None, None, *sums.outputs, row_sums)
-    call(*inputs, add_up(row_sums), *outputs, None, None, None)
-    return sums.results()
+    results = iter(operator(_backward_text(forward, gradients), *inputs))
+    return [None if dtype is None else next(results) for _, _, dtype in gradients]
 
 
-def _setup_norm(ctx: Any, inputs: Any, output: Tensor) -> None:
-    remember_norm(ctx, inputs[0], inputs[1], inputs[2], inputs[3:])
+def with_whole_rows(row: Sequence[int], *operands: Any) -> Sequence[Any]:
+    """The core sums gradients into one shape that has whole rows. Autograd sums the rest."""
+    shapes = [each.shape for each in operands if each is not None]
+    if all(shape == shapes[0] and shape[-len(row) :] == row for shape in shapes):
+        return operands
+    try:
+        shape = torch.broadcast_shapes(row, *shapes)
+    except RuntimeError:
+        return operands  # for the call to refuse
+    return [
+        each if each is None or each.dtype not in WORDS else each.float().expand(shape)
+        for each in operands
+    ]
 
 
-def _norm(ctx: Any, dy: Tensor | None) -> Gradients:
-    if dy is None:
-        return ()
-    saved = ctx.saved_tensors
-    dx = _like(saved[0], ctx.needs_input_grad[0])
-    return dx, *norm_gradients(ctx, saved, dy, (dx, None))
+# ---- Norms
 
 
-def _setup_add_norm(ctx: Any, inputs: Any, output: Any) -> None:
-    ctx.x_dtype = inputs[0].dtype
-    remember_norm(ctx, output[1], inputs[2], inputs[3], inputs[4:])
+class _Norm(Function):
+    @staticmethod
+    def forward(ctx: Any, text: str, x: Tensor, weight: Any, bias: Any) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.text = text
+        ctx.gradients = (
+            ("dx", 1, wanted(x)),
+            ("dweight", 2, wanted(weight)),
+            ("dbias", 2, wanted(bias)),
+        )
+        y: Tensor = NORM.untracked_new(text, x, None, weight, bias)[0]
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return None, *gradients_of(
+            NORM_BACKWARD, ctx.text, ctx.gradients, dense(dy), *ctx.saved_tensors
+        )
 
 
-def _add_norm(ctx: Any, dy: Tensor | None, dsum: Tensor | None) -> Gradients:
-    if dy is None:
-        return dsum, dsum
-    total, _ = saved = ctx.saved_tensors
-    wants_x, wants_residual = ctx.needs_input_grad[:2]
-    shared = wants_x and ctx.x_dtype == total.dtype
-    dx = _like(total, wants_x, ctx.x_dtype)
-    dresidual = _like(total, wants_residual and not shared)
-    affine = norm_gradients(ctx, saved, dy, (dx, dresidual), None if dsum is None else _dense(dsum))
-    return dx, dx if shared else dresidual, *affine
+class _FusedNorm(Function):
+    """With a residual, statistics or codes."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, text: str, x: Tensor, residual: Any, weight: Any, bias: Any, *rest: Any
+    ) -> Any:
+        results = NORM.untracked_new(text, x, residual, weight, bias, *rest)
+        names = decode(text).names
+        ctx.text, ctx.unused = text, [None] * len(rest)
+        ctx.y, ctx.sum = (
+            names.index(name) if name in names else None for name in NORM.differentiable
+        )
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(
+            *(r for i, r in enumerate(results) if i not in (ctx.y, ctx.sum))
+        )
+        if ctx.y is not None:
+            ctx.save_for_backward(x if residual is None else results[ctx.sum], weight)
+            ctx.dtypes = wanted(x), wanted(residual), wanted(weight), wanted(bias)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *dys: Any) -> Any:
+        dy = None if ctx.y is None else dys[ctx.y]
+        dsum = None if ctx.sum is None else dys[ctx.sum]
+        if dy is None:
+            return None, dsum, dsum, None, None, *ctx.unused
+        x, residual, weight, bias = ctx.dtypes
+        shares = x == residual
+        gradients = (
+            ("dx", 1, x),
+            ("dresidual", 1, None if shares else residual),
+            ("dweight", 2, weight),
+            ("dbias", 2, bias),
+        )
+        inputs = dense(dy), *ctx.saved_tensors, None if dsum is None else dense(dsum)
+        dx, dresidual, *affine = gradients_of(NORM_BACKWARD, ctx.text, gradients, *inputs)
+        return None, dx, dx if shares else dresidual, *affine, *ctx.unused
 
 
-def _add(ctx: Any, dsum: Tensor) -> Gradients:
-    return dsum, dsum
+_plain_norm, _fused_norm = _apply_of(_Norm), _apply_of(_FusedNorm)
 
 
-def _setup_apply_rope(ctx: Any, inputs: Any, output: Tensor) -> None:
-    x, cos, sin, position_ids = inputs[:4]
-    ctx.x_dtype, ctx.options = x.dtype, inputs[4:7]
-    ctx.save_for_backward(
-        x if cos.requires_grad or sin.requires_grad else None, cos, sin, position_ids
-    )
+def trainable_affine(x: Tensor, axis: int, offset: float, weight: Any, bias: Any) -> Sequence[Any]:
+    """The backward operator takes the shape of both gradients from the weight."""
+    if weight is None and wanted(bias):
+        weight = torch.full_like(bias.detach(), 1 - offset)
+    return with_whole_rows(x.shape[axis:], weight, bias)
+
+
+def _norm(
+    text: str, x: Tensor, residual: Any = None, weight: Any = None, bias: Any = None, *rest: Any
+) -> Any:
+    options = decode(text)
+    values = options.values
+    if rest and rest[0] is not None and "quant" not in values:
+        expected = "stats must be used under torch.no_grad(), or x be a DTensor"
+        raise error(
+            "unsupported", f"{options.operation}: {expected}, as the gradient needs the other ranks"
+        )
+    row = x.shape[values["axis"] :]
+    if not (
+        (bias is None or (weight is not None and bias.shape == row))
+        and (weight is None or weight.shape == row)
+    ):
+        weight, bias = trainable_affine(x, options.axis, options.weight_offset, weight, bias)
+    if len(options.names) == 1:
+        return (_plain_norm(text, x, weight, bias),)
+    return _fused_norm(text, x, residual, weight, bias, *rest)
+
+
+class _Add(Function):
+    @staticmethod
+    def forward(ctx: Any, text: str, x: Tensor, residual: Tensor) -> Any:
+        return tuple(ADD.untracked_new(text, x, residual))
+
+    @staticmethod
+    def backward(ctx: Any, dsum: Tensor) -> Any:
+        return None, dsum, dsum
+
+
+# ---- RoPE
 
 
 def _scattered(gradients: Tensor, ids: Tensor, table: Tensor) -> Tensor:
@@ -145,64 +201,101 @@ def _scattered(gradients: Tensor, ids: Tensor, table: Tensor) -> Tensor:
     return spare.index_put((ids.clamp(-1, count),), rows, accumulate=True)[:count]
 
 
-def _apply_rope(ctx: Any, dy: Tensor) -> Gradients:
-    x, cos, sin, ids = ctx.saved_tensors
-    dy = _dense(dy)
-    dx = _like(dy, ctx.needs_input_grad[0], ctx.x_dtype)
-    tables: list[Any] = [described(cos), described(sin)]
-    if ids is not None:
-        tables = [each and ((*ids.shape, cos.shape[-1]), torch.float32) for each in tables]
-    sums = Summed(dy, cos.shape[-1:], tables)
-    call(
-        ops.apply_rope_backward_into.default, dy, x, cos, sin, ids, *ctx.options, dx, *sums.outputs
+class _ApplyRope(Function):
+    @staticmethod
+    def forward(ctx: Any, text: str, x: Tensor, cos: Tensor, sin: Tensor, ids: Any) -> Any:
+        results = APPLY_ROPE.untracked_new(text, x, cos, sin, ids)
+        ctx.text = text
+        ctx.gradients = ("dx", 0, wanted(x)), ("dcos", 1, wanted(cos)), ("dsin", 2, wanted(sin))
+        ctx.save_for_backward(cos, sin, ids, x if cos.requires_grad or sin.requires_grad else None)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        cos, sin, ids, x = saved = ctx.saved_tensors
+        dy = dense(dy)
+        if ids is None or x is None:
+            return (
+                None,
+                *gradients_of(APPLY_ROPE_BACKWARD, ctx.text, ctx.gradients, dy, *saved),
+                None,
+            )
+        # The core gives a gradient for each row that the ids gather.
+        of_x, *of_tables = ctx.gradients
+        rows = [table.float()[ids.clamp(0, len(table) - 1)] for table in (cos, sin)]
+        in_f32 = tuple((name, i, dtype and torch.float32) for name, i, dtype in of_tables)
+        dx, *gathered = gradients_of(
+            APPLY_ROPE_BACKWARD, ctx.text, (of_x, *in_f32), dy, *rows, None, x
+        )
+        return None, dx, *(None if g is None else _scattered(g, ids, cos) for g in gathered), None
+
+
+_rotate_by_tables = _apply_of(_ApplyRope)
+
+
+def _apply_rope(text: str, x: Tensor, cos: Any = None, sin: Any = None, ids: Any = None) -> Any:
+    if ids is None and (wanted(cos) or wanted(sin)):
+        cos, sin = with_whole_rows(cos.shape[-1:], cos, sin)
+    return _rotate_by_tables(text, x, cos, sin, ids)
+
+
+class _Rope(Function):
+    @staticmethod
+    def forward(ctx: Any, text: str, x: Tensor, positions: Tensor) -> Any:
+        ctx.save_for_backward(positions)
+        ctx.text, ctx.gradients = text, (("dx", 0, x.dtype),)
+        return tuple(ROPE.untracked_new(text, x, positions))
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        (dx,) = gradients_of(ROPE_BACKWARD, ctx.text, ctx.gradients, dense(dy), *ctx.saved_tensors)
+        return None, dx, None
+
+
+class _QkNormRope(Function):
+    @staticmethod
+    def forward(ctx: Any, text: str, q: Tensor, k: Tensor, positions: Tensor, *weights: Any) -> Any:
+        results = QK_NORM_ROPE.untracked_new(text, q, k, positions, *weights)
+        ctx.save_for_backward(*((q, k) if decode(text).norm else (None, None)), positions, *weights)
+        ctx.text = text
+        ctx.gradients = (
+            *(("dq", 2, wanted(q)), ("dk", 3, wanted(k))),
+            *(("dq_weight", 5, wanted(weights[0])), ("dk_weight", 6, wanted(weights[1]))),
+        )
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, dq_out: Tensor, dk_out: Tensor) -> Any:
+        q, k, *rest = ctx.saved_tensors
+        dys = dense(dq_out), dense(dk_out)
+        heads = dys if q is None else (q, k)  # without the norm, only their shapes count
+        dq, dk, *dweights = gradients_of(
+            QK_NORM_ROPE_BACKWARD, ctx.text, ctx.gradients, *dys, *heads, *rest
+        )
+        return None, dq, dk, None, *dweights
+
+
+_norm_and_rotate = _apply_of(_QkNormRope)
+
+
+def _qk_norm_rope(
+    text: str,
+    q: Tensor,
+    k: Any = None,
+    positions: Any = None,
+    q_weight: Any = None,
+    k_weight: Any = None,
+) -> Any:
+    row = q.shape[-1:]
+    weights = (
+        w if w is None or w.shape == row else with_whole_rows(row, w)[0]
+        for w in (q_weight, k_weight)
     )
-    if ids is None:
-        return dx, *sums.results()
-    return dx, *(None if rows is None else _scattered(rows, ids, cos) for rows in sums.results())
+    return _norm_and_rotate(text, q, k, positions, *weights)
 
 
-def _setup_rope(ctx: Any, inputs: Any, output: Tensor) -> None:
-    ctx.x_dtype, ctx.options = inputs[0].dtype, inputs[2:5]
-    ctx.save_for_backward(inputs[1])
-
-
-def _rope(ctx: Any, dy: Tensor) -> Gradients:
-    dy = _dense(dy)
-    dx = torch.empty_like(dy, dtype=ctx.x_dtype)
-    call(ops.rope_backward_into.default, dy, *ctx.saved_tensors, *ctx.options, dx)
-    return (dx,)
-
-
-def _setup_qk_norm_rope(ctx: Any, inputs: Any, output: Any) -> None:
-    q, k, q_weight, k_weight, positions = inputs[:5]
-    ctx.dtypes, ctx.options = (q.dtype, k.dtype), inputs[5:10]
-    normed = (q, k) if inputs[7] else (None, None)
-    ctx.save_for_backward(*normed, q_weight, k_weight, positions)
-
-
-def _qk_norm_rope(ctx: Any, dq_out: Tensor, dk_out: Tensor) -> Gradients:
-    q, k, q_weight, k_weight, positions = ctx.saved_tensors
-    dys = (_dense(dq_out), _dense(dk_out))
-    dxs = [_like(dys[i], ctx.needs_input_grad[i], ctx.dtypes[i]) for i in (0, 1)]
-    sums = [Summed(dq_out, dq_out.shape[-1:], [described(each)]) for each in (q_weight, k_weight)]
-    # Without the norm, only the shapes of q and k count.
-    inputs = (*dys, *(dys if q is None else (q, k)), q_weight, k_weight, positions, *ctx.options)
-    call(ops.qk_norm_rope_backward_into.default, *inputs, *dxs, *sums[0].outputs, *sums[1].outputs)
-    return *dxs, *sums[0].results(), *sums[1].results()
-
-
-def _register(name: str, backward: Callable[..., Gradients], setup: Any = None) -> None:
-    def padded(ctx: Any, *gradients: Tensor | None) -> Gradients:
-        refuse_second_order()
-        results = backward(ctx, *gradients)
-        return results + (None,) * (len(ctx.needs_input_grad) - len(results))
-
-    torch.library.register_autograd(f"mortar::{name}", padded, setup_context=setup)
-
-
-_register("norm", _norm, _setup_norm)
-_register("add_norm", _add_norm, _setup_add_norm)
-_register("add", _add)
-_register("apply_rope", _apply_rope, _setup_apply_rope)
-_register("rope", _rope, _setup_rope)
-_register("qk_norm_rope", _qk_norm_rope, _setup_qk_norm_rope)
+NORM.with_gradient = _norm
+ADD.with_gradient = _apply_of(_Add)
+APPLY_ROPE.with_gradient = _apply_rope
+ROPE.with_gradient = _apply_of(_Rope)
+QK_NORM_ROPE.with_gradient = _qk_norm_rope

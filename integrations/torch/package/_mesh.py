@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from mortar import _core
 from mortar._errors import error
+
+_collectives = torch.ops._c10d_functional  # those that a compiler can trace
 
 Operand = tuple[str, "Tensor | None", "Sequence[int] | None"]
 """A name, a tensor, and x's axis for each of its own or -1. Without those it broadcasts to x."""
@@ -32,6 +33,14 @@ def _placement(code: int) -> Placement:
     return Shard(code) if code >= 0 else Partial() if code == _core.PARTIAL else Replicate()
 
 
+def _numbered(shape: Sequence[int], seen: list[int]) -> list[int]:
+    """The rules ask only which sizes are equal, so a compiler's symbolic sizes can stay so."""
+    for size in shape:
+        if size not in seen:
+            seen.append(size)
+    return [seen.index(size) for size in shape]
+
+
 class Shards:
     """One call's operands as this rank sees them: `x`, and `others` in their order."""
 
@@ -46,6 +55,10 @@ class Shards:
         """The others line up with `shape`, which is by default the first's."""
         self.operation = operation
         self.name, whole = first
+        for name, tensor, *_ in (first, *others):
+            if hasattr(tensor, "placements") and not isinstance(tensor, DTensor):
+                got = f"{type(tensor).__module__}.{type(tensor).__name__}"
+                self.refuse(f"{name} must be PyTorch's own DTensor, got a {got}")
         if not isinstance(whole, DTensor):
             expected = f"{self.name} must be a DTensor, as another argument is"
             raise error("invalid_argument", f"{operation}: {expected}, got a plain tensor")
@@ -54,7 +67,9 @@ class Shards:
         described = [self._describe(*each) for each in given]
         if shape is not None:
             described[0] = (self.name, shape, *described[0][2:])
-        uses = _core.infer_sharding(operation, whole_axes, described)
+        sizes: list[int] = []
+        numbered = [(name, _numbered(own, sizes), *rest) for name, own, *rest in described]
+        uses = _core.infer_sharding(operation, whole_axes, numbered)
         local = iter([self._local(each[1], *use) for each, use in zip(given, uses, strict=True)])
         self.x: Tensor = next(local)
         self.others: list[Any] = [None if each[1] is None else next(local) for each in others]
@@ -91,26 +106,8 @@ class Shards:
         first_axis %= max(self.whole.dim(), 1)
         return [i for i, each in placements if isinstance(each, Shard) and each.dim >= first_axis]
 
-    def output(self, name: str, out: Any) -> Any:
-        """The local tensor of an output that the caller gave."""
-        if out is None:
-            return None
-        if not isinstance(out, DTensor) or (out.device_mesh, out.placements, out.shape) != (
-            self.mesh,
-            self.whole.placements,
-            self.whole.shape,
-        ):
-            got = (
-                f"placements {out.placements} and shape {tuple(out.shape)}"
-                if isinstance(out, DTensor)
-                else type(out).__name__
-            )
-            expected = f"{name} must be a DTensor placed as {self.name} is, {self.whole.placements}"
-            self.refuse(f"{expected}, got {got}")
-        return out.to_local()
-
-    def like_x(self, local: Tensor, given: Tensor | None = None) -> Tensor:
-        return self.placed(local, self.whole.shape) if given is None else given
+    def like_x(self, local: Tensor) -> Tensor:
+        return self.placed(local, self.whole.shape)
 
     def placed(
         self, local: Tensor, shape: Sequence[int], instead: dict[int, Placement] | None = None
@@ -121,7 +118,7 @@ class Shards:
         order = range(len(shape)) if local.is_contiguous() else local.dim_order()
         strides, step = [0] * len(shape), 1
         for axis in reversed(order):
-            strides[axis], step = step, step * max(shape[axis], 1)
+            strides[axis], step = step, step * torch.sym_max(shape[axis], 1)
         return DTensor.from_local(
             local,
             self.mesh,
@@ -135,12 +132,12 @@ class Shards:
         """Every rank's along those mesh axes, stacked in the same order on each."""
         stacked = local[None]
         for mesh_axis in mesh_axes:
-            parts = [torch.empty_like(stacked) for _ in range(self.mesh.size(mesh_axis))]
-            dist.all_gather(parts, stacked, self.mesh.get_group(mesh_axis))
-            stacked = torch.cat(parts)
+            group = self.mesh.size(mesh_axis), self.mesh.get_group(mesh_axis).group_name
+            stacked = _collectives.wait_tensor(_collectives.all_gather_into_tensor(stacked, *group))
         return stacked
 
     def all_reduce(self, local: Tensor, mesh_axes: Sequence[int]) -> Tensor:
         for mesh_axis in mesh_axes:
-            dist.all_reduce(local, group=self.mesh.get_group(mesh_axis))
+            group = self.mesh.get_group(mesh_axis).group_name
+            local = _collectives.wait_tensor(_collectives.all_reduce(local, "sum", group))
         return local

@@ -38,7 +38,7 @@ class RMSNorm(torch.nn.RMSNorm):
         if self.elementwise_affine:
             torch.nn.init.constant_(self.weight, 1 - self.weight_offset)
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         eps = 2**-23 if self.eps is None else self.eps  # torch's default, in 16 bits too
         return rms_norm(
             x,
@@ -51,11 +51,14 @@ class RMSNorm(torch.nn.RMSNorm):
 
 
 class LayerNorm(torch.nn.LayerNorm):
+    """With `rounding="before_weight"`, it rounds as the ONNX specification does."""
+
     def __init__(self, *arguments: Any, rounding: NormRounding = "once", **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.rounding = rounding
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
+        x = input.contiguous()  # as the result of torch's own is
         return layer_norm(
-            input, self.weight, self.bias, self.eps, rounding=self.rounding, axis=_axis(self, input)
+            x, self.weight, self.bias, self.eps, rounding=self.rounding, axis=_axis(self, x)
         )

@@ -1,112 +1,136 @@
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
-import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from mortar import Quant, Quantized
 from mortar._arrays import DTypeLike
-from mortar._errors import error
 from mortar._norms import NormRounding
 
-from . import _autograd  # noqa: F401 - registers the gradients
-from ._arguments import CODES, code_of, float_code, float_output
-from ._operators import call, call_twin, is_sharded, needs_gradient, ops, overwrite, translated
-from ._quantize import NO_QUANTIZER, as_quant, quantized_output, quantizer
+from ._arguments import check_out_dtype, require_tensor
+from ._calls import call, write
+from ._operators import ADD, NORM
+from ._options import SUM, Output, encode, float_word, integer, real, remembered, word
+from ._quantize import (
+    as_quant,
+    as_quantized,
+    describe_quantizer,
+    settings_of,
+    static_parameters,
+    tensors_of,
+)
 
-RMS, LAYER, L2 = 0, 1, 2
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-Options: TypeAlias = tuple[float, int, float, int, int]
-"""eps, kind, weight_offset, rounding and axis, as the operators take them."""
-
-_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
-_ROUNDINGS = CODES["rounding"]
-plain_rms_norm = ops.rms_norm_no_grad.default
-
-
-def _new_statistics(x: Tensor, options: Options) -> list[Tensor]:
-    kept = x.shape[: options[-1]]
-    shape = (*kept, *[1] * (x.dim() - len(kept)))
-    return [x.new_empty(shape, dtype=torch.float32) for _ in range(2 if options[1] == LAYER else 1)]
+EpsMode: TypeAlias = Literal["inside", "floor"]
 
 
-def norm(
-    operation: str,
+class _Options(TypedDict, total=False):
+    """Those that don't change what kind of result there is."""
+
+    weight_offset: float
+    rounding: NormRounding
+    axis: int
+    stats: Tensor | None
+    out_dtype: DTypeLike | None
+
+
+@remembered
+def describe_norm(options: tuple[Any, ...], quantizer: Any = None, rule: str = "like") -> str:
+    """The outputs are y or its codes, then the sum, and then the statistics."""
+    operation, eps, weight_offset, rounding, axis, return_stats, out_dtype = options
+    kind, axis = "layer" if "layer" in operation else "rms", integer(operation, "axis", axis)
+    values = {
+        "kind": kind,
+        "eps": real(operation, "eps", eps),
+        "weight_offset": real(operation, "weight_offset", weight_offset),
+        "rounding": word(operation, "rounding", rounding, NormRounding),
+        "axis": axis,
+    }
+    outputs = [Output("out", rule, 0, float_word(operation, out_dtype))]
+    if quantizer is not None:
+        quant, outputs = describe_quantizer(operation, quantizer, out_dtype, "quantized")
+        values = {**values, **quant}
+    if operation.startswith("add"):
+        outputs.append(Output("residual_out", source=1))
+    for name in (["mean", "inv_std"] if kind == "layer" else ["inv_std"]) if return_stats else []:
+        outputs.append(Output(name, "statistic", 0, "f32", axis))
+    return encode(operation, values, outputs)
+
+
+def _norm(
+    options: tuple[Any, ...],
     x: Tensor,
     residual: Tensor | None,
     weight: Tensor | None,
     bias: Tensor | None,
-    options: Options,
-    stats: Tensor | None = None,
-    return_stats: bool = False,
-    quant: Quant | str | None = None,
-    out: Any = None,
-    residual_out: Tensor | None = None,
-    out_dtype: DTypeLike | None = None,
+    stats: Tensor | None,
+    quant: Quant | str | None,
+    out: Any,
+    residual_out: Tensor | None,
 ) -> Any:
-    """Every norm. Returns y, the sum if there is a residual, and any statistics."""
-    float_out = out if quant is None else None
-    if is_sharded(operation, x, residual, weight, bias, stats, float_out, residual_out):
-        from . import _sharded
-
-        results = (stats, return_stats, quant, out, residual_out, out_dtype)
-        return _sharded.norm(operation, x, residual, weight, bias, options, *results)
-
-    wants_gradient = needs_gradient(x, residual, weight, bias)
-    code = float_code(operation, out_dtype)
-    if (
-        stats is None
-        and quant is None
-        and out is None
-        and residual_out is None
-        and not return_stats
-    ):
-        if residual is None:
-            return call_twin(
-                wants_gradient, ops.norm, ops.norm_no_grad, x, weight, bias, *options, code
-            )
-        operands = (x, residual, weight, bias, *options, code)
-        return call_twin(wants_gradient, ops.add_norm, ops.add_norm_no_grad, *operands)
-
-    overwrite(operation, wants_gradient, float_out, residual_out)
-    if wants_gradient and quant is None and stats is not None:
-        expected = "stats must be used under torch.no_grad(), or x be a DTensor"
-        raise error(
-            "unsupported", f"{operation}: {expected}, as the gradient needs the other ranks"
-        )
-    total = None if residual is None else float_output(operation, residual, residual_out, 0)
-    statistics = _new_statistics(x, options) if return_stats else []
+    # An input that is left out costs the dispatcher less than a None.
+    inputs: tuple[Any, ...] = (x, residual, weight)
+    if bias is not None or stats is not None:
+        inputs = (x, residual, weight, bias, stats)
     if quant is None:
-        y: Any = float_output(operation, x, out, code)
-        last: tuple[Any, ...] = NO_QUANTIZER
+        text, count = describe_norm(options), 1
     else:
         quant = as_quant(quant)
-        y = quantized_output(operation, x, quant, out)
-        last = quantizer(operation, x, quant, out_dtype, y)
-    outputs = (y if quant is None else None, total, *[None, None, *statistics][-2:])
-    call(ops.norm_into.default, x, residual, weight, bias, *options, stats, *outputs, *last)
-    if quant is not None:
-        y.group_size = quant.group_size
-
-    # The operators with autograd give neither codes nor statistics, so this takes a second pass.
-    if wants_gradient and residual is not None:
-        total = add(x, residual)
-    if wants_gradient and quant is None:
-        seen = x if total is None else total
-        y = norm(operation, seen, None, weight, bias, options, out_dtype=y.dtype)
-    if total is None:
-        return (y, *statistics) if return_stats else y
-    return y, total, *statistics
-
-
-def _given(operation: str, residual: Tensor | None) -> Tensor:
-    if residual is None:
-        raise error("invalid_argument", f"{operation}: residual must be a tensor, got None")
-    return residual
+        settings = settings_of(options[0], quant, out)
+        text, count = describe_norm(options, settings), 2 + bool(settings[1]) + bool(settings[2])
+        if quant.scale is not None or quant.zero_point is not None:
+            inputs = (x, residual, weight, bias, stats, *static_parameters(quant, x))
+    if out is None and residual_out is None:
+        results = call(NORM, text, *inputs)
+    else:
+        if quant is None and options[6] is not None:
+            check_out_dtype(options[0], out, options[6])
+        outputs = [out] * count if quant is None or out is None else tensors_of(out)
+        if residual is not None:
+            outputs.append(residual_out)
+        if options[5]:
+            outputs += [None, None] if "layer" in options[0] else [None]
+        results = write(NORM, text, outputs, *inputs)
+    y = results[0] if quant is None else as_quantized(results, quant, out)
+    return y if len(results) == count else (y, *results[count:])
 
 
+@overload
+def rms_norm(
+    x: Tensor,
+    weight: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    bias: Tensor | None = ...,
+    out: Tensor | None = ...,
+    **options: Unpack[_Options],
+) -> Tensor: ...
+@overload
+def rms_norm(
+    x: Tensor,
+    weight: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    bias: Tensor | None = ...,
+    quant: Quant | str,
+    out: Quantized | None = ...,
+    **options: Unpack[_Options],
+) -> Quantized: ...
+@overload
+def rms_norm(
+    x: Tensor,
+    weight: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    bias: Tensor | None = ...,
+    return_stats: bool = ...,
+    quant: Quant | str | None = ...,
+    out: Any = ...,
+    **options: Unpack[_Options],
+) -> Any: ...
 def rms_norm(
     x: Tensor,
     weight: Tensor | None = None,
@@ -121,27 +145,51 @@ def rms_norm(
     quant: Quant | str | None = None,
     out: Tensor | Quantized | None = None,
     out_dtype: DTypeLike | None = None,
-) -> Any:
-    """As `mortar.rms_norm`."""
-    # At one row, each further check or call would add a tenth to the time.
-    if (
-        type(x) is Tensor
-        and type(weight) in _PLAIN_TENSORS
-        and (bias is None and stats is None and quant is None and out is None and out_dtype is None)
-        and (weight_offset, axis, return_stats) == (0, -1, False)
-        and rounding in _ROUNDINGS
-        and forward_ad._current_level < 0
-        and not ((x.requires_grad or weight.requires_grad) and torch.is_grad_enabled())  # type: ignore[union-attr]
-    ):
-        try:
-            return plain_rms_norm(x, weight, eps, _ROUNDINGS[rounding])
-        except RuntimeError as cause:
-            raise translated(cause) from None
-    options = (eps, RMS, weight_offset, code_of("rms_norm", "rounding", rounding), axis)
-    results = (stats, return_stats, quant, out, None, out_dtype)
-    return norm("rms_norm", x, None, weight, bias, options, *results)
+) -> Tensor | Quantized | tuple[Tensor | Quantized, ...]:
+    """`x / sqrt(mean(x**2) + eps) * (weight + weight_offset) + bias`, over the axes from `axis` on.
+
+    `rounding="before_weight"` is Llama's and ONNX's order, and `weight_offset=1` is Gemma's.
+    Returns y, or with `return_stats` the pair (y, inv_std). With `quant`, y is a `Quantized`.
+    x, the weight and the bias get gradients, though not through codes or statistics. `out` and
+    `stats`, the combined statistics of a split row, are refused where a gradient is needed.
+    """
+    options = "rms_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
+    return _norm(options, x, None, weight, bias, stats, quant, out, None)  # type: ignore[no-any-return]
 
 
+@overload
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    out: Tensor | None = ...,
+    **options: Unpack[_Options],
+) -> Tensor: ...
+@overload
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    quant: Quant | str,
+    out: Quantized | None = ...,
+    **options: Unpack[_Options],
+) -> Quantized: ...
+@overload
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    return_stats: bool = ...,
+    quant: Quant | str | None = ...,
+    out: Any = ...,
+    **options: Unpack[_Options],
+) -> Any: ...
 def layer_norm(
     x: Tensor,
     weight: Tensor | None = None,
@@ -156,13 +204,54 @@ def layer_norm(
     quant: Quant | str | None = None,
     out: Tensor | Quantized | None = None,
     out_dtype: DTypeLike | None = None,
-) -> Any:
-    """As `mortar.layer_norm`."""
-    options = (eps, LAYER, weight_offset, code_of("layer_norm", "rounding", rounding), axis)
-    results = (stats, return_stats, quant, out, None, out_dtype)
-    return norm("layer_norm", x, None, weight, bias, options, *results)
+) -> Tensor | Quantized | tuple[Tensor | Quantized, ...]:
+    """`(x - mean) / sqrt(variance + eps) * (weight + weight_offset) + bias`.
+
+    The options and gradients are `rms_norm`'s. With `return_stats` it gives (y, mean, inv_std).
+    """
+    options = "layer_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
+    return _norm(options, x, None, weight, bias, stats, quant, out, None)  # type: ignore[no-any-return]
 
 
+@overload
+def add_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    bias: Tensor | None = ...,
+    out: Tensor | None = ...,
+    residual_out: Tensor | None = ...,
+    **options: Unpack[_Options],
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def add_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    bias: Tensor | None = ...,
+    quant: Quant | str,
+    out: Quantized | None = ...,
+    residual_out: Tensor | None = ...,
+    **options: Unpack[_Options],
+) -> tuple[Quantized, Tensor]: ...
+@overload
+def add_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    bias: Tensor | None = ...,
+    return_stats: bool = ...,
+    quant: Quant | str | None = ...,
+    out: Any = ...,
+    residual_out: Tensor | None = ...,
+    **options: Unpack[_Options],
+) -> Any: ...
 def add_rms_norm(
     x: Tensor,
     residual: Tensor,
@@ -179,15 +268,65 @@ def add_rms_norm(
     out: Tensor | Quantized | None = None,
     residual_out: Tensor | None = None,
     out_dtype: DTypeLike | None = None,
-) -> Any:
-    """As `mortar.add_rms_norm`."""
-    options = (eps, RMS, weight_offset, code_of("add_rms_norm", "rounding", rounding), axis)
-    results = (stats, return_stats, quant, out, residual_out, out_dtype)
-    return norm(
-        "add_rms_norm", x, _given("add_rms_norm", residual), weight, bias, options, *results
-    )
+) -> tuple[Tensor | Quantized, ...]:
+    """`add` and then `rms_norm`, in one pass. Returns y and the sum, then any statistics.
+
+    The sum has the residual's dtype, and keeps its gradient even where y is quantised. `out` and
+    `residual_out` may each be x or the residual.
+    """
+    options = "add_rms_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
+    return _norm(
+        options,
+        x,
+        require_tensor("add_rms_norm", "residual", residual),
+        weight,
+        bias,
+        stats,
+        quant,
+        out,
+        residual_out,
+    )  # type: ignore[no-any-return]
 
 
+@overload
+def add_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    out: Tensor | None = ...,
+    residual_out: Tensor | None = ...,
+    **options: Unpack[_Options],
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def add_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    quant: Quant | str,
+    out: Quantized | None = ...,
+    residual_out: Tensor | None = ...,
+    **options: Unpack[_Options],
+) -> tuple[Quantized, Tensor]: ...
+@overload
+def add_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    eps: float = ...,
+    *,
+    return_stats: bool = ...,
+    quant: Quant | str | None = ...,
+    out: Any = ...,
+    residual_out: Tensor | None = ...,
+    **options: Unpack[_Options],
+) -> Any: ...
 def add_layer_norm(
     x: Tensor,
     residual: Tensor,
@@ -204,38 +343,52 @@ def add_layer_norm(
     out: Tensor | Quantized | None = None,
     residual_out: Tensor | None = None,
     out_dtype: DTypeLike | None = None,
-) -> Any:
-    """As `mortar.add_layer_norm`."""
-    options = (eps, LAYER, weight_offset, code_of("add_layer_norm", "rounding", rounding), axis)
-    results = (stats, return_stats, quant, out, residual_out, out_dtype)
-    return norm(
-        "add_layer_norm", x, _given("add_layer_norm", residual), weight, bias, options, *results
-    )
+) -> tuple[Tensor | Quantized, ...]:
+    """`add` and then `layer_norm`, in one pass, with the options and results of `add_rms_norm`."""
+    options = "add_layer_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
+    return _norm(
+        options,
+        x,
+        require_tensor("add_layer_norm", "residual", residual),
+        weight,
+        bias,
+        stats,
+        quant,
+        out,
+        residual_out,
+    )  # type: ignore[no-any-return]
+
+
+@remembered
+def _describe_l2(eps: float, eps_mode: EpsMode, out_dtype: DTypeLike | None) -> str:
+    operation = "l2_norm"
+    kind = "l2" if word(operation, "eps_mode", eps_mode, EpsMode) == "inside" else "l2_floor"
+    values = {"kind": kind, "eps": real(operation, "eps", eps), "rounding": "once", "axis": -1}
+    return encode(operation, values, [Output("out", dtype=float_word(operation, out_dtype))])
 
 
 def l2_norm(
     x: Tensor,
     eps: float = 1e-6,
     *,
-    eps_mode: Literal["inside", "floor"] = "inside",
+    eps_mode: EpsMode = "inside",
     stats: Tensor | None = None,
     out: Tensor | None = None,
     out_dtype: DTypeLike | None = None,
-) -> Any:
-    """As `mortar.l2_norm`."""
-    options = (eps, L2 + code_of("l2_norm", "eps_mode", eps_mode), 0.0, 0, -1)
-    return norm("l2_norm", x, None, None, None, options, stats, out=out, out_dtype=out_dtype)
-
-
-def add(x: Tensor, residual: Tensor, *, out: Tensor | None = None) -> Any:
-    """As `mortar.add`."""
-    if is_sharded("add", x, _given("add", residual), out):
-        from . import _sharded
-
-        return _sharded.add(x, residual, out)
-    wants_gradient = needs_gradient(x, residual)
+) -> Tensor:
+    """`x / sqrt(sum(x**2) + eps)` over the last axis, or with "floor" `x / max(length, eps)`."""
+    text = _describe_l2(eps, eps_mode, out_dtype)
+    inputs = (x,) if stats is None else (x, None, None, None, stats)
     if out is None:
-        return call_twin(wants_gradient, ops.add, ops.add_no_grad, x, residual)
-    overwrite("add", wants_gradient, out)
-    call(ops.add_into.default, x, residual, out)
-    return out
+        return call(NORM, text, *inputs)[0]
+    if out_dtype is not None:
+        check_out_dtype("l2_norm", out, out_dtype)
+    return write(NORM, text, [out], *inputs)[0]
+
+
+def add(x: Tensor, residual: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`x + residual` in f32, rounded to the residual's dtype. `out` may be either input."""
+    require_tensor("add", "residual", residual)
+    if out is None:
+        return call(ADD, SUM, x, residual)[0]
+    return write(ADD, SUM, [out], x, residual)[0]

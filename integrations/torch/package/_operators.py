@@ -1,137 +1,256 @@
-"""Loads the operators, gives them fake kernels, and calls them.
+"""The operators, on local tensors.
 
-`name` has autograd and `name_no_grad` is the same without. `name_into` writes given outputs.
+`new` and `into` are right wherever they run, since they decide at each call whether to record a
+gradient. That takes a trip through Python. Their untracked twins skip it, and are called only
+when no gradient is needed and nothing is recording the call.
 """
 
 from __future__ import annotations
 
 import ctypes
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import _C, Tensor, is_grad_enabled
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from mortar import _core
 from mortar._errors import error
+from mortar._torch import is_intercepted
 
-from ._arguments import dtype_of
+from . import _formulas
+from ._options import WORDS, Options, decode, outputs_of
 
 # The operators find Mortar's C ABI in the library that the base package has loaded.
 ctypes.CDLL(_core.__file__, ctypes.RTLD_GLOBAL)
 torch.ops.load_library(str(Path(__file__).with_name("libmortar_torch.so")))
 
-ops = torch.ops.mortar
-_library = torch.library.Library("mortar", "IMPL")
+library = torch.library.Library("mortar", "FRAGMENT")
+
+TRANSFORMS = ("FuncTorchDynamicLayerFrontMode", "Batched")
+"""The dispatch keys of `torch.func`, and of the older vmap that autograd itself uses."""
+
+_STATUS = re.compile(r"(.*) \[mortar\.(\w+)\]")
 
 
-def _like(x: Tensor, out_dtype: int) -> Tensor:
-    return torch.empty_like(x, dtype=dtype_of(out_dtype, x))
+def needs_gradient(*tensors: Any) -> bool:
+    return is_grad_enabled() and any(isinstance(t, Tensor) and t.requires_grad for t in tensors)
 
 
-FUNCTIONAL: dict[str, Any] = {
-    "norm": lambda x, *rest: _like(x, rest[-1]),
-    "add_norm": lambda x, residual, *rest: (_like(x, rest[-1]), _like(residual, 0)),
-    "add": lambda x, residual: _like(residual, 0),
-    "apply_rope": lambda x, *rest: _like(x, rest[-1]),
-    "rope": lambda x, *rest: _like(x, rest[-1]),
-    "qk_norm_rope": lambda q, k, *rest: (_like(q, rest[-1]), _like(k, rest[-1])),
-}
-_WRITING = (
-    *("norm", "add", "partial_stats", "combine_stats", "quantize", "dequantize"),
-    *("apply_rope", "rope", "tables", "qk_norm_rope"),
-    *("norm_backward", "apply_rope_backward", "rope_backward", "qk_norm_rope_backward"),
-)
-FAKE_KERNELS: dict[str, Any] = {
-    **FUNCTIONAL,
-    **{f"{name}_no_grad": fake for name, fake in FUNCTIONAL.items()},
-    "rms_norm_no_grad": lambda x, *rest: _like(x, 0),
-    "apply_rope_qk_no_grad": lambda q, k, *rest: (_like(q, 0), _like(k, 0)),
-    **{f"{name}_into": lambda *arguments: None for name in _WRITING},
-}
+def _is_recorded() -> bool:
+    return is_compiling() or forward_ad._current_level >= 0 or is_intercepted()
 
 
-def _on_one_device(fake: Any) -> Any:
-    """One tensor on the meta device is enough to bring a call here, where nothing is computed."""
+def _has_derivative(*tensors: Tensor | None) -> bool:
+    return needs_gradient(*tensors) or (
+        forward_ad._current_level >= 0
+        and any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+    )
 
-    def checked(*arguments: Any) -> Any:
-        devices = sorted({str(each.device) for each in arguments if isinstance(each, Tensor)})
+
+class Operator:
+    def __init__(self, name: str, differentiable: Sequence[str] = ()) -> None:
+        """`differentiable` names the outputs that have a gradient."""
+        overloads = getattr(torch.ops.mortar, name)
+        self.name, self.differentiable = name, differentiable
+        self.new, self.into = overloads.new, overloads.into
+        self.untracked_new = overloads.untracked_new._op
+        self.untracked_into = overloads.untracked_into._op
+        self.inputs = [argument.name for argument in self.new._schema.arguments[1:]]
+        self.formula: Callable[..., dict[str, Tensor]] | None = getattr(_formulas, name, None)
+        self.with_gradient: Callable[..., Sequence[Tensor]] = self.by_formula
+        self._register()
+
+    def __call__(self, text: str, *inputs: Any) -> Sequence[Tensor]:
+        try:
+            if _is_recorded():
+                return self.recorded(text, *inputs)
+            if self.differentiable and is_grad_enabled() and _C._any_requires_grad(*inputs):
+                return self.with_gradient(text, *inputs)
+            return self.untracked_new(text, *inputs)  # type: ignore[no-any-return]
+        except (RuntimeError, AttributeError) as cause:
+            raise self.explained(cause, text, inputs) from None
+
+    def recorded(self, text: str, *inputs: Any) -> list[Tensor]:
+        if not is_compiling() and self.formula is not None and _formulas.exports_onnx():
+            return self.by_formula(
+                text, *inputs
+            )  # the older exporter's tracer comes before autograd
+        return self.new(text, *inputs)  # type: ignore[no-any-return]
+
+    def write(self, text: str, outputs: Sequence[Any], *inputs: Any) -> list[Tensor]:
+        """Writes the outputs that are given, and makes those that are None."""
+        try:
+            described = list(zip(outputs_of(text), outputs, strict=True))
+            given = [output.name for output, out in described if out is not None]
+            wanted = [output.name for output, _ in described if output.name in self.differentiable]
+            if wanted and needs_gradient(*inputs) and not any(name in wanted for name in given):
+                results = zip(outputs, self(text, *inputs), strict=True)
+                return [new if out is None else out.copy_(new) for out, new in results]
+            filled = [output.empty(inputs) if out is None else out for output, out in described]
+            self.into(text, filled, *inputs)
+            return filled
+        except (RuntimeError, AttributeError, TypeError) as cause:
+            raise self.explained(cause, text, inputs, outputs) from None
+
+    def explained(
+        self, cause: Exception, text: str, inputs: Sequence[Any], outputs: Sequence[Any] = ()
+    ) -> Exception:
+        """As the base package would raise it."""
+        options = decode(text)
+        named = [
+            *zip(self.inputs, inputs, strict=False),
+            *zip(options.names, outputs, strict=False),
+        ]
+        for i, (name, given) in enumerate(named):
+            must = f"{options.operation}: {name} must"
+            if given is None and i > 0:
+                continue
+            if not isinstance(given, Tensor):
+                return error("invalid_argument", f"{must} be a tensor, got {type(given).__name__}")
+            if given.is_nested or given.layout != torch.strided:
+                got = "a nested tensor" if given.is_nested else given.layout
+                return error("unsupported", f"{must} be dense, got {got}")
+            if given.device.type not in ("cpu", "cuda", "meta"):
+                return error("unsupported", f"{must} be on the CPU or on CUDA, got {given.device}")
+        if not (found := _STATUS.match(str(cause))):
+            return cause
+        foreign = (
+            str(each.dtype) for _, each in named if each is not None and each.dtype not in WORDS
+        )
+        return error(found[2], found[1].replace("an unknown dtype", next(foreign, "another")))
+
+    def by_formula(self, text: str, *inputs: Any) -> list[Tensor]:
+        options = decode(text)
+        if self.formula is None:
+            expected = "its inputs must be detached, as they get no gradient"
+            raise error(
+                "invalid_argument", f"{options.operation}: {expected}, got one that requires it"
+            )
+        if options.quant:
+            y, *rest = self.by_formula(options.before_quantizer(), *inputs[:5])
+            static = inputs[5:7]
+            return [*QUANTIZE.new(options.as_quantizer(), y.detach(), *static), *rest]
+        results = self.formula(options, *inputs)
+
+        def finished(output: Any) -> Tensor:
+            result = results[output.name]
+            if output.name in _SUMMED:
+                result = result.sum_to_size(inputs[output.source].shape)
+            result = result.to(output.dtype_beside(inputs))
+            return result.contiguous() if output.rule == "dense" else result
+
+        return [finished(output) for output in options.outputs]
+
+    # ---- What the dispatcher calls
+
+    def _register(self) -> None:
+        new, into = f"{self.name}.new", f"{self.name}.into"
+        torch.library.register_fake(self.new, self._fake_new, lib=library)
+        torch.library.register_fake(self.into, self._fake_into, lib=library)
+        library.impl(new, self._autograd_new, "Autograd", with_keyset=True)
+        library.impl(into, self._autograd_into, "Autograd", with_keyset=True)
+        library.impl(into, self._count_writes, "ADInplaceOrView", with_keyset=True)
+        torch.library.register_vmap(self.into, self._vmap_into, lib=library)
+        if self.formula is None:
+            torch.library.register_vmap(self.new, self._vmap_new, lib=library)
+        for key in TRANSFORMS if self.formula else ():
+            library.impl(new, self.by_formula, key)
+
+    def _fake_new(self, text: str, *inputs: Any) -> list[Tensor]:
+        self._fake_into(text, [], *inputs)
+        return [output.empty(inputs) for output in decode(text).outputs]
+
+    def _fake_into(self, text: str, outputs: list[Tensor], *inputs: Any) -> None:
+        """One tensor on the meta device is enough to bring a call here."""
+        devices = sorted({str(each.device) for each in (*inputs, *outputs) if each is not None})
         if len(devices) > 1:
             got = " and ".join(devices)
             raise error(
                 "invalid_argument", f"mortar.torch: tensors must be on one device, got {got}"
             )
-        return fake(*arguments)
 
-    return checked
+    def _autograd_new(self, keys: Any, text: str, *inputs: Any) -> list[Tensor]:
+        if self.formula is not None and _formulas.exports_onnx():
+            return self.by_formula(text, *inputs)
+        if self.differentiable and _has_derivative(*inputs):
+            in_reverse = forward_ad._current_level < 0
+            return list((self.with_gradient if in_reverse else self.by_formula)(text, *inputs))
+        with _C._AutoDispatchBelowAutograd():
+            return self.new.redispatch(keys & _C._after_autograd_keyset, text, *inputs)  # type: ignore[no-any-return]
 
+    def refuse_lost_gradient(
+        self, options: Options, outputs: Sequence[Any], inputs: Sequence[Any]
+    ) -> None:
+        has_gradient = any(name in self.differentiable for name in options.names)
+        if _has_derivative(*outputs, *(inputs if has_gradient else ())):
+            expected = (
+                "given outputs must be written under torch.no_grad(), as that records no gradient"
+            )
+            raise error(
+                "invalid_argument",
+                f"{options.operation}: {expected}, got a tensor that requires one",
+            )
 
-for _name, _fake in FAKE_KERNELS.items():
-    torch.library.register_fake(f"mortar::{_name}", _on_one_device(_fake))
-    if _name not in FUNCTIONAL:
-        _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
+    def _autograd_into(self, keys: Any, text: str, outputs: list[Tensor], *inputs: Any) -> None:
+        self.refuse_lost_gradient(decode(text), outputs, inputs)
+        with _C._AutoDispatchBelowAutograd():
+            self.into.redispatch(keys & _C._after_autograd_keyset, text, outputs, *inputs)
 
-_STATUS = re.compile(r"(.*) \[mortar\.(\w+)\]")
+    def _count_writes(self, keys: Any, text: str, outputs: list[Tensor], *inputs: Any) -> None:
+        torch.autograd.graph.increment_version(outputs)
+        with _C._AutoDispatchBelowADInplaceOrView():
+            self.into.redispatch(keys & _C._after_ADInplaceOrView_keyset, text, outputs, *inputs)
 
+    def _vmap_new(
+        self, info: Any, axes: Any, text: str, *inputs: Any
+    ) -> tuple[list[Tensor], list[int]]:
+        axes = axes[1:]
+        if self is QUANTIZE and all(
+            each is None for each in inputs[1:]
+        ):  # then the batch is just more rows
+            results = self.new(text, inputs[0].movedim(axes[0], 0))
+        else:
+            samples = [self.new(text, *_sample(inputs, axes, i)) for i in range(info.batch_size)]
+            results = [torch.stack(each) for each in zip(*samples, strict=True)]
+        return results, [0] * len(results)
 
-def translated(cause: RuntimeError) -> Exception:
-    """As the base package would raise it."""
-    if found := _STATUS.match(str(cause)):
-        return error(found[2], found[1])
-    if isinstance(cause, NotImplementedError):
-        return error(
-            "unsupported", "mortar.torch: tensors must be dense, and on the CPU or on CUDA"
-        )
-    return cause
-
-
-def call(operator: Any, *arguments: Any) -> Any:
-    if forward_ad._current_level >= 0:  # the tangents would be dropped
-        raise error("unsupported", "mortar.torch: differentiation must be in reverse mode")
-    try:
-        return operator(*arguments)
-    except RuntimeError as cause:
-        raise translated(cause) from None
-
-
-def call_twin(wants_gradient: bool, with_autograd: Any, without: Any, *arguments: Any) -> Any:
-    return call((with_autograd if wants_gradient else without).default, *arguments)
-
-
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
-                return True
-    return False
-
-
-def is_sharded(operation: str, *tensors: Any) -> bool:
-    """Whether any is a DTensor, without the cost of importing that class."""
-    sharded = False
-    for i, tensor in enumerate(tensors):
-        if (
-            (tensor is None and i > 0)
-            or type(tensor) is Tensor
-            or type(tensor) is torch.nn.Parameter
-        ):
-            continue
-        if not isinstance(tensor, Tensor):
-            got = type(tensor).__name__
-            raise error("invalid_argument", f"{operation}: each array must be a tensor, got {got}")
-        sharded = sharded or hasattr(tensor, "placements")
-    return sharded
+    def _vmap_into(
+        self, info: Any, axes: Any, text: str, outputs: list[Tensor], *inputs: Any
+    ) -> tuple[None, None]:
+        if axes[1] is None or None in axes[1]:
+            expected = "under vmap, each given output must be batched"
+            raise error(
+                "invalid_argument", f"{decode(text).operation}: {expected}, got one that is not"
+            )
+        for i in range(info.batch_size):
+            self.into(text, _sample(outputs, axes[1], i), *_sample(inputs, axes[2:], i))
+        return None, None
 
 
-def overwrite(operation: str, wants_gradient: bool, *outputs: Tensor | None) -> None:
-    """Comes before writing tensors that the caller passed, so that autograd learns of it."""
-    given = [output for output in outputs if output is not None]
-    if given and (wants_gradient or needs_gradient(*given)):
-        expected = (
-            "given outputs must be written under torch.no_grad(), as that records no gradient"
-        )
-        raise error("invalid_argument", f"{operation}: {expected}, got a tensor that requires one")
-    if not torch.compiler.is_compiling():
-        torch.autograd.graph.increment_version(given)
+def _sample(tensors: Sequence[Any], axes: Sequence[int | None], i: int) -> list[Any]:
+    return [t if axis is None else t.select(axis, i) for t, axis in zip(tensors, axes, strict=True)]
+
+
+_SUMMED = ("dweight", "dbias", "dcos", "dsin", "dq_weight", "dk_weight")
+
+NORM = Operator("norm", ["out", "residual_out"])
+ADD = Operator("add", ["out"])
+QUANTIZE = Operator("quantize")
+DEQUANTIZE = Operator("dequantize", ["out"])  # it has no formula, so a gradient is refused
+PARTIAL_STATS = Operator("partial_stats")
+COMBINE_STATS = Operator("combine_stats")
+APPLY_ROPE = Operator("apply_rope", ["out"])
+ROPE = Operator("rope", ["out"])
+TABLES = Operator("tables")
+QK_NORM_ROPE = Operator("qk_norm_rope", ["q_out", "k_out", "k_cache", "v_cache"])
+NORM_BACKWARD = Operator("norm_backward", ["dx", "dresidual", *_SUMMED])
+APPLY_ROPE_BACKWARD = Operator("apply_rope_backward", ["dx", *_SUMMED])
+ROPE_BACKWARD = Operator("rope_backward", ["dx"])
+QK_NORM_ROPE_BACKWARD = Operator("qk_norm_rope_backward", ["dq", "dk", *_SUMMED])
+
+OPERATORS = {each.name: each for each in list(globals().values()) if isinstance(each, Operator)}

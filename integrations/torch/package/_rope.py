@@ -12,44 +12,39 @@ from mortar._errors import error
 from mortar._norms import NormRounding
 from mortar._rope import Layout, Pairing, RopeRounding, Table
 
-from . import _autograd  # noqa: F401 - registers the gradients
-from ._arguments import (
-    as_indices,
-    as_tensor,
-    code_of,
-    dtype_of,
-    float_code,
-    float_output,
-    pair,
-    size_or_default,
-)
-from ._operators import call, call_twin, is_sharded, needs_gradient, ops, overwrite
+from ._arguments import as_indices, as_tensor, check_out_dtype, pair, require_tensor
+from ._calls import call, write
+from ._operators import APPLY_ROPE, QK_NORM_ROPE, ROPE, TABLES, Operator
+from ._options import Output, encode, float_word, real, remembered, size, word
 
 _MODES = get_args(Pairing)
 
 
-def from_tables(
-    operation: str,
-    x: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    ids: Tensor | None,
-    options: tuple[int, int, int, int],
-    out: Tensor | None,
-    out_dtype: DTypeLike | None,
-) -> Any:
-    """`options` is the pairing, table, rotary_dim and rounding, as the operators take them."""
-    if is_sharded(operation, x, cos, sin, ids, out):
-        from . import _sharded
-
-        return _sharded.from_tables(operation, x, cos, sin, ids, options, out, out_dtype)
-    wants_gradient = needs_gradient(x, cos, sin)
-    operands, code = (x, cos, sin, ids, *options), float_code(operation, out_dtype)
+def _rotate(operator: Operator, text: str, out: Any, out_dtype: Any, *inputs: Any) -> Tensor:
     if out is None:
-        return call_twin(wants_gradient, ops.apply_rope, ops.apply_rope_no_grad, *operands, code)
-    overwrite(operation, wants_gradient, out)
-    call(ops.apply_rope_into.default, *operands, float_output(operation, x, out, code))
-    return out
+        return call(operator, text, *inputs)[0]
+    if out_dtype is not None:
+        check_out_dtype(text.split()[0], out, out_dtype)
+    return write(operator, text, [out], *inputs)[0]
+
+
+@remembered
+def describe_tables(
+    operation: str,
+    pairing: Pairing,
+    table: Table,
+    rotary_dim: int | None,
+    rounding: RopeRounding,
+    out_dtype: DTypeLike | None,
+    rule: str = "like",
+) -> str:
+    values = {
+        "pairing": word(operation, "pairing", pairing, Pairing),
+        "table": word(operation, "table", table, Table),
+        "rotary_dim": size(operation, "rotary_dim", rotary_dim),
+        "rounding": word(operation, "rounding", rounding, RopeRounding),
+    }
+    return encode(operation, values, [Output("out", rule, 0, float_word(operation, out_dtype))])
 
 
 def apply_rope(
@@ -64,58 +59,51 @@ def apply_rope(
     rounding: RopeRounding = "once",
     out: Tensor | None = None,
     out_dtype: DTypeLike | None = None,
-) -> Any:
-    """As `mortar.apply_rope`."""
-    operation = "apply_rope"
-    options = (
-        code_of(operation, "pairing", pairing),
-        code_of(operation, "table", table),
-        size_or_default(operation, "rotary_dim", rotary_dim),
-        code_of(operation, "rounding", rounding),
-    )
-    return from_tables(operation, x, cos, sin, as_indices(position_ids), options, out, out_dtype)
+) -> Tensor:
+    """Rotates the first `rotary_dim` columns of each head by given tables, and copies the rest.
+
+    The tables have an entry per rotated column, or per pair, and broadcast against x's leading
+    axes. With `position_ids` they are `[positions, width]`, and the ids broadcast instead.
+    `rounding="each_step"` rounds the tables and both products to x's dtype, as transformers does.
+    x and both tables get gradients.
+    """
+    text = describe_tables("apply_rope", pairing, table, rotary_dim, rounding, out_dtype)
+    return _rotate(APPLY_ROPE, text, out, out_dtype, x, cos, sin, as_indices(position_ids))
 
 
-def rotary_position_embedding(x: Tensor, cos: Tensor, sin: Tensor, mode: int = 0) -> Any:
+def rotary_position_embedding(x: Tensor, cos: Tensor, sin: Tensor, mode: int = 0) -> Tensor:
     """RoPE with Ascend's modes: 0 is half, 1 interleave, 2 quarter and 3 interleave-half."""
     operation = "rotary_position_embedding"
     if mode not in range(len(_MODES)):
         raise error("invalid_argument", f"{operation}: mode must be from 0 to 3, got {mode!r}")
-    return from_tables(operation, x, cos, sin, None, (mode, 0, 0, 0), None, None)
+    text = describe_tables(operation, _MODES[mode], "column", None, "once", None)
+    return call(APPLY_ROPE, text, x, cos, sin)[0]
 
 
-def from_positions(
-    operation: str,
-    rope: mortar.Rope,
-    x: Tensor,
-    positions: Tensor,
-    layout: Layout,
-    rounding: RopeRounding,
-    out: Tensor | None,
-    out_dtype: DTypeLike | None,
-) -> Any:
-    options = (
-        code_of(operation, "layout", layout),
-        operation == "shift",
-        code_of(operation, "rounding", rounding),
-    )
-    if is_sharded(operation, x, positions, out):
-        from . import _sharded
+@remembered
+def _describe_positions(
+    operation: str, rope: str, layout: Layout, rounding: RopeRounding, out_dtype: DTypeLike | None
+) -> str:
+    values = {
+        "layout": word(operation, "layout", layout, Layout),
+        "rounding": word(operation, "rounding", rounding, RopeRounding),
+        "shift": operation == "shift",
+        "rope": rope,
+    }
+    return encode(operation, values, [Output("out", dtype=float_word(operation, out_dtype))])
 
-        return _sharded.from_positions(
-            operation, rope, x, positions, layout, rounding, out, out_dtype
-        )
-    wants_gradient = needs_gradient(x)
-    operands, code = (x, positions, rope._traits[0], *options), float_code(operation, out_dtype)
-    if out is None:
-        return call_twin(wants_gradient, ops.rope, ops.rope_no_grad, *operands, code)
-    overwrite(operation, wants_gradient, out)
-    call(ops.rope_into.default, *operands, float_output(operation, x, out, code))
-    return out
+
+@remembered
+def _describe_new_tables(traits: tuple[str, int, int], table: Table, dtype: DTypeLike) -> str:
+    rope, rotary_dim, num_axes = traits
+    width = size("tables", "rotary_dim", rotary_dim // 2 if table == "pair" else rotary_dim) or 0
+    rule, made = "axes_table" if num_axes > 1 else "table", float_word("tables", dtype, "dtype")
+    values = {"table": word("tables", "table", table, Table), "rope": rope}
+    return encode("tables", values, [Output(name, rule, 0, made, width) for name in ("cos", "sin")])
 
 
 class Rope(mortar.Rope):
-    """As `mortar.Rope`, and made in the same ways."""
+    """RoPE from positions, with a gradient. It is made in the same ways as a `mortar.Rope`."""
 
     __slots__ = ()
 
@@ -128,10 +116,10 @@ class Rope(mortar.Rope):
         rounding: RopeRounding = "once",
         out: Tensor | None = None,
         out_dtype: DTypeLike | None = None,
-    ) -> Any:
-        return from_positions(
-            "rope", self, x, as_indices(positions), layout, rounding, out, out_dtype
-        )
+    ) -> Tensor:
+        """Positions are `[S]` or `[B, S]`, after the position axis where `num_axes` is above 1."""
+        text = _describe_positions("rope", self._traits[0], layout, rounding, out_dtype)
+        return _rotate(ROPE, text, out, out_dtype, x, as_indices(positions))
 
     def shift(
         self,
@@ -141,15 +129,17 @@ class Rope(mortar.Rope):
         layout: Layout = "bshd",
         out: Tensor | None = None,
         out_dtype: DTypeLike | None = None,
-    ) -> Any:
+    ) -> Tensor:
+        """Rotates an earlier output further, without the gain. One integer moves every token."""
+        text = _describe_positions("shift", self._traits[0], layout, "once", out_dtype)
         if isinstance(delta, int):
-            # A layout or a shape that makes no sense is left for the call to refuse.
-            sizes = dict(zip(layout, x.shape, strict=False))
+            # A shape that makes no sense is left for the call to refuse.
+            sizes = dict(zip(layout, require_tensor("shift", "x", x).shape, strict=False))
             tokens, num_axes = sizes.get("s", sizes.get("t", 1)), self._traits[2]
             delta = as_tensor(delta, torch.int64, x).expand(
                 (num_axes, tokens) if num_axes > 1 else (tokens,)
             )
-        return from_positions("shift", self, x, as_indices(delta), layout, "once", out, out_dtype)
+        return _rotate(ROPE, text, out, out_dtype, x, as_indices(delta))
 
     def tables(
         self,
@@ -158,20 +148,29 @@ class Rope(mortar.Rope):
         table: Table = "column",
         dtype: DTypeLike = "f32",
     ) -> tuple[Tensor, Tensor]:
-        given = as_indices(positions)
-        if is_sharded("tables", given):
-            from . import _sharded
-
-            return _sharded.tables(self, given, table, dtype)
-        text, rotary_dim, num_axes = self._traits
-        shape = (
-            *given.shape[1 if num_axes > 1 else 0 :],
-            rotary_dim // 2 if table == "pair" else rotary_dim,
-        )
-        cos = given.new_empty(shape, dtype=dtype_of(float_code("tables", dtype), given))
-        sin = torch.empty_like(cos)
-        call(ops.tables_into.default, given, text, code_of("tables", "table", table), cos, sin)
+        """The cos and sin that `apply_rope` takes, with the gain in them."""
+        text = _describe_new_tables(self._traits, table, dtype)
+        cos, sin = call(TABLES, text, as_indices(positions))
         return cos, sin
+
+
+@remembered
+def _describe_heads(options: tuple[Any, ...], has_k_cache: bool, has_v_cache: bool) -> str:
+    operation = "qk_norm_rope"
+    rope, norm, eps, weight_offset, layout, norm_rounding, rope_rounding, out_dtype = options
+    values = {
+        "norm": bool(norm),
+        "eps": real(operation, "eps", eps),
+        "weight_offset": real(operation, "weight_offset", weight_offset),
+        "layout": word(operation, "layout", layout, Layout),
+        "norm_rounding": word(operation, "norm_rounding", norm_rounding, NormRounding),
+        "rope_rounding": word(operation, "rope_rounding", rope_rounding, RopeRounding),
+        "rope": rope,
+    }
+    dtype = float_word(operation, out_dtype)
+    caches = ["k_cache"] * has_k_cache + ["v_cache"] * has_v_cache
+    heads = [Output("q_out", "like", 0, dtype), Output("k_out", "like", 1, dtype)]
+    return encode(operation, values, heads + [Output(name, "given") for name in caches])
 
 
 def qk_norm_rope(
@@ -196,42 +195,37 @@ def qk_norm_rope(
     v_scale: Tensor | float | None = None,
     out: tuple[Tensor, Tensor] | None = None,
     out_dtype: DTypeLike | None = None,
-) -> Any:
-    """As `mortar.qk_norm_rope`. Caches are for inference, on local tensors."""
+) -> tuple[Tensor, Tensor]:
+    """RMSNorm over each head of q and k, then `rope`, then k and v into their caches, in one pass.
+
+    q, k and the weights get gradients. Caches are for inference, on local tensors, and are
+    `[blocks, block_size, heads, dim]`. Each token has a slot, `block * block_size + offset`, or -1
+    for padding. An fp8 cache holds values over their scale. `out=(q, k)` is in place.
+    """
     operation = "qk_norm_rope"
     if not isinstance(rope, mortar.Rope):
         raise error(
             "invalid_argument", f"{operation}: rope must be a Rope, got {type(rope).__name__}"
         )
-    q_out, k_out = pair(operation, out, "q, k")
-    given = as_indices(positions)
     options = (
-        *(rope._traits[0], code_of(operation, "layout", layout), bool(norm), eps, weight_offset),
-        code_of(operation, "norm_rounding", norm_rounding),
-        code_of(operation, "rope_rounding", rope_rounding),
+        rope._traits[0],
+        norm,
+        eps,
+        weight_offset,
+        layout,
+        norm_rounding,
+        rope_rounding,
+        out_dtype,
     )
-    scales = (as_tensor(k_scale, torch.float32, q), as_tensor(v_scale, torch.float32, q))
-    caching = (v, as_indices(slots), *scales, k_cache, v_cache)
-    caches = any(each is not None for each in caching)
-    if is_sharded(operation, q, k, q_weight, k_weight, given, q_out, k_out, *caching):
-        from . import _sharded
-
-        if caches:
-            raise error(
-                "unsupported", f"{operation}: caches must go with local tensors, got a DTensor"
-            )
-        parts = (("q", q, q_weight, q_out), ("k", k, k_weight, k_out))
-        return tuple(
-            _sharded.heads(rope, given, layout, options, out_dtype, *part) for part in parts
-        )
-
-    wants_gradient = needs_gradient(q, k, q_weight, k_weight, v)
-    operands, code = (q, k, q_weight, k_weight, given, *options), float_code(operation, out_dtype)
-    if out is None and not caches:
-        return call_twin(
-            wants_gradient, ops.qk_norm_rope, ops.qk_norm_rope_no_grad, *operands, code
-        )
-    overwrite(operation, wants_gradient, q_out, k_out, k_cache, v_cache)
-    outputs = float_output(operation, q, q_out, code), float_output(operation, k, k_out, code)
-    call(ops.qk_norm_rope_into.default, *operands, *caching, *outputs)
-    return outputs
+    text = _describe_heads(options, k_cache is not None, v_cache is not None)
+    inputs = q, k, as_indices(positions), q_weight, k_weight
+    if out is v is k_cache is v_cache is slots is k_scale is v_scale is None:
+        results = call(QK_NORM_ROPE, text, *inputs)
+        return results[0], results[1]
+    outputs = [*pair(operation, out, "q, k")]
+    for given in outputs if out_dtype is not None else ():
+        check_out_dtype(operation, given, out_dtype)
+    outputs += [cache for cache in (k_cache, v_cache) if cache is not None]
+    scales = as_tensor(k_scale, torch.float32, q), as_tensor(v_scale, torch.float32, q)
+    results = write(QK_NORM_ROPE, text, outputs, *inputs, v, as_indices(slots), *scales)
+    return results[0], results[1]

@@ -1,151 +1,108 @@
-"""Each operation on DTensors. Only a row that is split between ranks takes a collective."""
+"""Each operator on DTensors, as calls on local tensors. Only a split row takes a collective."""
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed.tensor import Partial, Placement, Replicate
+from torch.distributed.tensor import DTensor, Partial, Replicate
 
-import mortar
-from mortar import Quant, Quantized
-from mortar._arrays import DTypeLike
 from mortar._core import STATS_WIDTH
-from mortar._rope import Layout, RopeRounding, Table
+from mortar._errors import error
 
-from . import _norms, _quantize, _rope
-from ._arguments import as_tensor, float_code, float_output
-from ._autograd import norm_gradients, refuse_second_order, remember_norm
+from . import _operators as local
+from ._autograd import dense, trainable_affine, wanted
+from ._formulas import spectrum_of
 from ._mesh import Operand, Shards
-from ._operators import call, call_twin, needs_gradient, ops, overwrite
-from ._stats import combine_stats, partial_stats
+from ._options import COMBINED, SUM, WORDS, Options, Output, decode, encode
 
 # ---- RoPE
 
 
-def from_tables(
-    operation: str,
-    x: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    ids: Tensor | None,
-    options: Any,
-    out: Tensor | None,
-    out_dtype: DTypeLike | None,
-) -> Tensor:
+def _apply_rope(o: Options, x: Tensor, cos: Tensor, sin: Tensor, ids: Any) -> list[Tensor]:
     def table(name: str, tensor: Tensor) -> Operand:
         return name, tensor, None if ids is None else [-1] * tensor.dim()
 
     leading = None if ids is None else range(x.dim() - 1 - ids.dim(), x.dim() - 1)
-    shards = Shards(
-        operation, 1, ("x", x), table("cos", cos), table("sin", sin), ("position_ids", ids, leading)
-    )
-    cos, sin, ids = shards.others
-    local_out = shards.output("out", out)
-    return shards.like_x(
-        _rope.from_tables(operation, shards.x, cos, sin, ids, options, local_out, out_dtype), out
-    )
+    operands = table("cos", cos), table("sin", sin), ("position_ids", ids, leading)
+    shards = Shards(o.operation, 1, ("x", x), *operands)
+    return [shards.like_x(*local.APPLY_ROPE(o.text, shards.x, *shards.others))]
 
 
-def _positions(name: str, positions: Tensor, rope: mortar.Rope, layout: Layout) -> Operand:
+def _positions(o: Options, positions: Tensor) -> Operand:
     """They are [S] or [B, S], after the position axis if there is one."""
-    given = positions.dim() - (1 if rope.num_axes > 1 else 0)
-    tokens = [layout.find("b"), max(layout.find("s"), 0)][-given:] if given > 0 else []
-    return name, positions, [-1] * (positions.dim() - len(tokens)) + tokens
-
-
-def from_positions(
-    operation: str,
-    rope: mortar.Rope,
-    x: Tensor,
-    positions: Tensor,
-    layout: Layout,
-    rounding: RopeRounding,
-    out: Tensor | None,
-    out_dtype: DTypeLike | None,
-) -> Tensor:
-    name = "delta" if operation == "shift" else "positions"
-    shards = Shards(operation, 1, ("x", x), _positions(name, positions, rope, layout))
-    options = (layout, rounding, shards.output("out", out), out_dtype)
-    return shards.like_x(
-        _rope.from_positions(operation, rope, shards.x, shards.others[0], *options), out
+    given = positions.dim() - (1 if spectrum_of(o.rope).num_axes > 1 else 0)
+    tokens = [o.layout.find("b"), max(o.layout.find("s"), 0)][-given:] if given > 0 else []
+    return (
+        "delta" if o.shift else "positions",
+        positions,
+        [-1] * (positions.dim() - len(tokens)) + tokens,
     )
 
 
-def heads(
-    rope: mortar.Rope,
-    positions: Tensor,
-    layout: Layout,
-    options: Any,
-    out_dtype: DTypeLike | None,
-    name: str,
-    x: Tensor,
-    weight: Tensor | None,
-    out: Tensor | None,
-) -> Tensor:
-    """q or k of `qk_norm_rope`. Each goes alone, since k's few heads may be replicated."""
-    operation, head_axis = "qk_norm_rope", layout.find("h")
-    weight_axes = (
-        None
-        if weight is None
-        else [*[-1] * weight.dim(), head_axis, x.dim() - 1][-weight.dim() :][: weight.dim()]
-    )
-    operands = (
-        (f"{name}_weight", weight, weight_axes),
-        _positions("positions", positions, rope, layout),
-    )
-    shards = Shards(operation, 1, (name, x), *operands)
-    weight, positions = shards.others
-    none = shards.x.detach().narrow(head_axis, 0, 0)
-    inputs, code = (
-        (shards.x, none, weight, None, positions, *options),
-        float_code(operation, out_dtype),
-    )
-    wants_gradient = needs_gradient(shards.x, weight)
-    if out is None:
-        return shards.like_x(
-            call_twin(wants_gradient, ops.qk_norm_rope, ops.qk_norm_rope_no_grad, *inputs, code)[0]
+def _rope(o: Options, x: Tensor, positions: Tensor) -> list[Tensor]:
+    shards = Shards(o.operation, 1, ("x", x), _positions(o, positions))
+    return [shards.like_x(*local.ROPE(o.text, shards.x, *shards.others))]
+
+
+def _qk_norm_rope(o: Options, q: Tensor, k: Tensor, positions: Tensor, *rest: Any) -> list[Tensor]:
+    if len(o.outputs) > 2 or any(each is not None for each in rest[2:]):
+        raise error(
+            "unsupported", f"{o.operation}: caches must go with local tensors, got a DTensor"
         )
-    local_out = float_output(operation, shards.x, shards.output("out", out), code)
-    overwrite(operation, wants_gradient, local_out)
-    call(ops.qk_norm_rope_into.default, *inputs, *[None] * 6, local_out, none)
-    return out
+    head_axis = o.layout.find("h")
+
+    def shards_of(name: str, x: Tensor, weight: Tensor | None) -> Shards:
+        rank = 0 if weight is None else weight.dim()
+        axes = [*[-1] * rank, head_axis, x.dim() - 1][-rank:][:rank]
+        return Shards(
+            o.operation, 1, (name, x), _positions(o, positions), (f"{name}_weight", weight, axes)
+        )
+
+    # Each goes alone, since k's few heads may be replicated.
+    results = []
+    for shards, output in zip(
+        (shards_of("q", q, rest[0]), shards_of("k", k, rest[1])), o.outputs, strict=True
+    ):
+        text = encode(
+            o.operation, o.values, [each._replace(dtype=output.dtype) for each in o.outputs]
+        )
+        no_heads = shards.x.detach().narrow(head_axis, 0, 0)
+        results.append(
+            shards.like_x(local.QK_NORM_ROPE(text, shards.x, no_heads, *shards.others)[0])
+        )
+    return results
 
 
-def tables(
-    rope: _rope.Rope, positions: Any, table: Table, dtype: DTypeLike
-) -> tuple[Tensor, Tensor]:
-    shards = Shards("tables", 0, ("positions", positions))
-    skipped = 1 if rope.num_axes > 1 else 0
-    moved = {
-        i: type(each)(each.dim - skipped)
-        for i, each in enumerate(positions.placements)
-        if each.is_shard()
-    }
+def _tables(o: Options, positions: Any) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("positions", positions))
+    skipped = 1 if spectrum_of(o.rope).num_axes > 1 else 0
+    placements = enumerate(positions.placements)
+    moved = {i: type(each)(each.dim - skipped) for i, each in placements if each.is_shard()}
     if any(each.dim < 0 for each in moved.values()):
         shards.refuse(
             f"positions must have its first axis replicated, got placements {positions.placements}"
         )
-    cos, sin = rope.tables(shards.x, table=table, dtype=dtype)
-    shape = (*positions.shape[skipped:], cos.shape[-1])
-    return shards.placed(cos, shape, moved), shards.placed(sin, shape, moved)
+    shape = o.outputs[0].shape_beside(positions.shape)
+    return [shards.placed(each, shape, moved) for each in local.TABLES(o.text, shards.x)]
 
 
 # ---- Rows that may be split
 
 
-def _whole_rows(shards: Shards, x: Tensor, kind: Any, axis: int, **options: Any) -> Tensor:
+def _whole_rows(shards: Shards, x: Tensor, values: dict[str, Any], smooth: Any = None) -> Tensor:
     """The combined statistics. Uneven shards may leave a rank none of the row."""
+    axis = values["axis"]
     if math.prod(x.shape[axis:]) > 0:
-        own = partial_stats(x, kind, axis=axis, **options)
+        text = encode(shards.operation, values, [Output("out", "record", 0, "f32", axis)])
+        (own,) = local.PARTIAL_STATS(text, x, smooth)
     else:
         own = x.new_zeros((*x.shape[:axis], STATS_WIDTH), dtype=torch.float32)
-    return combine_stats(shards.all_gather(own, shards.splitting(axis)))
+    return local.COMBINE_STATS(COMBINED, shards.all_gather(own, shards.splitting(axis)))[0]
 
 
 def _widened(tensor: Any, axis: int) -> Any:
@@ -164,226 +121,196 @@ class _SplitNorm(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        options: _norms.Options,
-        stats: Tensor,
+        text: str,
         add_up: Callable[[Tensor], Tensor],
-        run: Any,
+        x: Tensor,
+        weight: Any,
+        bias: Any,
+        stats: Tensor,
     ) -> Any:
-        remember_norm(ctx, x, weight, bias, options)
-        ctx.set_materialize_grads(True)  # every rank must join the backward pass's collective
-        ctx.stats, ctx.add_up = stats, add_up
-        results = run(x, None, weight, bias, options, stats, return_stats=True)
+        ctx.save_for_backward(x, weight, stats)
+        ctx.options, ctx.add_up, ctx.dtypes = decode(text), add_up, (wanted(weight), wanted(bias))
+        results = local.NORM(text, x, None, weight, bias, stats)
         ctx.mark_non_differentiable(*results[1:])
-        return results
+        return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, *unused: Tensor) -> Any:
-        refuse_second_order()
-        saved = ctx.saved_tensors
-        dx = torch.empty_like(saved[0]) if ctx.needs_input_grad[0] else None
-        return (
-            dx,
-            *norm_gradients(ctx, saved, dy, (dx, None), None, ctx.stats, ctx.add_up),
-            *[None] * 4,
-        )
-
-
-def _split_norm(
-    shards: Shards,
-    options: _norms.Options,
-    out: Tensor | None,
-    residual_out: Tensor | None,
-    out_dtype: DTypeLike | None,
-) -> Any:
-    """Gives y, the sum if there is a residual, and the statistics."""
-    axis = options[-1] % shards.whole.dim() - shards.whole.dim()
-    x, residual, weight, bias = (_widened(each, axis) for each in (shards.x, *shards.others))
-    is_empty = x.shape != shards.x.shape
-    wants_gradient = needs_gradient(x, residual, weight, bias)
-    overwrite(shards.operation, wants_gradient, out, residual_out)
-    seen = (
-        x if residual is None else _norms.add(x, residual, out=None if is_empty else residual_out)
-    )
-    kind = ("rms", "layer", "l2", "l2")[options[1]]
-    stats = _whole_rows(shards, _cut_back(seen, shards.x), kind, axis)
-    run = partial(
-        _norms.norm,
-        shards.operation,
-        out=None if is_empty else out,
-        out_dtype=out_dtype or (x if out is None else out).dtype,
-    )
-    if wants_gradient:
-        add_up = partial(shards.all_reduce, mesh_axes=shards.splitting(axis))
-        y, *statistics = _SplitNorm.apply(seen, weight, bias, options, stats, add_up, run)
-    else:
-        y, *statistics = run(seen, None, weight, bias, options, stats, return_stats=True)
-    return [
-        _cut_back(each, shards.x) for each in ([y] if residual is None else [y, seen])
-    ] + statistics
-
-
-def _refuse_given(shards: Shards, **arguments: Any) -> None:
-    for name, value in arguments.items():
-        if value is not None:
-            shards.refuse(
-                f"{name} must be None for a DTensor, got {type(value).__name__}", "unsupported"
+        x, weight, stats = ctx.saved_tensors
+        o, inputs = ctx.options, (dense(dy), x, weight, None, stats)
+        describe = partial(encode, o.operation, o.only("kind", "eps", "weight_offset", "axis"))
+        named = zip(("dweight", "dbias"), ctx.dtypes, strict=True)
+        affine = [Output(name, "like", 2, WORDS[dtype]) for name, dtype in named if dtype]
+        two_per_row = Output("row_sums_out", "groups", 4, "f32", STATS_WIDTH // 2)
+        *sums, row_sums = local.NORM_BACKWARD(describe([*affine, two_per_row]), *inputs)
+        dx = None
+        if ctx.needs_input_grad[2]:
+            (dx,) = local.NORM_BACKWARD(
+                describe([Output("dx", source=1)]), *inputs, ctx.add_up(row_sums)
             )
+        return None, None, dx, *(sums.pop(0) if dtype else None for dtype in ctx.dtypes), None
 
 
-def norm(
-    operation: str,
-    x: Tensor,
-    residual: Tensor | None,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    options: _norms.Options,
-    stats: Tensor | None,
-    return_stats: bool,
-    quant: Quant | str | None,
-    out: Any,
-    residual_out: Tensor | None,
-    out_dtype: DTypeLike | None,
-) -> Any:
+def _split_norm(o: Options, shards: Shards) -> list[Tensor]:
+    axis = o.axis % shards.whole.dim() - shards.whole.dim()
+    x, residual, weight, bias = (_widened(each, axis) for each in (shards.x, *shards.others))
+    seen = x if residual is None else local.ADD(SUM, x, residual)[0]
+    kind = {"kind": o.kind.removesuffix("_floor"), "axis": axis}
+    stats = _whole_rows(shards, _cut_back(seen, shards.x), kind)
+    y, *statistics = (each for each in o.outputs if each.name != "residual_out")
+    text = encode(
+        o.operation, o.values, [y._replace(dtype=WORDS[y.dtype_beside([x])]), *statistics]
+    )
+    if local.needs_gradient(weight, bias):
+        weight, bias = trainable_affine(seen, axis, o.weight_offset, weight, bias)
+    add_up = partial(shards.all_reduce, mesh_axes=shards.splitting(axis))
+    normed, *rest = _SplitNorm.apply(text, add_up, seen, weight, bias, stats)
+    return [
+        _cut_back(each, shards.x) for each in ([normed] if residual is None else [normed, seen])
+    ] + rest
+
+
+def _refuse_stats(o: Options, stats: Tensor | None) -> None:
+    if stats is not None:
+        got = type(stats).__name__
+        raise error("unsupported", f"{o.operation}: stats must be None for a DTensor, got {got}")
+
+
+def _norm(
+    o: Options, x: Tensor, residual: Any, weight: Any, bias: Any, stats: Any, *static: Any
+) -> list[Tensor]:
     operands = ("residual", residual, None), ("weight", weight, None), ("bias", bias, None)
-    shards = Shards(operation, 0, ("x", x), *operands)
-    _refuse_given(shards, stats=stats, out=None if quant is None else out)
-    outputs = shards.output("out", out), shards.output("residual_out", residual_out)
-    axis = options[-1]
-    if not -x.dim() <= axis < x.dim():
-        shards.refuse(f"axis must be from {-x.dim()} to {x.dim() - 1}, got {axis}", "out_of_range")
-    splitting = shards.splitting(axis)
-    quant = None if quant is None else _quantize.as_quant(quant)
-    # A static scale may have to be cut, which quantising on its own sees to.
-    fuses = quant is not None and not splitting and quant.scale is None
-    if splitting:
-        y, *rest = _split_norm(shards, options, *outputs, out_dtype)
-    else:
-        residual_part, weight, bias = shards.others
-        results = _norms.norm(
-            operation,
-            shards.x,
-            residual_part,
-            weight,
-            bias,
-            options,
-            None,
-            return_stats,
-            quant if fuses else None,
-            *outputs,
-            out_dtype,
+    shards = Shards(o.operation, 0, ("x", x), *operands)
+    _refuse_stats(o, stats)
+    if not -x.dim() <= o.axis < x.dim():
+        shards.refuse(
+            f"axis must be from {-x.dim()} to {x.dim() - 1}, got {o.axis}", "out_of_range"
         )
-        y, *rest = results if isinstance(results, tuple) else (results,)
-
-    if quant is None:
-        placed: list[Any] = [shards.like_x(y, out)]
-    elif fuses:
-        placed = [_placed_codes(shards, y)]
-    else:
-        placed = [quantize("quantize", shards.like_x(y), quant, None, None, None, None)]
-    if residual is not None:
-        placed.append(shards.like_x(rest.pop(0), residual_out))
-    if return_stats:
-        shape = (*x.shape[:axis], *[1] * len(x.shape[axis:]))
-        placed += [
-            shards.placed(each, shape, dict.fromkeys(splitting, Replicate())) for each in rest
-        ]
-    return tuple(placed) if len(placed) > 1 else placed[0]
+    splitting = shards.splitting(o.axis)
+    # A static scale may have to be cut, which quantising on its own sees to.
+    if o.quant and (splitting or any(each is not None for each in static)):
+        y, *rest = _norm(decode(o.before_quantizer()), x, residual, weight, bias, None)
+        return [*_quantize(decode(o.as_quantizer()), y.detach(), *static), *rest]
+    results = _split_norm(o, shards) if splitting else local.NORM(o.text, shards.x, *shards.others)
+    return _placed(shards, o, results, splitting)
 
 
-def add(x: Tensor, residual: Tensor, out: Tensor | None) -> Tensor:
-    shards = Shards("add", 0, ("x", x), ("residual", residual, None))
-    local_out = shards.output("out", out)
-    operands = [_widened(each, -1) for each in (shards.x, shards.others[0])]
-    total = _norms.add(*operands, out=local_out if shards.x.shape[-1] > 0 else None)
-    return shards.like_x(_cut_back(total, shards.x), out)
+def _add(o: Options, x: Tensor, residual: Tensor) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("x", x), ("residual", residual, None))
+    (total,) = local.ADD(o.text, *(_widened(each, -1) for each in (shards.x, *shards.others)))
+    return [shards.like_x(_cut_back(total, shards.x))]
+
+
+def _placed(
+    shards: Shards, o: Options, results: Sequence[Tensor], splitting: list[int]
+) -> list[Tensor]:
+    """What a row has one of is the same on all of its ranks, but for the sums of its codes."""
+
+    def placed(output: Output, result: Tensor) -> Tensor:
+        if output.rule in ("like", "dense"):
+            return shards.like_x(_cut_back(result, shards.x))
+        is_per_row = output.rule == "statistic" or output.n == 0
+        across_ranks = Partial() if output.name.endswith("code_sums") else Replicate()
+        instead = dict.fromkeys(splitting if is_per_row else [], across_ranks)
+        return shards.placed(result, output.shape_beside(shards.whole.shape), instead)
+
+    return [placed(*each) for each in zip(o.outputs, results, strict=True)]
+
+
+def _statistics(o: Options, *unused: Any) -> list[Tensor]:
+    expected = "tensors must be local, as the norms exchange a DTensor's statistics themselves"
+    raise error("invalid_argument", f"{o.operation}: {expected}, got a DTensor")
 
 
 # ---- Quantisation
 
 
-def _check_groups(shards: Shards, group_size: int | None) -> None:
-    ranks = math.prod(shards.mesh.size(i) for i in shards.splitting(-1))
-    if group_size and ranks > 1 and shards.whole.shape[-1] % (group_size * ranks) != 0:
-        expected = f"{shards.name} must have equal shards of whole groups of {group_size}"
-        got = f"width {shards.whole.shape[-1]} and placements {shards.whole.placements}"
-        shards.refuse(f"{expected}, got {got}")
-
-
-def _placed_codes(shards: Shards, local: Quantized) -> Quantized:
-    whole, size = shards.whole.shape, local.group_size
-    groups = (*whole[:-1], whole[-1] // size if size else 1)
-
-    def per_group(tensor: Tensor | None, across_ranks: Placement) -> Tensor | None:
-        instead = {} if size else dict.fromkeys(shards.splitting(-1), across_ranks)
-        return None if tensor is None else shards.placed(tensor, groups, instead)
-
-    values = None if local.values is None else shards.like_x(_cut_back(local.values, shards.x))
-    scale, zero_point = (per_group(each, Replicate()) for each in (local.scale, local.zero_point))
-    return Quantized(values, scale, zero_point, size, per_group(local.code_sums, Partial()))
-
-
-def _parameters(
-    operation: str, name: str, x: Any, group_size: int | None, scale: Any, zero_point: Any
-) -> list[Any]:
+def _parameters(shards: Shards, group_size: int | None, scale: Any, zero_point: Any) -> list[Any]:
     """This rank's part of given scales and zero points, which are cut as x's groups are."""
-    groups = (*x.shape[:-1], x.shape[-1] // group_size if group_size else x.shape[-1])
-    given = [as_tensor(each, torch.float32, x) for each in (scale, zero_point)]
-    return Shards(
-        operation,
-        0,
-        (name, x),
-        ("scale", given[0], None),
-        ("zero_point", given[1], None),
-        shape=groups,
-    ).others
+    *leading, width = shards.whole.shape
+    ranks = math.prod(shards.mesh.size(i) for i in shards.splitting(-1))
+    if group_size and ranks > 1 and width % (group_size * ranks) != 0:
+        expected = f"{shards.name} must have equal shards of whole groups of {group_size}"
+        shards.refuse(f"{expected}, got width {width} and placements {shards.whole.placements}")
+    groups = (*leading, width // group_size if group_size else width)
+    operands = ("scale", scale, None), ("zero_point", zero_point, None)
+    return Shards(shards.operation, 0, (shards.name, shards.whole), *operands, shape=groups).others
 
 
-def quantize(
-    operation: str,
+def _quantize(
+    o: Options,
     x: Tensor,
-    quant: Quant,
-    smooth: Tensor | None,
-    stats: Tensor | None,
-    out: Any,
-    out_dtype: DTypeLike | None,
-) -> Quantized:
-    shards = Shards(operation, 0, ("x", x), ("smooth", smooth, None))
-    _refuse_given(shards, stats=stats, out=out)
-    _check_groups(shards, quant.group_size)
-    smooth = shards.others[0]
-    if quant.scale is not None:
-        scale, zero_point = _parameters(
-            operation, "x", x, quant.group_size, quant.scale, quant.zero_point
-        )
-        quant = dataclasses.replace(quant, scale=scale, zero_point=zero_point)
-    elif shards.splitting(-1) and not quant.group_size:
-        stats = _whole_rows(shards, shards.x, "range", -1, smooth=smooth, out_dtype=out_dtype)
-    local, smooth = _widened(shards.x, -1), _widened(smooth, -1)
-    if operation == "choose_qparams":
-        scale, zero_point = _quantize.choose_qparams(local, quant, stats=stats, out_dtype=out_dtype)
-        return _placed_codes(shards, Quantized(None, scale, zero_point, quant.group_size))
-    codes = _quantize.quantize(local, quant, smooth=smooth, stats=stats, out_dtype=out_dtype)
-    if codes.code_sums is not None and shards.x.shape[-1] == 0:
-        codes.code_sums.zero_()
-    return _placed_codes(shards, codes)
-
-
-def dequantize(quantized: Quantized, dtype: DTypeLike | None, out: Tensor | None) -> Tensor:
-    operation, values, size = "dequantize", quantized.values, quantized.group_size
-    shards = Shards(operation, 0, ("values", values))
-    _check_groups(shards, size)
-    scale, zero_point = _parameters(
-        operation, "values", values, size, quantized.scale, quantized.zero_point
+    scale: Any = None,
+    zero_point: Any = None,
+    smooth: Any = None,
+    stats: Any = None,
+) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("x", x), ("smooth", smooth, None))
+    _refuse_stats(o, stats)
+    group_size, (smooth,) = o.values.get("quant.group_size"), shards.others
+    static = _parameters(shards, group_size, scale, zero_point)
+    if scale is None and shards.splitting(-1) and not group_size:
+        values = {"kind": "range", "axis": -1, "out_dtype": o.out_dtype}
+        stats = _whole_rows(shards, shards.x, values, smooth)
+    results = list(
+        local.QUANTIZE(o.text, _widened(shards.x, -1), *static, _widened(smooth, -1), stats)
     )
-    local_out = shards.output("out", out)
+    if o.names[-1].endswith("code_sums") and shards.x.shape[-1] == 0:
+        results[-1] = torch.zeros_like(results[-1])
+    return _placed(shards, o, results, shards.splitting(-1))
+
+
+def _dequantize(
+    o: Options, values: Tensor, scale: Any, zero_point: Any, unused: None
+) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("values", values))
+    parameters = _parameters(shards, o.group_size, scale, zero_point)
     if shards.x.shape[-1] == 0:
-        return shards.like_x(
-            float_output(operation, shards.x, local_out, float_code(operation, dtype or "f32")), out
-        )
-    return shards.like_x(
-        _quantize.dequantize(Quantized(shards.x, scale, zero_point, size), dtype, out=local_out),
-        out,
-    )
+        return [shards.like_x(o.outputs[0].empty([shards.x]))]
+    return [shards.like_x(*local.DEQUANTIZE(o.text, shards.x, *parameters))]
+
+
+_RULES: dict[str, Callable[..., list[Tensor]]] = {
+    "norm": _norm,
+    "add": _add,
+    "quantize": _quantize,
+    "dequantize": _dequantize,
+    "partial_stats": _statistics,
+    "combine_stats": _statistics,
+    "apply_rope": _apply_rope,
+    "rope": _rope,
+    "tables": _tables,
+    "qk_norm_rope": _qk_norm_rope,
+}
+
+
+def _check_output(o: Options, name: str, out: Any, result: Any) -> None:
+    def layout_of(tensor: Any) -> tuple[Any, ...]:
+        return tensor.device_mesh, tensor.placements, tensor.shape
+
+    if not isinstance(out, DTensor) or layout_of(out) != layout_of(result):
+        got = type(out).__name__
+        if isinstance(out, DTensor):
+            got = f"placements {out.placements} and shape {tuple(out.shape)}"
+        expected = f"{name} must be a DTensor placed as x is, {result.placements}"
+        raise error("invalid_argument", f"{o.operation}: {expected}, got {got}")
+
+
+@torch.compiler.allow_in_graph  # dynamo can't follow the core's rules, and the later tracers can
+def call(name: str, text: str, outputs: Sequence[Any] | None, *inputs: Any) -> list[Tensor]:
+    o, operator = decode(text), local.OPERATORS[name]
+    inputs = (*inputs, *[None] * (len(operator.inputs) - len(inputs)))
+    if outputs is None:
+        return _RULES[name](o, *inputs)
+    operator.refuse_lost_gradient(o, outputs, inputs)
+    as_given = [
+        output if out is None else output._replace(dtype=WORDS.get(out.dtype, "none"))
+        for output, out in zip(o.outputs, outputs, strict=True)
+    ]
+    results = _RULES[name](decode(encode(o.operation, o.values, as_given)), *inputs)
+    given = [each for each in zip(o.names, outputs, results, strict=True) if each[1] is not None]
+    for each in given:
+        _check_output(o, *each)
+    for _, out, result in given:
+        out.copy_(result)
+    return [result if out is None else out for out, result in zip(outputs, results, strict=True)]

@@ -1,24 +1,33 @@
+"""For rows that are split between ranks."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from mortar._arrays import DTypeLike
-from mortar._core import STATS_WIDTH
 from mortar._errors import error
 from mortar._stats import StatsKind
 
-from ._arguments import code_of, float_code
-from ._operators import call, is_sharded, ops, overwrite
+from ._arguments import require_tensor
+from ._calls import call, write
+from ._operators import COMBINE_STATS, PARTIAL_STATS
+from ._options import COMBINED, Output, encode, float_word, integer, remembered, word
 
 
-def _refuse_sharded(operation: str, *tensors: Tensor | None) -> None:
-    if is_sharded(operation, *tensors):
-        expected = "tensors must be local, as the norms exchange a DTensor's statistics themselves"
-        raise error("invalid_argument", f"{operation}: {expected}, got a DTensor")
+@remembered
+def _describe(kind: StatsKind, axis: int, out_dtype: DTypeLike | None) -> str:
+    operation = "partial_stats"
+    axis = integer(operation, "axis", axis)
+    values = {
+        "kind": word(operation, "kind", kind, StatsKind),
+        "axis": axis,
+        "out_dtype": float_word(operation, out_dtype),
+    }
+    return encode(operation, values, [Output("out", "record", 0, "f32", axis)])
 
 
 def partial_stats(
@@ -30,32 +39,29 @@ def partial_stats(
     out: Tensor | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """As `mortar.partial_stats`. The result has no gradient."""
-    operation = "partial_stats"
-    _refuse_sharded(operation, x, smooth, out)
-    overwrite(operation, False, out)
+    """What the other ranks need of this shard's rows: f32, with shape `x.shape[:axis] + (8,)`.
+
+    The kind "range" is for the quantisers, and takes their `smooth` and `out_dtype`. The result
+    has no gradient. For one, pass a DTensor to the norm.
+    """
+    text = _describe(kind, axis, out_dtype)
     if out is None:
-        out = x.new_empty((*x.shape[:axis], STATS_WIDTH), dtype=torch.float32)
-    options = (code_of(operation, "kind", kind), axis, smooth, float_code(operation, out_dtype))
-    call(ops.partial_stats_into.default, x, *options, out)
-    return out
+        return call(PARTIAL_STATS, text, x, smooth)[0]
+    return write(PARTIAL_STATS, text, [out], x, smooth)[0]
 
 
 def combine_stats(parts: Tensor | Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
-    """As `mortar.combine_stats`."""
-    operation = "combine_stats"
+    """The whole rows' statistics, for `stats=`, from a list of the shards' or a stack of them.
+
+    Ranks that give the parts in the same order get the same bits.
+    """
+    stacked: Any = parts
     if isinstance(parts, (list, tuple)):
-        _refuse_sharded(operation, *parts)
-        if not parts or any(part.shape != parts[0].shape for part in parts):
+        shapes = [tuple(require_tensor("combine_stats", "each part", part).shape) for part in parts]
+        if not shapes or any(shape != shapes[0] for shape in shapes):
             expected = "parts must be one or more statistics of one shape"
-            raise error(
-                "invalid_shape",
-                f"{operation}: {expected}, got {[tuple(part.shape) for part in parts]}",
-            )
-    stacked = torch.stack(list(parts)) if isinstance(parts, (list, tuple)) else cast(Tensor, parts)
-    _refuse_sharded(operation, stacked, out)
-    overwrite(operation, False, out)
+            raise error("invalid_shape", f"combine_stats: {expected}, got {shapes}")
+        stacked = torch.stack(list(parts))
     if out is None:
-        out = stacked.new_empty(stacked.shape[1:])
-    call(ops.combine_stats_into.default, stacked, out)
-    return out
+        return call(COMBINE_STATS, COMBINED, stacked)[0]
+    return write(COMBINE_STATS, COMBINED, [out], stacked)[0]

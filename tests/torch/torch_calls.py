@@ -1,0 +1,92 @@
+"""A call of each kind, on either package."""
+
+import mortar.torch as mt
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+import mortar
+from mortar import Quant, Quantized
+
+ROPES = {
+    module.__name__: module.Rope(16, pairing="interleave_half", rotary_dim=12)
+    for module in (mortar, mt)
+}
+GROUPS = Quant("uint8", scheme="asymmetric", group_size=8, code_sums=True)
+STATIC = Quant("fp8_e4m3", scale=0.02)
+POSITIONS = torch.tensor([3, 1, 4, 1, 5])
+
+
+def flat(result):
+    """Every tensor in a result."""
+    unpacked = tree_map(
+        lambda each: list(vars(each).values()) if isinstance(each, Quantized) else each, result
+    )
+    return [each for each in tree_leaves(unpacked) if isinstance(each, torch.Tensor)]
+
+
+def cached(m, x, y, w):
+    k_cache, v_cache = x.new_zeros(3, 4, 3, 16), torch.zeros(3, 4, 3, 16, dtype=torch.float8_e4m3fn)
+    caches = {"v": x, "k_cache": k_cache, "v_cache": v_cache, "v_scale": 0.1}
+    slots = [7, 6, 5, 4, 3, 2, 1, 0, -1, 11]
+    return (
+        m.qk_norm_rope(x, y, ROPES[m.__name__], POSITIONS, k_weight=w, slots=slots, **caches),
+        k_cache,
+        v_cache,
+    )
+
+
+def in_place(m, x, y, w):
+    x, y = x * 1, y * 1
+    m.add_rms_norm(x, y, w, out=x, residual_out=y)
+    m.apply_rope(x, w, w, out=x)
+    ROPES[m.__name__](y, POSITIONS, out=y)
+    m.qk_norm_rope(x, y, ROPES[m.__name__], POSITIONS, out=(x, y))
+    return m.add(x, y, out=y), m.l2_norm(x, out=x)
+
+
+def split(m, x, y, w):
+    stats = m.combine_stats([m.partial_stats(each, "layer") for each in (x, y)])
+    return m.layer_norm(x, w, stats=stats), m.quantize(
+        x, stats=m.partial_stats(y, "range", smooth=w)
+    )
+
+
+# Each takes the package, two tensors of heads, and a row.
+DIFFERENTIABLE = {
+    "rms_norm": lambda m, x, y, w: (m.rms_norm(x, w, rounding="before_weight"), m.rms_norm(y)),
+    "layer_norm": lambda m, x, y, w: m.layer_norm(x, w, y[0, 0], axis=2, out_dtype="f32"),
+    "l2_norm": lambda m, x, y, w: m.l2_norm(x, 4.0, eps_mode="floor"),
+    "add": lambda m, x, y, w: m.add(x, y.float()),
+    "add_rms_norm": lambda m, x, y, w: m.add_rms_norm(x, y, w, weight_offset=1),
+    "add_layer_norm": lambda m, x, y, w: m.add_layer_norm(x, y.float(), w, w),
+    "apply_rope": lambda m, x, y, w: m.apply_rope(x, y[:, :, :1], w, pairing="quarter"),
+    "gathered": lambda m, x, y, w: m.apply_rope(x, y[0, 0], y[1, 0], position_ids=[2, 0, 2]),
+    "rope": lambda m, x, y, w: ROPES[m.__name__](x.transpose(1, 2), POSITIONS, layout="bhsd"),
+    "shift": lambda m, x, y, w: ROPES[m.__name__].shift(x, -3),
+    "qk_norm_rope": lambda m, x, y, w: m.qk_norm_rope(
+        x, y[:, :, :1], ROPES[m.__name__], POSITIONS, q_weight=w
+    ),
+}
+CALLS = DIFFERENTIABLE | {
+    "statistics": lambda m, x, y, w: m.add_layer_norm(x, y, w, return_stats=True),
+    "quantising norm": lambda m, x, y, w: m.add_rms_norm(x, y, w, quant=GROUPS),
+    "quantize": lambda m, x, y, w: (m.quantize(x, smooth=w), m.quantize(y, STATIC)),
+    "choose_qparams": lambda m, x, y, w: m.choose_qparams(x, GROUPS),
+    "dequantize": lambda m, x, y, w: m.dequantize(m.quantize(x, GROUPS), torch.float16),
+    "tables": lambda m, x, y, w: ROPES[m.__name__].tables(POSITIONS, table="pair", dtype="bf16"),
+    "cached": cached,
+    "in place": in_place,
+    "split": split,
+}
+
+
+def operands(requires_grad=False, dtype=torch.bfloat16):
+    shapes = (2, 5, 3, 16), (2, 5, 3, 16), (16,)
+    return [torch.randn(shape).to(dtype).requires_grad_(requires_grad) for shape in shapes]
+
+
+def assert_same(got, want):
+    assert len(flat(got)) == len(flat(want)) > 0
+    for own, other in zip(flat(got), flat(want), strict=True):
+        assert own.dtype == other.dtype
+        assert torch.equal(own.double(), other.double())
