@@ -100,7 +100,9 @@ int dispatch(std::vector<std::string> words) {
 
 int main(int argc, char** argv) {
   try {
-    return mortar::tools::dispatch(mortar::tools::words_of(argc, argv));
+    const int status = mortar::tools::dispatch(mortar::tools::words_of(argc, argv));
+    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
+    std::perror("mortar: the output could not be written");
   } catch (const mortar::tools::UsageError& error) {
     std::fprintf(stderr, "mortar: %s\nSee mortar --help.\n", error.what());
     return 2;

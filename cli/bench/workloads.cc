@@ -129,6 +129,24 @@ Problem from_stats(Random& random, const Array& x) {
   return problem;
 }
 
+// A narrow row's dx can cancel entirely, so it is measured by dy * weight over the row's deviation.
+void verify_narrow_gradient(const Problem& step, const Array& want) {
+  const auto largest = [](const Array& array) {
+    return array ? std::abs(
+                       std::ranges::max(array.values(), {}, [](double v) { return std::abs(v); }))
+                 : 1;
+  };
+  for (int64_t token = 0; token < want.shape[kTokenAxis]; ++token) {
+    const Problem row = step.slice(kTokenAxis, token, 1);
+    const auto [low, high] = std::ranges::minmax(row.inputs[0].values());
+    const double size =
+        largest(row.inputs[1]) * largest(row.inputs[2]) / std::max((high - low) / 6, 1e-3);
+    const Array exact = want.slice(kTokenAxis, token, 1);
+    expect_near(row.outputs[0], exact.values(), 2e-6 * size + ulp(want.type(), largest(exact)),
+                step.describe());
+  }
+}
+
 void verify_step(const Problem& step, const Context& reference) {
   const Arrays want = step.solve(reference);
   if (step.name == "partial_stats") {
@@ -141,6 +159,8 @@ void verify_step(const Problem& step, const Context& reference) {
     Accuracy().add(normed, got, normed.solve(reference)[0]);
   } else if (!core::is_float(want[0].type())) {
     expect_same_bits(step.outputs, want, step.describe());
+  } else if (step.name.starts_with("backward") && want[0].width() < 16) {
+    verify_narrow_gradient(step, want[0]);
   } else if (step.rope) {
     expect_angles(step, step.outputs[0], want[0]);
   } else {

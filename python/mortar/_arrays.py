@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import ml_dtypes
 import numpy as np
@@ -81,13 +82,25 @@ def _made_on_gpu(like: Array, function: str, dtype: str, *arguments: Any) -> Arr
         raise error("unsupported", f"mortar: {wanted}, got a {got}") from cause
 
 
+_unwritten: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+
+def is_immutable(array: Array) -> bool:
+    """DLPack does not say so of these libraries. An output that Mortar made is written once."""
+    library = type(array).__module__.partition(".")[0]
+    return library in ("jax", "jaxlib", "tensorflow") and _unwritten.pop(id(array), None) is None
+
+
 def empty(like: Array, shape: Sequence[int], dtype: str) -> Array:
     """A new array on `like`'s device, for a call to write. Then pass it through `as_kind_of`."""
     if type(like) is not np.ndarray:
         if torch := library_if("torch", "Tensor", like):
             return torch.empty(shape, dtype=getattr(torch, _FULL_NAMES[dtype]), device=like.device)
         if _core.gpu_of(like) is not None:
-            return _made_on_gpu(like, "empty", dtype, tuple(shape))
+            made = _made_on_gpu(like, "empty", dtype, tuple(shape))
+            if is_immutable(made):
+                _unwritten[id(made)] = made
+            return made
     return np.empty(shape, _NUMPY_DTYPES[dtype])
 
 
@@ -95,8 +108,7 @@ def as_f32(value: Array | float | None, like: Array = None) -> Array | None:
     """A plain number as an array on `like`'s device. f32 holds every zero point and scale."""
     if not isinstance(value, int | float | np.generic):
         return value
-    with np.errstate(over="ignore"):
-        on_host = np.array(value, np.float32)
+    on_host = np.array(_core.nearest_f32(value), np.float32)
     if _core.gpu_of(like) is None:
         return on_host
     return _made_on_gpu(like, "full", "f32", (), float(on_host))

@@ -35,6 +35,14 @@ class Unsupported(Error):
     """The call is valid, but this build or device can't serve it."""
 
 
+class _WrongType(InvalidArgument, TypeError):
+    status = Status.INVALID_ARGUMENT
+
+
+def wrong_type(message: str) -> Error:
+    return _WrongType(message)
+
+
 _CLASSES: dict[Status, type[Error]] = {
     Status.UNSUPPORTED: Unsupported,
     Status.DEVICE_ERROR: Error,

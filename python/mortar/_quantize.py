@@ -1,9 +1,10 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from mortar import _core
 from mortar._arrays import (
@@ -17,7 +18,7 @@ from mortar._arrays import (
     empty,
     float_output,
 )
-from mortar._errors import error
+from mortar._errors import error, wrong_type
 
 if TYPE_CHECKING:
     from mortar._core import QuantFields, QuantizedArrays
@@ -59,18 +60,21 @@ class Quant:
     _fields: QuantFields = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        def index(value: int | None) -> int | None:
-            return None if value is None else operator.index(value)
+        def number(name: str, convert: Callable[[Any], Any]) -> Any:
+            value = getattr(self, name)
+            try:
+                return None if value is None else convert(value)
+            except (TypeError, ValueError):
+                kind = "a number" if convert is float else "an integer"
+                raise wrong_type(f"Quant: {name} must be {kind}, got {value!r}") from None
 
         for name, allowed in (("dtype", _CODES), ("zero_point_dtype", ("int32", "f32"))):
             object.__setattr__(self, name, dtype_name("Quant", name, getattr(self, name), allowed))
         fields = (
             self.dtype,
             self.scheme,
-            index(self.quant_min),
-            index(self.quant_max),
-            index(self.group_size),
-            None if self.eps is None else float(self.eps),
+            *(number(name, operator.index) for name in ("quant_min", "quant_max", "group_size")),
+            number("eps", float),
             as_f32(self.scale),
             as_f32(self.zero_point),
         )

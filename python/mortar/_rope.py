@@ -82,7 +82,7 @@ def apply_rope(
     out: Array | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Array:
-    """Turns the first `rotary_dim` columns of each head by given tables, and copies the rest.
+    """Rotates the first `rotary_dim` columns of each head by given tables, and copies the rest.
 
     The tables have an entry per rotated column, or per pair, and broadcast against x's leading
     axes. With `position_ids` they are `[positions, width]`, and the ids broadcast instead.
@@ -177,7 +177,7 @@ class Rope:
         pairing: Pairing = "half",
         angles: Angles = "exact",
     ) -> AnyRope:
-        """Pair k turns by `positions[axes[k]] * frequencies[k]` radians."""
+        """Pair k rotates by `positions[axes[k]] * frequencies[k]` radians."""
         radians = _listed("Rope", "frequencies", frequencies)
         indices = [] if axes is None else _listed("Rope", "axes", axes, whole=True)
         return cls._wrap(
@@ -240,7 +240,7 @@ class Rope:
         out: Array | None = None,
         out_dtype: DTypeLike | None = None,
     ) -> Array:
-        """Turns an earlier output further, without the gain. One integer moves every token."""
+        """Rotates an earlier output further, without the gain. One integer moves every token."""
         y = float_output("shift", x, out, out_dtype)
         if isinstance(delta, int | np.integer):
             # A layout or a shape that makes no sense is left for the call to refuse.

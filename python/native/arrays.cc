@@ -32,6 +32,7 @@ std::array formats = {
 
 nb::handle chosen_device;
 nb::handle host_contexts;
+nb::handle objection;  // mortar._torch's
 
 std::string attribute_text(nb::handle array, const char* name) {
   const nb::object value = nb::getattr(array, name, nb::str("another"));
@@ -91,16 +92,16 @@ nb::handle torch_of(nb::handle array) {
   return is_tensor ? torch : nb::handle();
 }
 
+nb::handle helper(const char* module, const char* name) {
+  return nb::object(nb::module_::import_(module).attr(name)).release();
+}
+
 void check_torch_tensor(const Argument& argument, nb::handle torch, nb::handle tensor) {
-  if (nb::cast<bool>(tensor.attr("requires_grad")) &&
-      nb::cast<bool>(torch.attr("is_grad_enabled")())) {
-    argument.refuse(Status::invalid_argument,
-                    "be detached or used under torch.no_grad(), as no gradient is recorded",
-                    "a tensor that requires one");
-  }
-  if (nb::cast<bool>(tensor.attr("is_neg")())) {
-    argument.refuse(Status::unsupported, "hold its own values", "a lazily negated tensor");
-  }
+  const nb::object found = objection(torch, tensor);
+  if (found.is_none()) return;
+  const auto text = [&](int i) { return std::string(nb::str(nb::handle(found[i])).c_str()); };
+  argument.refuse(text(0) == "unsupported" ? Status::unsupported : Status::invalid_argument,
+                  text(1), text(2));
 }
 
 [[noreturn]] void refuse_device(const Argument& argument, const std::string& device) {
@@ -126,6 +127,7 @@ void import_numpy() {
 void use_contexts(nb::object chosen, nb::object contexts) {
   chosen_device = chosen.release();
   host_contexts = contexts.release();
+  objection = helper("mortar._torch", "objection");
 }
 
 nb::object to_dlpack(nb::handle array) {
@@ -167,6 +169,11 @@ Tensor Call::indices(const char* name, nb::handle given) {
   }
   const nb::object convert = nb::module_::import_("mortar._arrays").attr("as_indices");
   return view({operation, name}, made_.emplace_back(convert(given)), false);
+}
+
+void Call::count_writes() const {
+  for (const nb::object& tensor : written_)
+    torch_of(tensor).attr("_C").attr("_increment_version")(nb::make_tuple(tensor));
 }
 
 Call::Place Call::place_on_host() {
@@ -214,6 +221,13 @@ nb::object Call::exported(const Argument& argument, nb::handle array) {
 
 Tensor Call::view_dlpack(const Argument& argument, nb::handle object, bool written) {
   const nb::object source = exported(argument, object);
+  if (written && torch_of(object)) {
+    written_.push_back(nb::borrow(object));
+  } else if (written &&
+             nb::cast<bool>(nb::module_::import_("mortar._arrays").attr("is_immutable")(object))) {
+    argument.refuse(Status::invalid_argument, "be writable",
+                    std::string("an immutable ") + nb::inst_name(object).c_str());
+  }
   const auto take = [&](auto& taken) {
     return source.is_valid() && nb::try_cast(source, taken, false);
   };

@@ -41,6 +41,8 @@ class Call {
     if (place.waits || max_elements_ >= kLongCall) released.emplace();
     function(*place.context, args, place.launch);
     if (place.waits) synchronize(*place.context, place.launch);
+    released.reset();
+    count_writes();
   }
 
   const char* const operation;
@@ -56,6 +58,7 @@ class Call {
   Tensor view_dlpack(const Argument& argument, nb::handle array, bool written);
   nb::object exported(const Argument& argument, nb::handle array);
   void require_same_device(const Argument& argument, Gpu gpu);
+  void count_writes() const;  // so that autograd knows when a tensor that it saved has changed
   static Place place_on_host();
   Place place_on_gpu() const;
 
@@ -65,6 +68,7 @@ class Call {
   double max_elements_ = 0;
   std::vector<nb::ndarray<nb::ro>> borrowed_;
   std::vector<nb::object> made_;
+  std::vector<nb::object> written_;  // PyTorch's tensors
 };
 
 }  // namespace mortar::python

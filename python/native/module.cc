@@ -53,6 +53,7 @@ void bind(nb::module_& module) {
   define(module, "describe", describe);
   define(module, "gpu_of", gpu_of);
   define(module, "synchronize", wait_for);
+  module.def("nearest_f32", [](nb::handle given) { return real({"mortar", "a scale"}, given); });
   module.def("version", mortar_version);
   module.def("devices", devices);
   module.def("isas", isas);

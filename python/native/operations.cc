@@ -16,14 +16,6 @@ constexpr size_t kFieldCount = std::tuple_size_v<decltype(kFields<Args>)>;
 template <class Args>
 void read_fields(Call& call, Args& args, PyObject* const* given, std::optional<Role> role = {});
 
-template <class Number>
-Number number(const Argument& argument, nb::handle given) {
-  if (Number value{}; nb::try_cast(given, value)) return value;
-  const char* kind = std::is_integral_v<Number> ? "a 64-bit integer" : "a number";
-  throw nb::type_error(
-      argument.complaint(std::string("be ") + kind, nb::repr(given).c_str()).c_str());
-}
-
 template <class Value>
 void read(Call& call, const char* name, Role role, Value& value, nb::handle given) {
   const Argument argument{call.operation, name};
@@ -35,12 +27,11 @@ void read(Call& call, const char* name, Role role, Value& value, nb::handle give
   } else if constexpr (std::is_same_v<Value, bool>) {
     value = nb::cast<bool>(given);
   } else if constexpr (std::is_same_v<Value, float>) {
-    value = static_cast<float>(number<double>(argument, given));
+    value = real(argument, given);
   } else if constexpr (std::is_same_v<Value, int32_t>) {
-    value = narrow(argument, number<int64_t>(argument, given));
+    value = narrow(argument, given);
   } else if constexpr (std::is_same_v<Value, int64_t>) {
-    value = number<int64_t>(argument, given);
-    if (role == Role::size) size_or_default(argument, value);
+    value = size_or_default(argument, given);
   } else if constexpr (kFieldCount<Value> > 0) {
     // A struct comes as a tuple, which is quicker to read than attributes.
     const auto items = nb::cast<nb::tuple>(given);

@@ -7,18 +7,20 @@
 namespace mortar::python {
 namespace {
 
-Rope from_base(int64_t head_dim, double base, nb::handle pairing, std::optional<int64_t> rotary_dim,
-               const std::optional<std::string>& scaling, std::optional<int64_t> seq_len,
-               nb::handle angles) {
-  return Rope({head_dim, base, parse<Pairing>({"Rope", "pairing"}, pairing),
+using Given = nb::handle;
+
+Rope from_base(Given head_dim, Given base, Given pairing, Given rotary_dim,
+               const std::optional<std::string>& scaling, Given seq_len, Given angles) {
+  return Rope({number<int64_t>({"Rope", "head_dim"}, head_dim),
+               number<double>({"Rope", "base"}, base), parse<Pairing>({"Rope", "pairing"}, pairing),
                size_or_default({"Rope", "rotary_dim"}, rotary_dim), scaling.value_or(""),
                size_or_default({"Rope", "seq_len"}, seq_len),
                parse<Angles>({"Rope", "angles"}, angles)});
 }
 
 Rope from_config(const std::optional<nb::bytes>& path, const std::optional<nb::bytes>& json,
-                 const std::optional<std::string>& layer_type, std::optional<int64_t> seq_len,
-                 nb::handle pairing, nb::handle angles) {
+                 const std::optional<std::string>& layer_type, Given seq_len, Given pairing,
+                 Given angles) {
   const char* operation = "Rope.from_config";
   ConfigRopeOptions options{.layer_type = layer_type.value_or(""),
                             .seq_len = size_or_default({operation, "seq_len"}, seq_len),
@@ -30,22 +32,32 @@ Rope from_config(const std::optional<nb::bytes>& path, const std::optional<nb::b
   return Rope::from_config(options);
 }
 
-Rope from_frequencies(int64_t head_dim, const std::vector<double>& frequencies,
-                      const std::vector<int32_t>& axes, std::optional<int64_t> num_axes,
-                      double gain, nb::handle pairing, nb::handle angles) {
+Rope from_frequencies(Given head_dim, const std::vector<double>& frequencies,
+                      const std::vector<int32_t>& axes, Given num_axes, Given gain, Given pairing,
+                      Given angles) {
   return Rope::from_frequencies(
-      {head_dim, frequencies, axes, size_or_default({"Rope", "num_axes"}, num_axes), gain,
+      {number<int64_t>({"Rope", "head_dim"}, head_dim), frequencies, axes,
+       size_or_default({"Rope", "num_axes"}, num_axes), number<double>({"Rope", "gain"}, gain),
        parse<Pairing>({"Rope", "pairing"}, pairing), parse<Angles>({"Rope", "angles"}, angles)});
 }
 
-Rope from_ggml(int64_t head_dim, int64_t n_dims, int64_t mode, std::array<int32_t, 4> sections,
-               int64_t n_ctx_orig, double freq_base, double freq_scale, double ext_factor,
-               double attn_factor, double beta_fast, double beta_slow,
-               const std::vector<double>& freq_factors, nb::handle angles) {
-  return Rope::from_ggml({head_dim, n_dims, narrow({"Rope.from_ggml", "mode"}, mode), sections,
-                          n_ctx_orig, freq_base, freq_scale, ext_factor, attn_factor, beta_fast,
-                          beta_slow, freq_factors,
-                          parse<Angles>({"Rope.from_ggml", "angles"}, angles)});
+Rope from_ggml(Given head_dim, Given n_dims, Given mode, std::array<int32_t, 4> sections,
+               Given n_ctx_orig, Given freq_base, Given freq_scale, Given ext_factor,
+               Given attn_factor, Given beta_fast, Given beta_slow,
+               const std::vector<double>& freq_factors, Given angles) {
+  const char* operation = "Rope.from_ggml";
+  const auto whole = [&](const char* name, Given given) {
+    return number<int64_t>({operation, name}, given);
+  };
+  const auto wide = [&](const char* name, Given given) {
+    return number<double>({operation, name}, given);
+  };
+  return Rope::from_ggml(
+      {whole("head_dim", head_dim), whole("n_dims", n_dims), narrow({operation, "mode"}, mode),
+       sections, whole("n_ctx_orig", n_ctx_orig), wide("freq_base", freq_base),
+       wide("freq_scale", freq_scale), wide("ext_factor", ext_factor),
+       wide("attn_factor", attn_factor), wide("beta_fast", beta_fast), wide("beta_slow", beta_slow),
+       freq_factors, parse<Angles>({operation, "angles"}, angles)});
 }
 
 template <class T>

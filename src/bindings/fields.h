@@ -72,6 +72,16 @@ FIELDS(QkNormRopeArgs, IN(q), IN(k), FIELD(indices, positions), OPTION(norm), IN
        OPTION(rope_rounding), IN(v), OUT(k_cache), OUT(v_cache), FIELD(indices, slots), IN(k_scale),
        IN(v_scale), OUT(q_out), OUT(k_out));
 
+FIELDS(NormBackwardArgs, IN(dy), IN(x), IN(weight), IN(dsum), IN(stats), IN(row_sums), OPTION(kind),
+       OPTION(eps), OPTION(weight_offset), OPTION(axis), OUT(dx), OUT(dresidual), OUT(dweight),
+       OUT(dbias), OUT(row_sums_out));
+FIELDS(ApplyRopeBackwardArgs, IN(dy), IN(cos), IN(sin), IN(position_ids), IN(x), OPTION(pairing),
+       OPTION(table), OPTION(rotary_dim), OUT(dx), OUT(dcos), OUT(dsin));
+FIELDS(RopeBackwardArgs, IN(dy), IN(positions), OPTION(layout), OPTION(shift), OUT(dx));
+FIELDS(QkNormRopeBackwardArgs, IN(dq_out), IN(dk_out), IN(q), IN(k), IN(positions), IN(q_weight),
+       IN(k_weight), OPTION(norm), OPTION(eps), OPTION(weight_offset), OPTION(layout), OUT(dq),
+       OUT(dk), OUT(dq_weight), OUT(dk_weight));
+
 #undef FIELDS
 #undef FIELD
 #undef IN

@@ -45,7 +45,7 @@ class Operand {
       const int32_t of_x = x.placements()[mesh_axis];
       const int32_t axis = own_axis(x, of_x);
       if (placement >= 0 && placement != axis) {
-        return refuse("be replicated, or sharded on the same axis and mesh axis as", &x);
+        return refuse("be replicated, or sharded on the same axis and mesh axis as", &x, placement);
       }
       // Mesh axes cut in their order, so its shard would not hold the piece that x's needs.
       if (placement >= 0 && ((cut_axes >> axis) & 1) != 0) {
@@ -66,12 +66,15 @@ class Operand {
     return {tensor_.placements, static_cast<size_t>(mesh_rank_)};
   }
 
+  // The axis of x that one of its own lines up with.
+  int32_t aligned(const Operand& x, int32_t axis) const {
+    return tensor_.axes != nullptr ? tensor_.axes[axis] : axis + x.tensor_.rank - tensor_.rank;
+  }
+
   // The axis that has one of x's in full, or -1.
   int32_t own_axis(const Operand& x, int32_t x_axis) const {
     for (int32_t axis = 0; x_axis >= 0 && axis < tensor_.rank; ++axis) {
-      const int32_t aligned =
-          tensor_.axes != nullptr ? tensor_.axes[axis] : axis + x.tensor_.rank - tensor_.rank;
-      if (aligned == x_axis && tensor_.shape[axis] == x.tensor_.shape[x_axis]) return axis;
+      if (aligned(x, axis) == x_axis && tensor_.shape[axis] == x.tensor_.shape[x_axis]) return axis;
     }
     return -1;
   }
@@ -90,14 +93,20 @@ class Operand {
     return text;
   }
 
-  bool refuse(const char* expected, const Operand* x = nullptr) const {
+  bool refuse(const char* expected, const Operand* x = nullptr, int32_t axis = -1) const {
     if (x == nullptr) {
       return check_.fail(Status::invalid_argument, "%.40s must %s, got placements (%s)",
                          tensor_.name, expected, text().data());
     }
+    char hint[128] = "";
+    if (axis >= 0 && aligned(*x, axis) >= 0) {
+      const bool is_whole = own_axis(*x, std::min(aligned(*x, axis), x->tensor_.rank - 1)) == axis;
+      std::snprintf(hint, sizeof(hint), "; its axis %d %s axis %d of %.40s", axis,
+                    is_whole ? "is" : "has another size than", aligned(*x, axis), x->tensor_.name);
+    }
     return check_.fail(Status::invalid_argument,
-                       "%.40s must %s %.40s, got placements (%s) beside (%s)", tensor_.name,
-                       expected, x->tensor_.name, text().data(), x->text().data());
+                       "%.40s must %s %.40s, got placements (%s) beside (%s)%s", tensor_.name,
+                       expected, x->tensor_.name, text().data(), x->text().data(), hint);
   }
 
   Checker& check_;

@@ -13,12 +13,14 @@ from configs import PUBLISHED
 from project import NO_VULKAN, WITH_MORTAR
 
 
-def run(*words, **environment):
+def run(*words, stdout=subprocess.PIPE, **environment):
     """A variable of None is unset."""
     command = [sys.executable, "-m", "mortar", *words]
     merged = os.environ | WITH_MORTAR | NO_VULKAN | environment
     environment = {name: value for name, value in merged.items() if value is not None}
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        command, env=environment, stdout=stdout, stderr=subprocess.PIPE, text=True
+    )
 
 
 def test_info():
@@ -130,3 +132,19 @@ def test_a_mistake_is_named(words, environment, cause):
     result = run(*words, **environment)
     assert (result.returncode != 0, result.stdout) == (True, "")
     assert cause in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", ["1", "3", "17"])
+def test_bench_times_narrow_rows(width):
+    cells = json.loads(
+        run("bench", "--json", "--tokens=40", f"--width={width}", "--threads=1").stdout
+    )
+    assert {cell["op"] for cell in cells} >= {"layer_norm", "layer_norm:backward"}
+
+
+@pytest.mark.parametrize("words", [["info"], ["--version"], ["check", "--only=coarse angles"]])
+def test_output_that_cannot_be_written_is_a_failure(words):
+    with open("/dev/full", "w") as full:
+        result = run(*words, stdout=full)
+    assert (result.returncode, "could not be written" in result.stderr) == (1, True)

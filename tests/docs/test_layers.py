@@ -20,7 +20,7 @@ BELOW = {
     "src/api": ["src/core", "src/ops", "src/config", *BACK_ENDS],
     "conformance": ["src/core"],  # for the scalar formats and the floating-point state
     "cli": ["src/core", "conformance"],  # and for the pool
-    "src/bindings": [],
+    "src/bindings": ["src/core"],
     **{user: ["src/bindings"] for user in ["python", *HOSTS]},
     "examples": [],
 }

@@ -180,3 +180,13 @@ def test_quantisation_and_bias_stay_with_a_fused_product(tmp_path, rng):
     feeds = {"x": np.ones((2, 5, WIDTH), np.float32)}
     operators = ran(made.SerializeToString(), feeds, tmp_path, with_mortar=True)
     assert (operators["DynamicQuantizeMatMul"], operators.total()) == (1, 2)
+
+
+@pytest.mark.parametrize("axes", ["last", "both"])
+@pytest.mark.parametrize("shape", [(2, 0, WIDTH), (0, 5, WIDTH)])
+def test_no_tokens_give_the_stock_result(axes, shape):
+    body = f"{CENTRE} {RMS} y = Mul (n, w)".replace("last", axes)
+    made, x = built("(ROWS x) => (ROWS y)", body), np.zeros(shape, np.float32)
+    session = with_mortar(made, "cpu")
+    assert taken(session) == whole(made)
+    assert [y.shape for y in run(session, x)] == [y.shape for y in run(stock(made), x)] == [shape]

@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import pytest
 
 import gpus
 import mortar
+from gpus import needs_vulkan
 from measures import assert_same_bits, normal
 from mortar._devices import context
 from project import WITH_MORTAR, run
@@ -81,6 +83,31 @@ def test_a_forked_child_works(rng):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_same_bits(pool.apply_async(mortar.rms_norm, (x,)).get(60), want)
         assert pool.apply(mortar.get_num_threads) == 3
+
+
+FORKS_AFTER_VULKAN = """
+import os, signal
+import numpy as np
+import mortar
+
+with mortar.device("vulkan"):
+    mortar.add(np.ones(4, "f"), np.ones(4, "f"))
+    if os.fork() == 0:
+        signal.alarm(60)
+        try:
+            mortar.add(np.ones(4, "f"), np.ones(4, "f"))
+        except mortar.Unsupported as refusal:
+            print(refusal, flush=True)
+        os._exit(0)
+os.wait()
+"""
+
+
+@needs_vulkan
+@pytest.mark.slow
+def test_a_forked_child_is_refused_vulkan():
+    drivers = {"VK_ICD_FILENAMES": os.environ.get("VK_ICD_FILENAMES")}
+    assert "after fork" in run(sys.executable, "-c", FORKS_AFTER_VULKAN, **WITH_MORTAR, **drivers)
 
 
 LEAVES_WORK_RUNNING = """

@@ -281,3 +281,63 @@ def test_errors_are_value_errors_and_cross_processes():
         mortar.Status.OUT_OF_RANGE,
         str(error),
     )
+
+
+def test_a_number_that_cannot_be_used_is_named():
+    x = np.ones((2, 8), np.float32)
+    refused(
+        "invalid_argument",
+        ["rms_norm: eps must be a number, got None"],
+        mortar.rms_norm,
+        x,
+        eps=None,
+    )
+    refused(
+        "invalid_argument", ["axis must be an integer, got 'a'"], mortar.layer_norm, x, axis="a"
+    )
+    refused("invalid_argument", ["Rope: head_dim must be an integer, got 8.5"], mortar.Rope, 8.5)
+    refused(
+        "invalid_argument",
+        ["freq_base must be a number"],
+        mortar.Rope.from_ggml,
+        8,
+        n_dims=8,
+        freq_base=None,
+    )
+    refused(
+        "invalid_argument", ["Quant: group_size must be an integer"], mortar.Quant, group_size=0.5
+    )
+    refused(
+        "out_of_range",
+        ["group_size must fit in 64 bits"],
+        mortar.quantize,
+        x,
+        mortar.Quant(group_size=2**63),
+    )
+    refused(
+        "out_of_range",
+        ["eps must be 0 or at least 1e-45", "got 1e-60"],
+        mortar.rms_norm,
+        x,
+        eps=1e-60,
+    )
+    refused(
+        "out_of_range", ["eps must be 0 or at least"], mortar.quantize, x, mortar.Quant(eps=1e-60)
+    )
+    with pytest.raises(TypeError):
+        mortar.l2_norm(x, None)
+
+
+def test_an_array_of_a_library_without_writes_is_refused_as_out():
+    values = np.ones(8, np.float32)
+    exports = {"__dlpack__": staticmethod(values.__dlpack__), "__dlpack_device__": lambda _: (1, 0)}
+    array = type("ArrayImpl", (), exports | {"__module__": "jaxlib._jax"})()
+    refused(
+        "invalid_argument",
+        ["out must be writable, got an immutable"],
+        mortar.rms_norm,
+        values * 3,
+        eps=1,
+        out=array,
+    )
+    assert np.array_equal(mortar.rms_norm(array, eps=0), np.ones(8))

@@ -148,3 +148,20 @@ def test_quant_gives_the_bytes_of_two_calls(rng, norm):
         for name in ("values", "scale", "zero_point"):
             assert_same_bits(getattr(fused, name), getattr(separate, name))
         np.testing.assert_array_equal(statistics, expected)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_n2_holds_as_worded_for_a_lone_large_weight_and_for_constant_rows(back_end, rng, dtype):
+    x = np.concatenate([rng.normal(size=(400, 64)), rng.normal(size=(100, 1)).repeat(64, 1)])
+    weight = rng.normal(size=64) * 0.1
+    weight[5] = 300
+    x, weight = (each.astype(FORMATS[dtype]) for each in (x, weight))
+    for centres, norm in ((False, mortar.rms_norm), (True, mortar.layer_norm)):
+        centred = x.astype(float) - centres * x.astype(float).mean(-1, keepdims=True)
+        n = centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + 2**-20)
+        want = n * (weight.astype(float) + 1)
+        slack = 4 * np.spacing(np.float32(np.abs(n).max(-1, keepdims=True) * 301))
+        got = norm(x, weight, eps=2**-20, weight_offset=1)
+        assert np.all(
+            ((want - slack).astype(x.dtype) <= got) & (got <= (want + slack).astype(x.dtype))
+        )

@@ -60,6 +60,8 @@ void run_norm(const Settings& settings, const Call& call) {
   // The norm can do the last addition if the sum is an output. The others go ahead of it, through
   // the memory of the sum or else of y.
   const Tensor sum = call.output(kSum, shape_of(terms[0]));
+  const bool has_statistics = args.mean.get() != nullptr || args.inv_std.get() != nullptr;
+  if (elements_of(terms[0]) == 0 && !has_statistics) return;  // Mortar would refuse an empty row
   size_t ahead = settings.terms;
   if (sum.get() != nullptr) {
     args.residual = terms[--ahead];

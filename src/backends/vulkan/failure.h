@@ -28,8 +28,15 @@ inline void must(VkResult result, const char* what) {
   }
 }
 
+// In a child of a process that had loaded a driver. It has none of the driver's threads.
+inline bool is_forked = false;
+
 template <class Work>
 core::Outcome outcome_of(const Work& work) {
+  if (is_forked) {
+    return {Status::unsupported, "Vulkan can't be used after fork",
+            "the parent had opened it, so spawn the process instead"};
+  }
   try {
     work();
     return {};

@@ -1,5 +1,7 @@
 #include "backends/vulkan/gpu.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -43,6 +45,8 @@ bool lists(std::string_view extension, const Enumerate& enumerate) {
 }
 
 Gpu describe(VkPhysicalDevice card) {
+  [[maybe_unused]] static const int watches =
+      pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
   VkPhysicalDeviceMaintenance3Properties sizes{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
   VkPhysicalDeviceSubgroupProperties subgroups{
