@@ -36,7 +36,8 @@ format: $(VENV)
 sanitize: sanitized
 	ctest --test-dir build/sanitize --output-on-failure -j 2
 
-check-threads: $(VENV)
+check-threads:
+	scripts/setup test
 	cmake --preset threads && cmake --build --preset threads
 	ctest --test-dir build/threads --output-on-failure -R threads
 
@@ -48,13 +49,17 @@ check-huge: dev
 	cmake --build --preset dev --target mortar_huge_tests
 	build/dev/tests/mortar_huge_tests
 
-check-release: sanitized dev arm
+check-release: sanitize fuzz dev arm
 	$(BIN)/pytest -m release --release
 	$(BIN)/python scripts/check-back-end cuda --release
 	$(BIN)/python scripts/check-back-end vulkan --release
 
-check-cuda check-vulkan: check-%: sanitized dev
-	$(BIN)/python scripts/check-back-end $*
+check-cuda: dev
+	cmake --preset sanitize && cmake --build --preset sanitize --target mortar_emulated_kernels
+	$(BIN)/python scripts/check-back-end cuda
+
+check-vulkan: dev
+	$(BIN)/python scripts/check-back-end vulkan
 
 check-ggml: dev llama-cpp
 	$(BIN)/python scripts/check-ggml
@@ -82,7 +87,8 @@ dev: $(VENV) build/onnxruntime
 	cmake --preset $@ -DMORTAR_ONNXRUNTIME=$(if $(wildcard build/onnxruntime/include),ON,OFF)
 	cmake --build --preset $@
 
-arm: $(VENV)
+arm:
+	scripts/setup test
 	cmake --preset $@ && cmake --build --preset $@
 
 # The oldest release that the provider supports, for its headers and for the C++ example.

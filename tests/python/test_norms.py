@@ -5,7 +5,7 @@ import pytest
 
 import mortar
 import oracle
-from measures import FORMATS, assert_accurate, assert_same_bits, normal
+from measures import DTYPES, FORMATS, assert_accurate, assert_same_bits, normal
 
 pytestmark = pytest.mark.usefixtures("back_end")
 EPS = float(np.float32(1e-5))
@@ -155,7 +155,7 @@ def test_n2_holds_as_worded_for_a_lone_large_weight_and_for_constant_rows(back_e
     x = np.concatenate([rng.normal(size=(400, 64)), rng.normal(size=(100, 1)).repeat(64, 1)])
     weight = rng.normal(size=64) * 0.1
     weight[5] = 300
-    x, weight = (each.astype(FORMATS[dtype]) for each in (x, weight))
+    x, weight = (each.astype(DTYPES[dtype]) for each in (x, weight))
     for centres, norm in ((False, mortar.rms_norm), (True, mortar.layer_norm)):
         centred = x.astype(float) - centres * x.astype(float).mean(-1, keepdims=True)
         n = centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + 2**-20)

@@ -32,17 +32,19 @@ SIZES = {
     300: "vocab_size vocab_size_per_layer_input",
 }
 SMALL = {key: size for size, keys in SIZES.items() for key in keys.split()}
+# For models whose other settings, such as M-RoPE's sections, fix the width of a head.
+WITH_WHOLE_HEADS = {key: 384 if size == 48 else size for key, size in SMALL.items() if size != 16}
 MOST_PARAMETERS = 40_000_000
 
 
-def shrunk(config):
+def shrunk(config, sizes):
     """The arguments of a small config of the same class."""
     changes = {}
     for key, value in vars(config).items():
         if isinstance(value, transformers.PreTrainedConfig):
-            changes[key] = type(value)(**shrunk(value))
-        elif key in SMALL and type(value) is int:
-            changes[key] = min(value, SMALL[key])
+            changes[key] = type(value)(**shrunk(value, sizes))
+        elif key in sizes and (type(value) is int or key.endswith(("heads", "head_dim"))):
+            changes[key] = sizes[key] if "head" in key else min(value, sizes[key])
         elif key.endswith("_token_id") and type(value) is int:
             changes[key] = min(value, 9)
         elif key == "layer_types" and value:
@@ -56,10 +58,12 @@ def inputs_of(model):
     side = getattr(vision, "image_size", 64)
     side = (side, side) if isinstance(side, int) else tuple(side)
     ids = torch.randint(10, 20, (BATCH, TOKENS))
+    bands, frames = getattr(config, "num_mel_bins", 80), getattr(config, "max_source_positions", 32)
     makers = {
         "input_ids": lambda: ids,
         "pixel_values": lambda: torch.randn(BATCH, getattr(vision, "num_channels", 3), *side),
         "input_values": lambda: torch.randn(BATCH, 4000),
+        "input_features": lambda: torch.randn(BATCH, bands, 2 * frames),
     }
     present = [name for name in makers if name in names]
     extra = {"decoder_input_ids": ids[:, :5]} if "decoder_input_ids" in names else {}
@@ -78,11 +82,11 @@ def results_of(model, inputs):
     return [*outputs, torch.cat([each.flatten() for each in gradients if each is not None])]
 
 
-def build(model_type):
+def build(model_type, sizes):
     """The model, its inputs and its results, or None if these sizes don't suit it."""
     try:
         config = transformers.AutoConfig.for_model(model_type)
-        config = type(config)(**shrunk(config))
+        config = type(config)(**shrunk(config, sizes))
         with torch.device("meta"):
             if transformers.AutoModel.from_config(config).num_parameters() > MOST_PARAMETERS:
                 return None
@@ -102,21 +106,34 @@ def build(model_type):
     return None
 
 
+def distance(results, stock):
+    """The largest relative error of a tensor, in the L2 norm."""
+    errors = []
+    for got, want in zip(results, stock, strict=True):
+        assert torch.equal(got.isfinite(), want.isfinite())
+        error, size = (each.nan_to_num(0, 0, 0).double().norm() for each in (got - want, want))
+        errors.append((error / (size + 1e-30)).item())
+    return max(errors)
+
+
 def outcome(model_type):
     torch.manual_seed(0)
-    if (built := build(model_type)) is None:
+    if (built := build(model_type, SMALL) or build(model_type, WITH_WHOLE_HEADS)) is None:
         return "not built"
     model, inputs, stock = built
     report = mt.patch(model)
-    for got, want in zip(results_of(model, inputs), stock, strict=True):
-        assert got.stride() == want.stride()
-        assert torch.equal(got.isfinite(), want.isfinite())
-        # By the whole tensor, since a last bit can move a maximum, and so one gradient.
-        error, size = (each.nan_to_num(0, 0, 0).double().norm() for each in (got - want, want))
-        assert error <= 1e-3 * size, f"it is off by {error / size:.2g}"
+    patched, fell_back = results_of(model, inputs), bool(report.fallbacks)
+    assert [each.stride() for each in patched] == [each.stride() for each in stock]
+    if (change := distance(patched, stock)) > 1e-3:
+        # Some models move as far when their weights change in the last bit.
+        report.undo()
+        for parameter in model.parameters():
+            parameter.data *= 1 + 2**-23 * torch.randn_like(parameter)
+        noise = distance(results_of(model, inputs), stock)
+        assert change < 4 * noise, f"it moves by {change:.2g}, and by {noise:.2g} for a last bit"
     if not report.replaced:
         return "untouched"
-    return "partial" if report.skipped or report.fallbacks else "whole"
+    return "partial" if report.skipped or fell_back else "whole"
 
 
 def sweep(model_types=()):

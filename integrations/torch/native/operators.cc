@@ -235,20 +235,16 @@ StableIValue as_list(Handles& handles) {
   return on_stack(list);
 }
 
-void unbox(size_t index, bool writes, StableIValue* stack, bool returns) {
-  const std::unique_ptr<StringOpaque, decltype(&torch_delete_string)> text(
-      to<StringHandle>(stack[0]), torch_delete_string);
+// With the text that is on the stack.
+Handles call(size_t index, StableIValue value, const Handles& inputs, const Handles& given) {
+  const std::unique_ptr<StringOpaque, decltype(&torch_delete_string)> text(to<StringHandle>(value),
+                                                                           torch_delete_string);
   const char* letters = nullptr;
   size_t length = 0;
   TORCH_ERROR_CODE_CHECK(torch_string_c_str(text.get(), &letters));
   TORCH_ERROR_CODE_CHECK(torch_string_length(text.get(), &length));
-  const Handles given = writes ? take_list(stack[1], returns) : Handles();
-  const StableIValue* tensors = stack + (writes ? 2 : 1);
-  Handles inputs{Handle(to<AtenTensorHandle>(tensors[0]))};
-  for (size_t i = 1; i < operators[index].inputs.size(); ++i) inputs[i] = take_optional(tensors[i]);
   try {
-    Handles made = call(index, {letters, length}, inputs, given);
-    if (returns) stack[0] = as_list(made);
+    return call(index, {letters, length}, inputs, given);
   } catch (const Error& error) {  // only a message reaches Python, so it carries the status
     throw std::runtime_error(std::string(error.what()) + " [mortar." + name_of(error.status()) +
                              "]");
@@ -257,7 +253,20 @@ void unbox(size_t index, bool writes, StableIValue* stack, bool returns) {
 
 template <size_t kIndex, bool kWrites>
 void kernel(StableIValue* stack, uint64_t, uint64_t returns) {
-  unbox(kIndex, kWrites, stack, returns > 0);
+  const Handles given = kWrites ? take_list(stack[1], returns > 0) : Handles();
+  const StableIValue* tensors = stack + (kWrites ? 2 : 1);
+  Handles inputs{Handle(to<AtenTensorHandle>(tensors[0]))};
+  for (size_t i = 1; i < operators[kIndex].inputs.size(); ++i)
+    inputs[i] = take_optional(tensors[i]);
+  Handles made = call(kIndex, stack[0], inputs, given);
+  if (returns > 0) stack[0] = as_list(made);
+}
+
+// The first operator, without the list and the inputs that a plain norm lacks. They cost 0.6 us.
+void plain_norm(StableIValue* stack, uint64_t, uint64_t) {
+  const Handles inputs{Handle(to<AtenTensorHandle>(stack[1])), Handle(), take_optional(stack[2]),
+                       take_optional(stack[3])};
+  stack[0] = on_stack(call(0, stack[0], inputs, {})[0].release());
 }
 
 template <size_t... kIndex>
@@ -269,6 +278,7 @@ void implement(auto& library, std::index_sequence<kIndex...>) {
       library.impl((name + overload).c_str(), writes);
   };
   (one(operators[kIndex].name, kernel<kIndex, false>, kernel<kIndex, true>), ...);
+  library.impl("norm.untracked_plain", plain_norm);
 }
 
 }  // namespace
@@ -285,6 +295,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(mortar, library) {
     define(".into(str options, Tensor(a!)[] outputs, ", "()");
     define(".untracked_into(str text, Tensor?[] outputs, ", "Tensor[]");
   }
+  library.def("norm.untracked_plain(str text, Tensor x, Tensor? weight, Tensor? bias) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(mortar, CPU, library) {

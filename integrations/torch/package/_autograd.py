@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import compress, count
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -26,6 +28,7 @@ from ._operators import (
     ROPE,
     ROPE_BACKWARD,
     Operator,
+    untracked_plain_norm,
 )
 from ._options import WORDS, Output, decode, encode
 
@@ -82,24 +85,30 @@ def with_whole_rows(row: Sequence[int], *operands: Any) -> Sequence[Any]:
 # ---- Norms
 
 
+@lru_cache(1024)
+def _norm_plan(forward: str, bias: Any, needs: tuple[bool, ...]) -> tuple[str, itemgetter[Any]]:
+    """The backward call, and what puts its results, and a None after them, in the right order."""
+    gradients = (
+        Output("dx", source=1),
+        Output("dweight", source=2),
+        Output("dbias", "like", 2, WORDS.get(bias, "none")),
+    )
+    options, places = decode(forward), count()
+    text = encode(options.operation, options.only(*_KEPT), list(compress(gradients, needs[1:])))
+    return text, itemgetter(*(next(places) if need else -1 for need in needs))
+
+
 class _Norm(Function):
     @staticmethod
     def forward(ctx: Any, text: str, x: Tensor, weight: Any, bias: Any) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.text = text
-        ctx.gradients = (
-            ("dx", 1, wanted(x)),
-            ("dweight", 2, wanted(weight)),
-            ("dbias", 2, wanted(bias)),
-        )
-        y: Tensor = NORM.untracked_new(text, x, None, weight, bias)[0]
-        return y
+        ctx.plan = _norm_plan(text, None if bias is None else bias.dtype, ctx.needs_input_grad)
+        return untracked_plain_norm(text, x, weight, bias)  # type: ignore[no-any-return]
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
-        return None, *gradients_of(
-            NORM_BACKWARD, ctx.text, ctx.gradients, dense(dy), *ctx.saved_tensors
-        )
+        text, in_order = ctx.plan
+        return in_order([*NORM_BACKWARD(text, dense(dy), *ctx.saved_tensors), None])
 
 
 class _FusedNorm(Function):
@@ -143,7 +152,7 @@ class _FusedNorm(Function):
         return None, dx, dx if shares else dresidual, *affine, *ctx.unused
 
 
-_plain_norm, _fused_norm = _apply_of(_Norm), _apply_of(_FusedNorm)
+plain_norm, _fused_norm = _apply_of(_Norm), _apply_of(_FusedNorm)
 
 
 def trainable_affine(x: Tensor, axis: int, offset: float, weight: Any, bias: Any) -> Sequence[Any]:
@@ -170,7 +179,7 @@ def _norm(
     ):
         weight, bias = trainable_affine(x, options.axis, options.weight_offset, weight, bias)
     if len(options.names) == 1:
-        return (_plain_norm(text, x, weight, bias),)
+        return (plain_norm(text, x, weight, bias),)
     return _fused_norm(text, x, residual, weight, bias, *rest)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,9 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from . import _autograd  # noqa: F401 - gives the operators their gradients
-from ._operators import OPERATORS, TRANSFORMS, Operator, library
+from ._operators import NORM, OPERATORS, TRANSFORMS, Operator, library
 
-_LOCAL = (Tensor, torch.nn.Parameter, type(None))
+LOCAL = (Tensor, torch.nn.Parameter, type(None))
 
 
 def call(operator: Operator, text: str, *inputs: Any) -> Sequence[Tensor]:
@@ -52,7 +52,7 @@ def write(operator: Operator, text: str, outputs: list[Any], *inputs: Any) -> Se
 def _is_sharded(tensors: Sequence[Any]) -> bool:
     """Whether any is a DTensor, without the cost of importing that class."""
     for each in tensors:  # noqa: SIM110 - a generator would take twice as long
-        if type(each) not in _LOCAL and hasattr(each, "placements"):
+        if type(each) not in LOCAL and hasattr(each, "placements"):
             return True
     return False
 
@@ -99,8 +99,17 @@ def _divert_into(operator: Operator, text: str, outputs: list[Any], *inputs: Any
     return [result for out, result in zip(outputs, results, strict=True) if out is None]
 
 
+def _divert_plain_norm(text: str, x: Tensor, weight: Any, bias: Any) -> Tensor:
+    return _divert_new(NORM, text, x, None, weight, bias)[0]
+
+
+def _register(overload: str, divert: Callable[..., Any]) -> None:
+    library.impl(overload, torch.library.fallthrough_kernel, "Autograd")
+    for key in _INTERCEPTORS:
+        library.impl(overload, divert, key)
+
+
+_register("norm.untracked_plain", _divert_plain_norm)
 for _name, _operator in OPERATORS.items():
-    for _twin, _divert in (("untracked_new", _divert_new), ("untracked_into", _divert_into)):
-        library.impl(f"{_name}.{_twin}", torch.library.fallthrough_kernel, "Autograd")
-        for _key in _INTERCEPTORS:
-            library.impl(f"{_name}.{_twin}", partial(_divert, _operator), _key)
+    _register(f"{_name}.untracked_new", partial(_divert_new, _operator))
+    _register(f"{_name}.untracked_into", partial(_divert_into, _operator))

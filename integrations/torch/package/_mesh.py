@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -68,7 +68,9 @@ class Shards:
         if shape is not None:
             described[0] = (self.name, shape, *described[0][2:])
         sizes: list[int] = []
-        numbered = [(name, _numbered(own, sizes), *rest) for name, own, *rest in described]
+        numbered = [
+            (name, _numbered(own, sizes), mesh, axes) for name, own, mesh, axes in described
+        ]
         uses = _core.infer_sharding(operation, whole_axes, numbered)
         local = iter([self._local(each[1], *use) for each, use in zip(given, uses, strict=True)])
         self.x: Tensor = next(local)
@@ -110,13 +112,14 @@ class Shards:
         return self.placed(local, self.whole.shape)
 
     def placed(
-        self, local: Tensor, shape: Sequence[int], instead: dict[int, Placement] | None = None
+        self, local: Tensor, shape: Sequence[int], instead: Mapping[int, Placement] | None = None
     ) -> Tensor:
         """With x's placements, except on the mesh axes in `instead`."""
         placements = [(instead or {}).get(i, each) for i, each in enumerate(self.whole.placements)]
         # The whole has its axes in the order that they have in memory here.
         order = range(len(shape)) if local.is_contiguous() else local.dim_order()
-        strides, step = [0] * len(shape), 1
+        strides = [0] * len(shape)
+        step: Any = 1
         for axis in reversed(order):
             strides[axis], step = step, step * torch.sym_max(shape[axis], 1)
         return DTensor.from_local(

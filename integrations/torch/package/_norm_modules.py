@@ -218,14 +218,14 @@ class _Subject:
         own = [value for value in values.values() if isinstance(value, float)]
         epsilons += [(None, eps) for eps in (*own, 1e-5, 1e-6, 1e-8, 1e-12, _TORCH_EPS)]
         roles = itertools.permutations([*self.shapes, None, None][:2])
-        for function, (weight, bias), eps, offset, axis in itertools.product(
+        for function, (weight, bias), (eps_name, eps), offset, axis in itertools.product(
             ("rms_norm", "layer_norm"),
             dict.fromkeys(roles),
             epsilons,
             (0.0, 1.0),
             {-1, -len(self.row)},
         ):
-            yield _Formula(function, weight, bias, *eps, offset, axis)
+            yield _Formula(function, weight, bias, eps_name, eps, offset, axis)
 
 
 def _find_formula(subject: _Subject, rank: int) -> _Formula:
@@ -236,7 +236,7 @@ def _find_formula(subject: _Subject, rank: int) -> _Formula:
     ]
     for formula in subject.formulas():
         # An attribute counts as eps only if the results follow it.
-        others = (
+        others: list[dict[str, Any]] = (
             [] if formula.eps_name is None else [{formula.eps_name: eps} for eps in (0.3, 1e-20)]
         )
         if all(judge and judge(formula) for judge in judges) and all(

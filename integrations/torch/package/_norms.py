@@ -2,16 +2,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch._C import _any_requires_grad
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from mortar import Quant, Quantized
 from mortar._arrays import DTypeLike
 from mortar._norms import NormRounding
+from mortar._torch import is_intercepted
 
 from ._arguments import check_out_dtype, require_tensor
-from ._calls import call, write
-from ._operators import ADD, NORM
-from ._options import SUM, Output, encode, float_word, integer, real, remembered, word
+from ._autograd import plain_norm
+from ._calls import LOCAL, call, write
+from ._operators import ADD, NORM, untracked_plain_norm
+from ._options import SUM, Output, encode, float_word, integer, real, remember, remembered, word
 from ._quantize import (
     as_quant,
     as_quantized,
@@ -60,6 +65,33 @@ def describe_norm(options: tuple[Any, ...], quantizer: Any = None, rule: str = "
     return encode(operation, values, outputs)
 
 
+_texts: dict[tuple[Any, ...], str] = {}
+
+
+def _plain(options: tuple[Any, ...], x: Tensor, weight: Any, bias: Any) -> Any:
+    """The usual eager call, with as little Python as will do. `_norm` explains any error."""
+    if is_compiling() or forward_ad._current_level >= 0:
+        return _norm(options, x, None, weight, bias, None, None, None, None)
+    try:
+        text = _texts[options]
+        if not (is_grad_enabled() and _any_requires_grad(x, weight, bias)):
+            return untracked_plain_norm(text, x, weight, bias)
+        if (
+            type(x) is Tensor
+            and type(weight) in LOCAL
+            and type(bias) in LOCAL
+            and weight.shape == x.shape[options[4] :]
+            and (bias is None or bias.shape == weight.shape)
+            and not is_intercepted()
+        ):
+            return plain_norm(text, x, weight, bias)
+    except KeyError:
+        remember(_texts, options, describe_norm(options))
+    except (TypeError, AttributeError, RuntimeError):
+        pass
+    return _norm(options, x, None, weight, bias, None, None, None, None)
+
+
 def _norm(
     options: tuple[Any, ...],
     x: Tensor,
@@ -88,7 +120,7 @@ def _norm(
     else:
         if quant is None and options[6] is not None:
             check_out_dtype(options[0], out, options[6])
-        outputs = [out] * count if quant is None or out is None else tensors_of(out)
+        outputs: list[Any] = [out] * count if quant is None or out is None else tensors_of(out)
         if residual is not None:
             outputs.append(residual_out)
         if options[5]:
@@ -154,6 +186,8 @@ def rms_norm(
     `stats`, the combined statistics of a split row, are refused where a gradient is needed.
     """
     options = "rms_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
+    if stats is None and quant is None and out is None and not return_stats:
+        return _plain(options, x, weight, bias)  # type: ignore[no-any-return]
     return _norm(options, x, None, weight, bias, stats, quant, out, None)  # type: ignore[no-any-return]
 
 
@@ -210,6 +244,8 @@ def layer_norm(
     The options and gradients are `rms_norm`'s. With `return_stats` it gives (y, mean, inv_std).
     """
     options = "layer_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
+    if stats is None and quant is None and out is None and not return_stats:
+        return _plain(options, x, weight, bias)  # type: ignore[no-any-return]
     return _norm(options, x, None, weight, bias, stats, quant, out, None)  # type: ignore[no-any-return]
 
 
@@ -275,17 +311,8 @@ def add_rms_norm(
     `residual_out` may each be x or the residual.
     """
     options = "add_rms_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
-    return _norm(
-        options,
-        x,
-        require_tensor("add_rms_norm", "residual", residual),
-        weight,
-        bias,
-        stats,
-        quant,
-        out,
-        residual_out,
-    )  # type: ignore[no-any-return]
+    residual = require_tensor("add_rms_norm", "residual", residual)
+    return _norm(options, x, residual, weight, bias, stats, quant, out, residual_out)  # type: ignore[no-any-return]
 
 
 @overload
@@ -346,17 +373,8 @@ def add_layer_norm(
 ) -> tuple[Tensor | Quantized, ...]:
     """`add` and then `layer_norm`, in one pass, with the options and results of `add_rms_norm`."""
     options = "add_layer_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
-    return _norm(
-        options,
-        x,
-        require_tensor("add_layer_norm", "residual", residual),
-        weight,
-        bias,
-        stats,
-        quant,
-        out,
-        residual_out,
-    )  # type: ignore[no-any-return]
+    residual = require_tensor("add_layer_norm", "residual", residual)
+    return _norm(options, x, residual, weight, bias, stats, quant, out, residual_out)  # type: ignore[no-any-return]
 
 
 @remembered

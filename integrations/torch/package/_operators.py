@@ -41,10 +41,6 @@ def needs_gradient(*tensors: Any) -> bool:
     return is_grad_enabled() and any(isinstance(t, Tensor) and t.requires_grad for t in tensors)
 
 
-def _is_recorded() -> bool:
-    return is_compiling() or forward_ad._current_level >= 0 or is_intercepted()
-
-
 def _has_derivative(*tensors: Tensor | None) -> bool:
     return needs_gradient(*tensors) or (
         forward_ad._current_level >= 0
@@ -67,10 +63,10 @@ class Operator:
 
     def __call__(self, text: str, *inputs: Any) -> Sequence[Tensor]:
         try:
-            if _is_recorded():
+            if is_compiling() or forward_ad._current_level >= 0:
                 return self.recorded(text, *inputs)
             if self.differentiable and is_grad_enabled() and _C._any_requires_grad(*inputs):
-                return self.with_gradient(text, *inputs)
+                return (self.recorded if is_intercepted() else self.with_gradient)(text, *inputs)
             return self.untracked_new(text, *inputs)  # type: ignore[no-any-return]
         except (RuntimeError, AttributeError) as cause:
             raise self.explained(cause, text, inputs) from None
@@ -252,5 +248,7 @@ NORM_BACKWARD = Operator("norm_backward", ["dx", "dresidual", *_SUMMED])
 APPLY_ROPE_BACKWARD = Operator("apply_rope_backward", ["dx", *_SUMMED])
 ROPE_BACKWARD = Operator("rope_backward", ["dx"])
 QK_NORM_ROPE_BACKWARD = Operator("qk_norm_rope_backward", ["dq", "dk", *_SUMMED])
+
+untracked_plain_norm = torch.ops.mortar.norm.untracked_plain._op
 
 OPERATORS = {each.name: each for each in list(globals().values()) if isinstance(each, Operator)}

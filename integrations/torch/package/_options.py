@@ -122,6 +122,13 @@ def _is_constant(value: Any) -> bool:
     return value is None or isinstance(value, bool | int | float | str | torch.dtype)
 
 
+def remember(texts: dict[tuple[Any, ...], str], options: tuple[Any, ...], text: str) -> None:
+    if _is_constant(options):
+        if len(texts) == 1024:
+            texts.clear()
+        texts[options] = text
+
+
 def remembered(describe: Callable[..., str]) -> Callable[..., str]:
     """Checking and writing the options takes longer than a row does."""
     texts: dict[tuple[Any, ...], str] = {}
@@ -134,10 +141,7 @@ def remembered(describe: Callable[..., str]) -> Callable[..., str]:
         except (KeyError, TypeError):
             pass
         text = describe(*options)
-        if _is_constant(options):
-            if len(texts) == 1024:
-                texts.clear()
-            texts[options] = text
+        remember(texts, options, text)
         return text
 
     return look_up

@@ -78,7 +78,7 @@ def _added_to(module: nn.Module) -> list[str]:
 
 
 def _replicate(module: nn.Module) -> nn.Module:
-    replica: nn.Module = type(module)._replicate_for_data_parallel(module)  # type: ignore[no-untyped-call]
+    replica: nn.Module = type(module)._replicate_for_data_parallel(module)
     for name in _added_to(module):
         del vars(replica)[name]
     if forward := _own_forward(module):
@@ -88,7 +88,7 @@ def _replicate(module: nn.Module) -> nn.Module:
 
 def _reduce(module: nn.Module, protocol: int) -> Any:
     """The stock module, to be patched again once it is whole. So no file holds a trial's result."""
-    reduced = type(module).__reduce_ex__(module, protocol)
+    reduced: Any = type(module).__reduce_ex__(module, protocol)
     if len(reduced) < 3 or not isinstance(reduced[2], dict):
         return reduced
     make, arguments, state, *rest = reduced
@@ -109,7 +109,7 @@ def patch_when_restored(module: nn.Module, dropped: str | None = None) -> None:
 
 def _restore(module: nn.Module, dropped: str | None, state: dict[str, Any]) -> None:
     del vars(module)["__setstate__"]
-    module.__setstate__({k: v for k, v in state.items() if k != dropped})  # type: ignore[no-untyped-call]
+    module.__setstate__({k: v for k, v in state.items() if k != dropped})
     patch_module(module)
 
 

@@ -52,7 +52,9 @@ def _quantizer(
 ) -> dict[str, Any]:
     if code_dtype is None:
         return {}
-    out = Quantized(*map(rest.pop, ("values", "scale", "zero_point")), None, rest.pop("code_sums"))
+    out = Quantized(
+        **{name: rest.pop(name) for name in ("values", "scale", "zero_point", "code_sums")}
+    )
     static = {"scale": static_scale, "zero_point": static_zero_point}
     quant = Quant(code_dtype, group_size=group_size or None, eps=floor, **static, **rest)
     return {"quant": quant, "out": out, "out_dtype": rounded_to}
@@ -79,7 +81,8 @@ def _norm_into(mean: Any, inv_std: Any, **named: Any) -> None:
 def _quantize_into(x: Tensor, smooth: Any, stats: Any, **named: Any) -> None:
     options = _quantizer(**named)
     if (out := options["out"]).values is None:
-        _quantize.choose_qparams(x, stats=stats, **options | {"out": (out.scale, out.zero_point)})
+        options["out"] = out.scale, out.zero_point
+        _quantize.choose_qparams(x, stats=stats, **options)
     else:
         _quantize.quantize(x, smooth=smooth, stats=stats, **options)
 
@@ -153,7 +156,7 @@ _HEADS = """Tensor q, Tensor k, Tensor? q_weight, Tensor? k_weight, Tensor posit
 _QK = f"{_HEADS}, int norm_rounding, int rope_rounding"
 _ONE, _TWO, _OUT = "Tensor", "(Tensor, Tensor)", "Tensor(o!) out"
 
-_TWINS = {
+_TWINS: dict[str, tuple[str, str, Callable[..., Any]]] = {
     "norm": (f"Tensor x, {_NORM}, int out_dtype", _ONE, _norm),
     "add_norm": (f"Tensor x, Tensor residual, {_NORM}, int out_dtype", _TWO, _norm),
     "add": ("Tensor x, Tensor residual", _ONE, _norms.add),
@@ -161,7 +164,7 @@ _TWINS = {
     "rope": (f"{_POSITIONS}, int out_dtype", _ONE, _rotate),
     "qk_norm_rope": (f"{_QK}, int out_dtype", _TWO, _rope.qk_norm_rope),
 }
-_WRITERS = {
+_WRITERS: dict[str, tuple[str, Callable[..., Any]]] = {
     "norm": (
         f"""Tensor x, Tensor? residual, {_NORM}, Tensor? stats, Tensor(o!)? out,
         Tensor(r!)? residual_out, Tensor(m!)? mean, Tensor(i!)? inv_std, {_QUANT}""",

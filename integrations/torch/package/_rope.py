@@ -219,7 +219,7 @@ def qk_norm_rope(
     )
     text = _describe_heads(options, k_cache is not None, v_cache is not None)
     inputs = q, k, as_indices(positions), q_weight, k_weight
-    if out is v is k_cache is v_cache is slots is k_scale is v_scale is None:
+    if out is None and v is k_cache is v_cache is slots is k_scale is v_scale is None:
         results = call(QK_NORM_ROPE, text, *inputs)
         return results[0], results[1]
     outputs = [*pair(operation, out, "q, k")]

@@ -228,10 +228,12 @@ def _match(function: Function) -> _Rotation:
     ids = (False, True) if "position_ids" in parameters else (False,)
     kinds = list(itertools.product(get_args(Pairing), ("column", "pair", "repeated")))
     calls = []
-    for ranks, *rest in itertools.product(_RANKS, _ENTRIES, axes, ids):
-        trial = _Call(function, rotation, _Case(*ranks, *rest))
+    for ranks, entries, passed, has_ids in itertools.product(_RANKS, _ENTRIES, axes, ids):
+        trial = _Call(function, rotation, _Case(*ranks, entries, passed, has_ids))
         judge = trial.judge()
-        formulas = (_Formula(*kind, axis) for kind in kinds for axis in (1, 2, -2, 0, None))
+        formulas = (
+            _Formula(pairing, form, axis) for pairing, form in kinds for axis in (1, 2, -2, 0, None)
+        )
         if judge and (formula := next(filter(judge, formulas), None)):
             rotation.formulas[trial.case] = formula, trial.rule(formula)
             kinds = [formula[:2]]  # a function has one, and the others take time to try

@@ -165,7 +165,7 @@ def _split_norm(o: Options, shards: Shards) -> list[Tensor]:
         weight, bias = trainable_affine(seen, axis, o.weight_offset, weight, bias)
     add_up = partial(shards.all_reduce, mesh_axes=shards.splitting(axis))
     normed, *rest = _SplitNorm.apply(text, add_up, seen, weight, bias, stats)
-    return [
+    return [  # type: ignore[no-any-return]
         _cut_back(each, shards.x) for each in ([normed] if residual is None else [normed, seen])
     ] + rest
 
@@ -296,7 +296,6 @@ def _check_output(o: Options, name: str, out: Any, result: Any) -> None:
         raise error("invalid_argument", f"{o.operation}: {expected}, got {got}")
 
 
-@torch.compiler.allow_in_graph  # dynamo can't follow the core's rules, and the later tracers can
 def call(name: str, text: str, outputs: Sequence[Any] | None, *inputs: Any) -> list[Tensor]:
     o, operator = decode(text), local.OPERATORS[name]
     inputs = (*inputs, *[None] * (len(operator.inputs) - len(inputs)))
@@ -314,3 +313,7 @@ def call(name: str, text: str, outputs: Sequence[Any] | None, *inputs: Any) -> l
     for _, out, result in given:
         out.copy_(result)
     return [result if out is None else out for out, result in zip(outputs, results, strict=True)]
+
+
+# Dynamo can't follow the core's rules, and the later tracers can.
+torch.compiler.allow_in_graph(call)
