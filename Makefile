@@ -55,7 +55,7 @@ check-release: sanitize fuzz dev arm
 	$(BIN)/python scripts/check-back-end vulkan --release
 
 check-cuda: dev
-	cmake --preset sanitize && cmake --build --preset sanitize --target mortar_emulated_kernels
+	cmake --preset sanitize && cmake --build --preset sanitize --target mortar_emulated_kernels mortar_planted_tests
 	$(BIN)/python scripts/check-back-end cuda
 
 check-vulkan: dev
