@@ -3,7 +3,7 @@ VENV := .venv/installed
 CONDA := $(shell command -v micromamba || command -v conda)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh' '*.glsl' '*.comp')
 
-.PHONY: run test quick lint format sanitize fuzz clean
+.PHONY: run test quick lint format sanitize fuzz models clean
 .PHONY: check-threads check-cuda check-vulkan check-ggml check-huge check-release
 .PHONY: bench bench-torch bench-onnxruntime bench-ggml release dev arm sanitized llama-cpp
 
@@ -44,6 +44,11 @@ check-threads:
 fuzz: $(VENV)
 	cmake --preset $@ && cmake --build --preset $@
 	$(BIN)/python scripts/fuzz $(ARGS)
+
+models: dev
+	$(BIN)/python scripts/models derive
+	cmake --build --preset dev
+	$(BIN)/python scripts/models check
 
 check-huge: dev
 	cmake --build --preset dev --target mortar_huge_tests

@@ -6,11 +6,20 @@ mortar_find_headers(rapidjson json_dir
   SHA256 bf7ced29704a1e696fbccf2a2b4ea068e7774fa37f6d7dd4039d0787f8bed98e
   INCLUDE include)
 
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS models.json)
+file(READ models.json models)
+file(CONFIGURE OUTPUT models.inc CONTENT "R\"json(@models@)json\"\n" @ONLY)
+set_source_files_properties(models.cc TARGET_DIRECTORY mortar PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR} COMPILE_OPTIONS -Wno-overlength-strings)
+
 target_sources(mortar PRIVATE
+  axes.cc
   config.cc
   json.cc
   models.cc
   rope_types.cc
   settings.cc
+  tower.cc
+  unread.cc
   value.cc)
 target_include_directories(mortar SYSTEM PRIVATE ${json_dir})

@@ -9,14 +9,28 @@ namespace mortar::config {
 namespace {
 
 constexpr double kDefaultBase = 10000;
+constexpr int64_t kMaxHeadDim = 1 << 16;  // real models have at most 512
+
+Pairing pairing_named(const Value& word) {
+  for (const Pairing each : {Pairing::interleave, Pairing::quarter, Pairing::interleave_half}) {
+    if (word.is(detail::word(each))) return each;
+  }
+  return Pairing::half;
+}
 
 Pairing read_pairing(Settings& settings, const int32_t* given) {
+  const Value is_permuted = settings.use("use_hf_rope", settings.if_listed("use_hf_rope"));
   if (given != nullptr) {
     settings.explain("pairing", detail::word(Pairing{*given}), "given");
     return Pairing{*given};
   }
-  if (settings.model() == nullptr) {
-    settings.model_type().refuse(
+  if (!settings.model()) {
+    const Tower& tower = settings.tower();
+    if (!tower.is_vision && find_model(tower.type)["text"]) {
+      tower.config["text_config"].refuse(Status::invalid_argument, "be given for " + tower.type,
+                                         "or give pairing, to read the keys beside it");
+    }
+    tower.model_type.refuse(
         Status::unsupported,
         std::string("be a ") + (settings.is_vision() ? "vision tower" : "model") +
             " whose pairing is known",
@@ -28,8 +42,9 @@ Pairing read_pairing(Settings& settings, const int32_t* given) {
     flag.refuse(Status::invalid_argument, "be true or false", "or give pairing");
   }
   const Value interleave = settings.use("rope_interleave", settings.if_honoured("rope_interleave"));
-  const Pairing pairing =
-      interleave && !interleave.flag() ? Pairing::half : settings.model()->pairing;
+  const Pairing pairing = (interleave && !interleave.flag()) || (is_permuted && is_permuted.flag())
+                              ? Pairing::half
+                              : pairing_named(settings.model()["pairing"]);
   settings.explain("pairing", detail::word(pairing), interleave ? "rope_interleave" : "model_type");
   return pairing;
 }
@@ -74,7 +89,16 @@ int64_t part_of(int64_t head_dim, const Value& share) {
   return static_cast<int64_t>(static_cast<double>(head_dim) * share_of(share));
 }
 
+// Whether the share is that of qk_rope_head_dim in the whole head, and so has been applied.
+bool is_spent(const Settings& settings, const Value& share, int64_t rope_head_dim) {
+  const Value rest = settings.outside_or_default("qk_nope_head_dim");
+  const Value whole = settings.outside_or_default("head_dim");
+  return (whole && part_of(whole.count(), share) == rope_head_dim) ||
+         (rest && part_of(rest.count(0) + rope_head_dim, share) == rope_head_dim);
+}
+
 int64_t read_rotary_dim(Settings& settings, const RopeType& type, int64_t head_dim) {
+  if (settings.model()["axes"].is("three")) return head_dim / 6 * 6;
   if (type.name == "proportional") return head_dim;  // its share stops pairs instead
   // Llama and most others ignore the share, unless the frequencies are scaled.
   const bool counts =
@@ -83,6 +107,14 @@ int64_t read_rotary_dim(Settings& settings, const RopeType& type, int64_t head_d
     settings.explain("rotated share", "1", "this model_type ignores " + ignored.name());
   }
   Value share = counts ? settings.share() : Value();
+  if (const Value latent = settings.if_honoured("qk_rope_head_dim"); latent && settings.share()) {
+    const Value given = settings.share();
+    if (is_spent(settings, given, head_dim)) return head_dim;
+    if (!given.is(1) && (!settings.model() || settings.model()["layers"])) {
+      given.refuse(Status::unsupported, "be the share of " + latent.name() + " in the whole head",
+                   "remove one of them, or give Rope its rotary_dim");
+    }
+  }
   if (const Value width = settings.if_honoured("rotary_dim"); width && !share) {
     return settings.use("rotary_dim", width).count();
   }
@@ -95,6 +127,23 @@ double read_base(Settings& settings, double otherwise, const char* source) {
   if (const Value base = settings.use("base", settings.base())) return base.positive();
   settings.explain("base", shown(otherwise), source);
   return otherwise;
+}
+
+// What single families do to it.
+double adjusted_base(Settings& settings, double base) {
+  if (const Value bases = settings.use("layers' bases", settings.if_listed("layer_rope_theta"))) {
+    for (const Value& each : bases.items()) {
+      if (each.is(0) || each.is(base)) continue;
+      each.refuse(Status::unsupported, "be 0 or the base " + shown(base),
+                  "give Rope each layer's base");
+    }
+  }
+  const Value ratio = settings.use("base's factor", settings.if_listed("rope_ratio"));
+  if (ratio.is(16)) {
+    ratio.refuse(Status::unsupported, "not be ChatGLM2-32K's, which divides the positions instead",
+                 "give Rope a linear scaling");
+  }
+  return ratio ? base * ratio.positive() : base;
 }
 
 // `options` has all but the spectrum.
@@ -112,7 +161,7 @@ bool finish(ops::Checker& check, Settings& settings, const RopeType& type,
   options.axes = spectrum.axes.data();
   options.num_axes = options.num_axes != 0 ? options.num_axes : spectrum.num_axes;
   options.gain = &spectrum.gain;
-  rope.explanation = settings.finish();
+  rope.explanation = settings.finish(options.head_dim);
   return ops::build(check, options, rope);
 }
 
@@ -129,8 +178,14 @@ bool from_config(ops::Checker& check, const mortar_config_rope_options& given, m
   options.pairing = static_cast<int32_t>(read_pairing(settings, given.pairing));
   const RopeType type = read_rope_type(settings);
   options.head_dim = read_head_dim(settings);
+  if (options.head_dim > kMaxHeadDim) {
+    return check.fail(Status::invalid_shape,
+                      "head_dim must be from 1 to 2^16 in a config, got %" PRId64,
+                      options.head_dim);
+  }
   options.rotary_dim = read_rotary_dim(settings, type, options.head_dim);
-  options.base = read_base(settings, kDefaultBase, "not given, so transformers' default");
+  options.base = adjusted_base(
+      settings, read_base(settings, kDefaultBase, "not given, so transformers' default"));
   return finish(check, settings, type, options, rope);
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
+#include "config/axes.h"
 #include "config/refusal.h"
 #include "ops/spectrum.h"
 
@@ -22,7 +22,8 @@ Value parameter(Settings& settings, std::string_view key) {
 }
 
 Value longest(const Settings& settings) {
-  return first_of({settings.outside(kLongest), settings.inside(kLongest)});
+  return first_of(
+      {settings.outside(kLongest), settings.inside(kLongest), settings.by_default(kLongest)});
 }
 
 double longest_length(Settings& settings) {
@@ -58,7 +59,21 @@ double sequence_length(Settings& settings, const Unscaled& unscaled, double thre
   return static_cast<double>(unscaled.seq_len);
 }
 
-void plain(Settings&, const Unscaled&, Spectrum&) {}
+// As if the base were times stretch^(d / (d - 2)).
+void stretch_base(double stretch, const Unscaled& unscaled, Spectrum& spectrum) {
+  for (int64_t k = 1; k < std::ssize(spectrum.frequencies); ++k) {
+    spectrum.frequencies[k] *= ops::plain_frequency(stretch, k, unscaled.rotary_dim - 2);
+  }
+}
+
+// The first Qwen stretches it for each doubling of the length.
+void plain(Settings& settings, const Unscaled& unscaled, Spectrum& spectrum) {
+  const Value grows = settings.use("use_dynamic_ntk", settings.if_listed("use_dynamic_ntk"));
+  if (!grows || !grows.flag()) return;
+  const double limit = settings.use("trained length", settings.if_listed("seq_length")).positive();
+  const double length = std::max(sequence_length(settings, unscaled, limit), limit);
+  stretch_base(2 * std::exp2(std::ceil(std::log2(length / limit))) - 1, unscaled, spectrum);
+}
 
 void linear(Settings& settings, const Unscaled&, Spectrum& spectrum) {
   const double factor = parameter(settings, "factor").positive();
@@ -66,13 +81,13 @@ void linear(Settings& settings, const Unscaled&, Spectrum& spectrum) {
 }
 
 void dynamic(Settings& settings, const Unscaled& unscaled, Spectrum& spectrum) {
+  if (const double alpha = optional_number(settings, "alpha", 0); alpha != 0) {  // Hunyuan's
+    return stretch_base(alpha, unscaled, spectrum);
+  }
   const double factor = parameter(settings, "factor").positive();
   const double limit = longest_length(settings);
   const double length = std::max(sequence_length(settings, unscaled, limit), limit);
-  const double stretch = 1 + factor * (length / limit - 1);
-  for (int64_t k = 1; k < std::ssize(spectrum.frequencies); ++k) {
-    spectrum.frequencies[k] *= ops::plain_frequency(stretch, k, unscaled.rotary_dim - 2);
-  }
+  stretch_base(1 + factor * (length / limit - 1), unscaled, spectrum);
 }
 
 double yarn_gain(Settings& settings, double factor) {
@@ -156,22 +171,6 @@ void proportional(Settings& settings, const Unscaled& unscaled, Spectrum& spectr
   }
 }
 
-void axial(Settings& settings, const Unscaled& unscaled, Spectrum& spectrum) {
-  if (unscaled.rotary_dim % 4 != 0) {
-    throw Refusal(Status::invalid_shape,
-                  "the rotated width must be a multiple of 4 for axial RoPE, got " +
-                      std::to_string(unscaled.rotary_dim));
-  }
-  const bool alternating = settings.model() != nullptr && settings.model()->alternating_axes;
-  const int64_t per_axis = unscaled.rotary_dim / 4;
-  for (int64_t k = 0; k < 2 * per_axis; ++k) {
-    spectrum.axes[k] = static_cast<int32_t>(k / per_axis);
-    const int64_t step = 2 * (k % per_axis) + (alternating ? spectrum.axes[k] : 0);
-    spectrum.frequencies[k] = ops::plain_frequency(unscaled.base, step, unscaled.rotary_dim);
-  }
-  spectrum.num_axes = 2;
-}
-
 std::vector<RopeType> rope_types() {
   return {
       {"default", plain},
@@ -184,7 +183,7 @@ std::vector<RopeType> rope_types() {
       {"longrope", longrope, {"factor", "attention_factor", "short_factor", "long_factor"}},
       {"llama3", llama3, {"factor", "low_freq_factor", "high_freq_factor"}},
       {"proportional", proportional, {"factor"}},
-      {"axial", axial},
+      {"axial", spread_over_axes},
   };
 }
 
@@ -196,12 +195,23 @@ std::string current_name(const Settings& settings, const Value& given) {
   return of_model ? of_model.text() : "default";
 }
 
-void check_keys(const Settings& settings, const RopeType& type) {
+// transformers' YaRN passes over attn_factor, which is vLLM's.
+bool is_ignored(const Settings& settings, const Value& value) {
+  const Value& model = settings.model();
+  return lists(model["ignores"], value.key()) ||
+         (model && !model["own_code"] && value.key() == "attn_factor");
+}
+
+void check_keys(Settings& settings, const RopeType& type) {
   for (const Value& value : settings.all_inside()) {
-    const bool known = std::ranges::count(kKeysOfEveryType, value.key()) > 0 ||
-                       std::ranges::count(type.keys, value.key()) > 0 ||
-                       (settings.model() != nullptr && !value.key().empty() &&
-                        settings.model()->unrelated_key == value.key());
+    const bool known =
+        std::ranges::count(kKeysOfEveryType, value.key()) > 0 ||
+        std::ranges::count(type.keys, value.key()) > 0 ||
+        (value.key() == "alpha" && type.name == "dynamic" && settings.lists_default("alpha"));
+    if (!known && is_ignored(settings, value)) {
+      settings.explain("not used", value.shown(), value.name());
+      continue;
+    }
     if (known) continue;
     std::string keys;
     for (const std::string_view key : type.keys) append(keys, key);
@@ -212,40 +222,11 @@ void check_keys(const Settings& settings, const RopeType& type) {
   }
 }
 
-// M-RoPE shares the pairs between time, height and width.
-void assign_sections(Settings& settings, Spectrum& spectrum) {
-  const Value list = settings.use(
-      "mrope_section",
-      first_of({settings.inside("mrope_section"), settings.by_default("mrope_section")}));
-  const auto is_mrope = [](const Value& type) { return type && type.text() == "mrope"; };
-  if (!list && !is_mrope(settings.inside("rope_type")) && !is_mrope(settings.inside("type")))
-    return;
-  std::vector<int64_t> sections;
-  for (const Value& item : list.items()) sections.push_back(item.count(0));
-  if (sections.size() != 3) list.refuse(Status::invalid_shape, "be 3 counts");
-
-  // A known model has one way, whatever the file says.
-  const Value interleaved = settings.use(
-      "mrope_interleaved",
-      first_of({settings.by_default("mrope_interleaved"), settings.inside("mrope_interleaved")}));
-  const bool in_turn = interleaved && interleaved.flag();
-  const int64_t pairs = std::ssize(spectrum.axes);
-  if (!in_turn && std::reduce(sections.begin(), sections.end()) != pairs) {
-    list.refuse(Status::invalid_shape, "add up to the " + std::to_string(pairs) + " pairs");
-  }
-  for (int64_t k = 0; k < pairs; ++k) {
-    const int64_t axis = in_turn ? (k / 3 < sections[k % 3] ? k % 3 : 0)
-                                 : (k >= sections[0]) + (k >= sections[0] + sections[1]);
-    spectrum.axes[k] = static_cast<int32_t>(axis);
-  }
-  spectrum.num_axes = 3;
-}
-
 }  // namespace
 
 RopeType read_rope_type(Settings& settings) {
   const Value given = settings.rope_type();
-  if (!given && settings.is_vision() && settings.model() == nullptr) {
+  if (!given && settings.is_vision() && !settings.model()) {
     given.refuse(Status::unsupported, "be given for a vision tower of unknown model_type");
   }
   const std::string name = current_name(settings, given);
@@ -272,6 +253,9 @@ Spectrum read_spectrum(Settings& settings, const RopeType& type, const Unscaled&
     assign_sections(settings, spectrum);
   } else if (const Value sections = settings.inside("mrope_section")) {
     sections.refuse(Status::invalid_argument, "be absent for axial RoPE");
+  }
+  if (settings.model()["reversed"]) {
+    for (double& frequency : spectrum.frequencies) frequency = -frequency;
   }
   return spectrum;
 }

@@ -1,29 +1,18 @@
 #include "config/settings.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <map>
 
 #include "config/refusal.h"
+#include "config/unread.h"
 
 namespace mortar::config {
 namespace {
 
 constexpr const char* kFull = "full_attention";
 constexpr const char* kSliding = "sliding_attention";
-
-// The keys outside rope_parameters that name RoPE, and that are read where they apply.
-constexpr std::string_view kKnownOutside[] = {
-    "rope_parameters",  "rope_scaling",          "rope_theta",      "rotary_emb_base",
-    "rotary_pct",       "partial_rotary_factor", "rotary_dim",      "rope_local_base_freq",
-    "local_rope_theta", "global_rope_theta",     "rope_interleave", "qk_rope_head_dim"};
-
-bool names_rope(const std::string& key) {
-  const std::string words = "_" + key + "_";
-  return std::ranges::any_of(std::array{"_rope_", "_mrope_", "_rotary_"},
-                             [&](const char* word) { return words.find(word) != words.npos; });
-}
+constexpr const char* kCompress = "compress";
 
 bool is_per_layer(const Value& parameters) {
   const std::vector<Value> members = parameters.members();
@@ -42,31 +31,54 @@ std::string padded(std::string_view text, size_t width) {
 }  // namespace
 
 Settings::Settings(const Json& config, std::string layer_type)
-    : root_(config, ""), layer_type_(std::move(layer_type)) {
-  choose_tower();
+    : root_(config, ""),
+      tower_(find_tower(root_, layer_type == "vision")),
+      layer_type_(layer_type == "vision" ? "" : std::move(layer_type)),
+      defaults_(model()["defaults"].prefixed(tower_.type + "'s default ")),
+      wrappers_defaults_(
+          tower_.wrapper["text_defaults"].prefixed(tower_.wrapper.name() + "'s default ")) {
+  use("model_type", tower_.model_type);
+  check_model();
   choose_parameters();
 }
 
-void Settings::choose_tower() {
-  const bool asked_for_vision = layer_type_ == "vision";
-  if (asked_for_vision) layer_type_.clear();
-  const Value nested = root_[asked_for_vision ? "vision_config" : "text_config"];
-  tower_ = nested ? nested : root_;
-  model_type_ = use("model_type", first_of({tower_["model_type"], root_["model_type"]}));
-  const std::string type = model_type_ ? model_type_.text() : "";
+// Whether it is the width that the head has anyway.
+bool Settings::is_quotient(const Value& head_dim) const {
+  const Value width = outside_or_default("hidden_size");
+  const Value heads = outside_or_default("num_attention_heads");
+  return width && heads && !lists_default("qk_rope_head_dim") &&
+         head_dim.count() == width.count() / heads.count();
+}
 
-  // A vision_config that is passed on its own may bear the whole model's type, but it has a depth.
-  const Model* as_text = find_model(type, false);
-  const Model* as_vision = find_model(type, true);
-  const bool is_tower = as_vision != nullptr && (as_vision == as_text || tower_["depth"]);
-  if (asked_for_vision && !nested && !is_tower && as_text != nullptr) {
-    nested.refuse(Status::invalid_argument, "be given for layer_type \"vision\"");
+void Settings::check_model() const {
+  if (const Value reason = model()["refused"]) {
+    tower_.model_type.refuse(Status::unsupported, "be a model whose RoPE follows from its config",
+                             reason.text());
   }
-  vision_ = asked_for_vision || is_tower;
-  model_ = vision_ ? as_vision : as_text;
-  if (model_ == nullptr) return;
-  defaults_tree_ = parse("defaults", "{" + std::string(model_->defaults) + "}");
-  defaults_ = Value(defaults_tree_, type + "'s default ");
+  for (const Value& only : model()["only"].members()) {
+    const Value given = outside_or_default(only.key());
+    if (!given || given.same_as(only)) continue;
+    given.refuse(Status::unsupported, "be " + only.shown() + " for " + tower_.type,
+                 "with another, use Rope and its arguments");
+  }
+  if (!model()["unread"]) return;
+  for (const Value& key : model()["unread"].items()) {
+    const Value given = outside(key.text());
+    if (!given || given.same_as(by_default(key.text()))) continue;
+    if (key.is("head_dim") && is_quotient(given)) continue;
+    if (given.is_object() && (given.members().empty() || is_per_layer(given))) continue;
+    given.refuse(Status::unsupported,
+                 "be absent, as " + tower_.type + " does not read it as other models do",
+                 "pass the config that transformers makes of the file");
+  }
+}
+
+Settings::Layers Settings::layers() const {
+  const Value word = model()["layers"];
+  if (word.is("compressed")) return Layers::compressed;
+  if (word.is("both_scaled")) return Layers::both_scaled;
+  if (word || outside("rope_local_base_freq")) return Layers::only_full_scaled;
+  return if_honoured("local_rope_theta") ? Layers::both_scaled : Layers::alike;
 }
 
 void Settings::choose_parameters() {
@@ -77,10 +89,7 @@ void Settings::choose_parameters() {
   const Value current = unless_empty(outside("rope_parameters"));
   const Value chosen = first_of({scaling, current, by_default("rope_parameters")});
 
-  Layers layers = model_ != nullptr ? model_->layers : Layers::alike;
-  if (layers == Layers::alike && outside("rope_local_base_freq")) layers = Layers::only_full_scaled;
-  if (layers == Layers::alike && if_honoured("local_rope_theta")) layers = Layers::both_scaled;
-
+  const Layers layers = this->layers();
   if (is_per_layer(chosen)) {
     choose_layer({}, chosen, layers);
   } else if (layers != Layers::alike) {
@@ -88,7 +97,7 @@ void Settings::choose_parameters() {
   } else {
     if (!layer_type_.empty()) {
       std::vector<std::string> known{kFull, kSliding};
-      if (const Value types = tower_["layer_types"]) {
+      if (const Value types = tower_.config["layer_types"]) {
         for (const Value& type : types.items()) known.push_back(type.text());
       }
       check_layer_type(known);
@@ -107,11 +116,14 @@ void Settings::choose_parameters() {
 void Settings::choose_layer(const Value& scaling, const Value& parameters, Layers layers) {
   std::vector<std::string> known;
   if (layers != Layers::alike) known = {kFull, kSliding};
+  if (layers == Layers::compressed) known = {"main", kCompress};
   for (const Value& entry : parameters.members()) known.push_back(entry.key());
   check_layer_type(known);
   explain("layer_type", layer_type_, "given");
-  if (scaling && (layer_type_ == kFull || layers == Layers::both_scaled)) {
+  if (scaling &&
+      (layer_type_ == kFull || layer_type_ == kCompress || layers == Layers::both_scaled)) {
     parameters_.push_back(scaling);
+    if (const Value more = by_default("beside_rope_scaling")) parameters_.push_back(more);
     used_.insert(scaling.name());
   }
   if (parameters) parameters_.push_back(parameters[layer_type_]);
@@ -130,7 +142,7 @@ void Settings::check_layer_type(const std::vector<std::string>& known) const {
 // per_layer_config holds the values that differ from the tower's, by the index of the layer.
 Value Settings::layer_override(std::string_view key) const {
   std::map<size_t, Value> overrides;
-  for (const Value& entry : tower_["per_layer_config"].members()) {
+  for (const Value& entry : tower_.config["per_layer_config"].members()) {
     if (!entry[key]) continue;
     size_t index = 0;
     const char* end = entry.key().data() + entry.key().size();
@@ -145,7 +157,7 @@ Value Settings::layer_override(std::string_view key) const {
     refuse_layer_type("", "be given, since " + overrides.begin()->second.name() + " is set");
   }
   std::vector<Value> found;
-  const std::vector<Value> types = tower_["layer_types"].items();
+  const std::vector<Value> types = tower_.config["layer_types"].items();
   for (size_t index = 0; index < types.size(); ++index) {
     if (types[index].text() == layer_type_) found.push_back(overrides[index]);
   }
@@ -166,17 +178,23 @@ Value Settings::inside(std::string_view key) const {
 }
 
 Value Settings::outside(std::string_view key) const {
+  if (lists(model()["ignores"], key)) return Value()[key];
   const Value overridden = layer_override(key);
-  return overridden ? overridden : tower_[key];
+  const Value own_name = model()["keys"][key];
+  if (overridden) return overridden;
+  return own_name ? agreed(tower_.config[key], tower_.config[own_name.text()]) : tower_.config[key];
+}
+
+Value Settings::by_default(std::string_view key) const {
+  const Value of_wrapper = wrappers_defaults_[key];
+  return of_wrapper ? of_wrapper : defaults_[key];
 }
 
 Value Settings::outside_or_default(std::string_view key) const {
   return first_of({outside(key), by_default(key)});
 }
 
-bool Settings::honours(std::string_view key) const {
-  return model_ == nullptr || by_default(key) || by_default(key).is_null();
-}
+bool Settings::honours(std::string_view key) const { return !model() || lists_default(key); }
 
 Value Settings::if_honoured(std::string_view key) const {
   return honours(key) ? outside_or_default(key) : Value();
@@ -193,7 +211,7 @@ Value Settings::base() const {
   const Value of_layer_type =
       layer_type_ == kSliding
           ? first_of({outside_or_default("rope_local_base_freq"), if_honoured("local_rope_theta")})
-          : if_honoured("global_rope_theta");
+          : if_honoured(layer_type_ == kCompress ? "compress_rope_theta" : "global_rope_theta");
   return first_of({inside("rope_theta"), of_layer_type,
                    agreed(outside("rope_theta"), outside("rotary_emb_base")),
                    by_default("rope_theta")});
@@ -225,25 +243,23 @@ Value Settings::use(std::string_view setting, const Value& value) {
   return value;
 }
 
-std::string Settings::finish() {
-  std::vector<Value> keys = tower_.members();
-  if (!vision_ && tower_.name() != root_.name()) {
-    std::ranges::move(root_.members(), std::back_inserter(keys));
+std::string Settings::finish(int64_t head_dim) {
+  std::vector<Value> keys = tower_.config.members();
+  if (!is_vision() && tower_.config.name() != root_.name()) {
+    // Around a tower, only keys that name RoPE can be about it.
+    std::ranges::copy_if(root_.members(), std::back_inserter(keys),
+                         [](const Value& value) { return names_rope(value.key()); });
   }
   std::string unused;
   for (const Value& value : keys) {
-    if (!names_rope(value.key()) || used_.contains(value.name())) continue;
-    // A known model's class is known to ignore the key. Another may well depend on it.
-    if (model_ == nullptr && std::ranges::count(kKnownOutside, value.key()) == 0) {
-      value.refuse(Status::unsupported, "be absent, as Mortar knows neither it nor the model_type",
-                   "remove it, or use Rope.from_frequencies");
-    }
-    append(unused, value.name());
+    if (used_.contains(value.name())) continue;
+    // A class of transformers is known to ignore the key. Another may well depend on it.
+    const bool is_known = lists(model()["ignores"], value.key()) || model()["only"][value.key()];
+    if (!is_known && (!model() || model()["own_code"])) refuse_if_it_matters(value, head_dim);
+    if (names_rope(value.key())) append(unused, value.name());
   }
   if (!unused.empty()) explanation_ += padded("not used", 20) + unused + "\n";
-  if (model_ != nullptr && !model_->note.empty()) {
-    explanation_ += padded("note", 20).append(model_->note) + "\n";
-  }
+  if (const Value note = model()["note"]) explanation_ += padded("note", 20) + note.text() + "\n";
   return explanation_;
 }
 

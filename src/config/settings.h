@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "config/models.h"
-#include "config/value.h"
+#include "config/tower.h"
 
 namespace mortar::config {
 
@@ -21,18 +21,26 @@ class Settings {
   explicit Settings(const Value& parameters) : parameters_{parameters} {}
   Settings(const Settings&) = delete;  // its values point into it
 
-  const Model* model() const { return model_; }  // null for an unknown one
-  const Value& model_type() const { return model_type_; }
+  const Value& model() const { return tower_.model; }  // false for an unknown one
+  const Tower& tower() const { return tower_; }
+  bool has_config() const { return bool(root_); }
   const std::string& layer_type() const { return layer_type_; }
-  bool is_vision() const { return vision_; }
+  bool is_vision() const { return tower_.is_vision; }
 
   Value inside(std::string_view key) const;
   Value outside(std::string_view key) const;
-  Value by_default(std::string_view key) const { return defaults_[key]; }
+  Value by_default(std::string_view key) const;
   Value outside_or_default(std::string_view key) const;
   // Whether a key that only some models have counts for this one. All do for an unknown model.
   bool honours(std::string_view key) const;
   Value if_honoured(std::string_view key) const;
+  // The same for a key that is one family's own, and counts for no unknown model.
+  bool lists_default(std::string_view key) const {
+    return by_default(key) || by_default(key).is_null();
+  }
+  Value if_listed(std::string_view key) const {
+    return lists_default(key) ? outside_or_default(key) : Value();
+  }
 
   // These have several spellings. Only the base falls back on the model's default.
   Value rope_type() const;
@@ -46,23 +54,25 @@ class Settings {
   Value use(std::string_view setting, const Value& value);
 
   // Also names the keys outside that look like RoPE settings, and were not read.
-  std::string finish();
+  std::string finish(int64_t head_dim);
 
  private:
-  void choose_tower();
+  // How the older spelling, with one rope_scaling, applies to the types of layer.
+  enum class Layers { alike, only_full_scaled, both_scaled, compressed };
+
+  bool is_quotient(const Value& head_dim) const;
+  void check_model() const;
+  Layers layers() const;
   void choose_parameters();
   void choose_layer(const Value& scaling, const Value& parameters, Layers layers);
   void check_layer_type(const std::vector<std::string>& known) const;
   Value layer_override(std::string_view key) const;
 
   Value root_;
-  Value tower_;
-  Value model_type_;
+  Tower tower_;
   std::string layer_type_;
-  bool vision_ = false;
-  const Model* model_ = nullptr;
-  Json defaults_tree_;
   Value defaults_;
+  Value wrappers_defaults_;
   std::vector<Value> parameters_;  // the first with a key wins
   std::set<std::string> used_;
   std::string explanation_;

@@ -21,10 +21,19 @@ class Value {
   explicit operator bool() const { return json_ != nullptr && !is_null(); }
   bool is_null() const { return json_ != nullptr && json_->kind == Json::Kind::null; }
   bool is_object() const { return json_ != nullptr && json_->kind == Json::Kind::object; }
+  bool is_list() const { return json_ != nullptr && json_->kind == Json::Kind::list; }
+  bool is(std::string_view text) const { return *this && json_->text == text; }  // or a flag
+  bool is(double number) const {
+    return *this && json_->kind == Json::Kind::number && json_->number == number;
+  }
   bool same_as(const Value& other) const;
   const std::string& name() const { return name_; }
   const std::string& key() const { return json_->key; }
   std::string shown() const;
+  // The same, where the names of its members start with `prefix`.
+  Value prefixed(std::string prefix) const {
+    return *this ? Value(*json_, std::move(prefix)) : Value();
+  }
 
   // An absent object has no members. `members` leaves out the null ones.
   Value operator[](std::string_view key) const;

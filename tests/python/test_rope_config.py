@@ -26,7 +26,7 @@ PARAMETERS = [
     yarn(8.0, 4096, truncate=False, beta_fast=4, beta_slow=4),
     yarn(40, 4096, mscale=0.707, mscale_all_dim=1.3),
     yarn(40, 4096, mscale=0.707, mscale_all_dim=0, beta_fast=0),
-    yarn(4.0, 4096, attention_factor=1.5, mrope_section=[8, 12, 12]),
+    yarn(4.0, 4096, attention_factor=1.5, mrope_section=[8, 12, 12], mrope_interleaved=False),
     LONGROPE,
     LONGROPE | {"rope_type": "su", "factor": 16},
     LONGROPE | {"rope_type": "yarn", "attention_factor": 1.1},
@@ -62,7 +62,7 @@ def test_each_type_in_each_place(parameters, seq_len):
     want = oracle.hf_spectrum(config, seq_len or 0)
     older = unlisted(rope_scaling=parameters, rotary_emb_base=3e4)
     layered = config | {"rope_parameters": {"wide": parameters, "narrow": llama3(2.0)}}
-    for source, layer_type in [
+    for source, layer_type in (parameters.get("rope_type") != "axial") * [  # whose order is unknown
         (config, None),
         (config, "full_attention"),
         (older, None),
@@ -142,6 +142,49 @@ def widened(*head_dims):
 
 HALF = {"pairing": "half"}
 FULL = {"layer_type": "full_attention"}
+PARAMS = {"dim": 512, "n_heads": 8, "rope_theta": 5e5}
+CHATGLM = {"model_type": "chatglm", "kv_channels": 128, "original_rope": True}
+QWEN = {"model_type": "qwen", "kv_channels": 64, "seq_length": 512, "use_dynamic_ntk": True}
+ALPHA = {"type": "dynamic", "alpha": 1000, "factor": 1, "mscale": 1}
+HARMLESS = {"use_mrope": False, "use_rotary_pos_emb": True, "kv_channels": 64, "v_head_dim": 32}
+LING = {"head_dim": 128, "qk_rope_head_dim": 64, "partial_rotary_factor": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "head_dim", "rotary_dim", "base", "pairing"),
+    [
+        (unlisted(**LING), HALF, 64, 64, 1e4, "half"),
+        (
+            unlisted(**HARMLESS, indexer_rope_interleave=True, rope_ratio=1),
+            HALF,
+            64,
+            64,
+            1e4,
+            "half",
+        ),
+        (CHATGLM | {"rope_ratio": 50}, {}, 128, 64, 5e5, "interleave"),
+        (QWEN, {"seq_len": 512}, 64, 64, 1e4, "half"),
+        (QWEN, {"seq_len": 1025}, 64, 64, 1e4 * 7 ** (64 / 62), "half"),
+        (
+            sized("hunyuan", 4096, 32, 9, rope_scaling=ALPHA),
+            {},
+            128,
+            128,
+            1e4 * 1000 ** (128 / 126),
+            "half",
+        ),
+        (PARAMS, {}, 64, 64, 5e5, "interleave"),
+        (PARAMS | {"use_hf_rope": True, "use_scaled_rope": False}, {}, 64, 64, 5e5, "half"),
+        ({"model_type": "new", "llm_config": llama()}, {}, 64, 64, 1e4, "half"),
+        ({"thinker_config": {"text_config": llama(rope_theta=9)}}, {}, 64, 64, 9, "half"),
+        ({"model_type": "qwen2_audio", "text_config": {}}, {}, 128, 128, 1e4, "half"),
+    ],
+)
+def test_other_files_by_their_formulas(config, arguments, head_dim, rotary_dim, base, pairing):
+    rope = Rope.from_config(config, **arguments)
+    assert (rope.head_dim, rope.rotary_dim, rope.pairing) == (head_dim, rotary_dim, pairing)
+    want = float(base) ** (-np.arange(0, rotary_dim, 2) / rotary_dim)
+    np.testing.assert_allclose(rope.frequencies, want, rtol=1e-13)
 
 
 @pytest.mark.parametrize(
@@ -157,6 +200,24 @@ FULL = {"layer_type": "full_attention"}
         (unlisted(rope_ratio=50), HALF, "rope_ratio must be absent"),
         (llama(vision_config={"head_dim": 64}), {"layer_type": "vision"}, "vision tower whose"),
         (llama(vision_config={}), {"layer_type": "vision", **HALF}, "rope_type must be given"),
+        (unlisted(kv_channels=128), HALF, "kv_channels must be absent or 64.*head_dim"),
+        (unlisted(attention_head_dim=80), HALF, "attention_head_dim must be absent or 64"),
+        (unlisted(yarn={"factor": 36}), HALF, "yarn must be absent.*scaling"),
+        (unlisted(use_dynamic_ntk=True), HALF, "use_dynamic_ntk must be absent"),
+        (unlisted(position_embedding_type="alibi"), HALF, "position_embedding_type must"),
+        (unlisted(use_rope=False), HALF, "use_rope must be absent"),
+        (unlisted(rope_scaling={"mrope_section": [8, 12, 12]}), HALF, "mrope_interleaved must be"),
+        (unlisted(rope_scaling={"rope_type": "axial"}), HALF, "order their axes differently"),
+        (unlisted(qk_rope_head_dim=64, partial_rotary_factor=0.3), HALF, "share of qk_rope_head"),
+        (PARAMS | {"use_scaled_rope": True}, {}, "use_scaled_rope must be absent"),
+        (PARAMS | {"yarn": {"factor": 36, "beta": 32}}, {}, "yarn must be absent"),
+        ({"attention_head_dim": 128, "num_attention_heads": 24}, HALF, "from diffusers"),
+        ({"model_type": "nemotron_h"}, HALF, "its attention has no RoPE"),
+        (sized("baichuan", 5120, 40, 4096), {}, "hidden_size must be 4096 for baichuan"),
+        ({"model_type": "esm"}, {}, 'position_embedding_type must be "rotary"'),
+        ({"model_type": "ergo", "rope_theta": 1e6}, {}, "ergo does not read it"),
+        ({"model_type": "granite_swa", "layer_rope_theta": [0, 5]}, {}, r"theta\[1\] must be 0 or"),
+        (CHATGLM | {"rope_ratio": 16}, {}, "divides the positions"),
         (widened(32), FULL, "must give all full_attention layers the same head_dim"),
     ],
 )
@@ -181,12 +242,15 @@ def test_what_is_unknown_is_named(config, arguments, message):
         (scaled(**llama3(8)) | {"rope_parameters": {"rope_theta": 5e5}}, {}, "replaces all of"),
         (llama(head_dim=64.5), {}, "head_dim must be a whole number"),
         (llama(head_dim=2**40), {}, "head_dim must be from 1 to 2"),
+        (llama(head_dim=2**24), {}, r"head_dim must be from 1 to 2\^16"),
+        ({"dim": 512, "n_heads": 8}, {}, "rope_theta must be given in a params.json"),
+        ({"model_type": "llava"}, {}, "text_config must be given for llava"),
         (llama(head_dim=63), {}, "must be even, got 63"),
         (llama(num_attention_heads=0), {}, "num_attention_heads must be a whole number from 1"),
         (llama(model_type="seed_oss", head_dim=None), {}, "head_dim must say which of 64 and 128"),
         (llama(model_type="falcon", alibi=True), {}, "alibi must be false"),
         (PUBLISHED["deepseek-v3"] | {"rope_interleave": None}, {}, "got null; or give pairing"),
-        ({"model_type": "qwen2"}, {}, "hidden_size must be given where head_dim is not"),
+        ({"model_type": "new"}, HALF, "hidden_size must be given where head_dim is not"),
         (unlisted(rotary_pct=25), HALF, "rotary_pct must be at most 1"),
         (scaled(type="linear"), {}, "rope_scaling.factor must be given"),
         (scaled(**LONGROPE | {"long_factor": [1]}), {}, "long_factor must have .* 32 pairs"),

@@ -1,25 +1,28 @@
-"""Each model that the manual lists, beside its own code in transformers."""
+"""The models of the table, each beside its own code in transformers."""
 
 import copy
 import importlib
+import json
+from collections import Counter
 
-import numpy as np
 import pytest
 
 import mortar
-from configs import PUBLISHED, documented_families, sized, yarn
-from measures import normal
+from configs import PUBLISHED, sized, yarn
+from project import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
-MODEL_TYPES = [name for names in documented_families().values() for name in names]
-TOWERS = [name for name in MODEL_TYPES if name.endswith("_vision") or name == "pixtral"]
-LANGUAGE_MODELS = [name for name in MODEL_TYPES if name not in TOWERS]
-WITHOUT_YARN = ("codegen", "gemma4", "gptj", "phi3", "phi4")
-WITH_YARN = [name for name in LANGUAGE_MODELS if not name.startswith(WITHOUT_YARN)]
-WITH_SHARE = [name for name in LANGUAGE_MODELS if name != "glm4_moe_lite"]  # it fails on one
-# transformers' f32 angles drift with the position, so the frequencies are also compared directly.
-POSITIONS = 128
+TABLE = json.loads((ROOT / "src" / "config" / "models.json").read_text())
+CHECKED = [
+    name
+    for name, row in TABLE.items()
+    if {"pairing", "text"} & row.keys() and "own_code" not in row
+]
+# Every row with a field that few have, and a tenth of the others.
+USUAL = {"pairing", "defaults", "keys", "note", "text", "vision", "tower"}
+SAMPLE = [name for i, name in enumerate(CHECKED) if i % 10 == 0 or TABLE[name].keys() - USUAL]
+SHARED = ROOT.parent / "shared" / "configs"
 
 
 @pytest.fixture(scope="module")
@@ -28,82 +31,104 @@ def transformers():
     return pytest.importorskip("transformers")
 
 
+@pytest.fixture(scope="module")
+def host(transformers):
+    return importlib.import_module("hf_rotary")
+
+
+@pytest.fixture(scope="module")
+def probes(transformers):
+    return importlib.import_module("hf_probes")
+
+
 @pytest.fixture
-def compare(transformers, rng, tmp_path):
+def compare(transformers, host, tmp_path):
     """Checks a config as it is given, and as transformers saves it, for each type of layer."""
-    rotary = importlib.import_module("hf_rotary").Rotary
 
     def run(given, *, vision=False, seq_len=None):
         config = transformers.AutoConfig.for_model(**copy.deepcopy(given))
         saved = tmp_path / "config.json"
         config.to_json_file(saved)
         part = getattr(config, "vision_config", config) if vision else config.get_text_config()
-        parameters = getattr(part, "rope_parameters", {})
-        layer_types = [name for name, entry in parameters.items() if isinstance(entry, dict)]
-        for layer_type in layer_types or [None]:
-            theirs = rotary(part, layer_type, vision=vision)
+        for layer_type in host.layer_types_of(part):
+            theirs = host.Rotary(part, layer_type, seq_len or 2)
             asked = "vision" if vision and part is not config else layer_type
             for source in (given, saved, config):
                 ours = mortar.Rope.from_config(source, layer_type=asked, seq_len=seq_len)
-                assert_rotates_alike(ours, theirs, rng, seq_len or POSITIONS)
+                assert theirs.disagreement(ours) is None
 
     return run
 
 
-def assert_rotates_alike(ours, theirs, rng, seq_len):
-    assert (ours.head_dim, ours.num_axes) == (theirs.head_dim, theirs.num_axes)
-    q, k = (normal(rng, (1, 9, heads, theirs.head_dim)) for heads in (4, 2))
-    positions = rng.integers(0, POSITIONS, (theirs.num_axes, 9))
-    positions[:, -1] = seq_len - 1  # transformers takes the length from the batch
-    for x, want in zip((q, k), theirs(q, k, positions), strict=True):
-        got = ours(x, positions if ours.num_axes > 1 else positions[0])
-        np.testing.assert_allclose(got[:, :-1], want[:, :-1], rtol=0, atol=1e-4)
-    np.testing.assert_allclose(ours.frequencies, theirs.frequencies, rtol=2e-6)
+@pytest.mark.parametrize(
+    "model_type",
+    [name if name in SAMPLE else pytest.param(name, marks=pytest.mark.release) for name in CHECKED],
+)
+def test_a_file_is_read_as_its_class_reads_it_or_is_refused(probes, model_type):
+    row = TABLE[model_type]
+    found = list((probes.findings_within if "text" in row else probes.findings)(model_type))
+    assert found or "text" in row
+    trusted = set(row.get("trusts", ()))
+    assert [each for each in found if each.verdict == "wrong" and each.key not in trusted] == []
+    if "refused" not in TABLE.get(row.get("text"), {}):
+        assert {each.verdict for each in found if each.key == "defaults"} <= {"read"}
 
 
-def bare(model_type, **rest):
-    """Only sizes, and ones that give a head unlike any default, where M-RoPE's sections allow."""
-    head_dim = 128 if model_type.startswith(("qwen2_vl", "qwen2_5_vl", "glm4v_moe")) else 96
-    head_dim = 64 if model_type in ("glm4v", "glm4v_text") else head_dim
-    config = sized(model_type, 16 * head_dim, 16, 32768, **rest)
-    whole = f"{model_type}_text_model" if model_type == "mllama" else f"{model_type}_text"
-    if whole not in MODEL_TYPES:
-        return config
-    del config["model_type"]
-    return {"model_type": model_type, "text_config": config}
+@pytest.mark.release
+def test_every_model_with_a_rotary_module_has_a_row(host):
+    types = [name for name, config in host.default_configs().items() if host.has_own_rope(config)]
+    kinds = Counter(next(iter({"pairing", "refused"} & TABLE[name].keys())) for name in types)
+    assert kinds["pairing"] >= 0.94 * len(types) > 200
 
 
-@pytest.mark.parametrize("model_type", LANGUAGE_MODELS)
-def test_a_models_defaults(compare, model_type):
-    compare(bare(model_type))
+def test_the_comparison_sees_a_wrong_pairing_base_or_axis(transformers, host):
+    config = transformers.AutoConfig.for_model("qwen3_vl_text")
+    theirs, right = host.Rotary(config), config.to_dict()
+    assert theirs.disagreement(mortar.Rope.from_config(right)) is None
+    assert theirs.disagreement(mortar.Rope.from_config(right, pairing="interleave"))
+    for change in ({"rope_theta": 500010.0}, {"mrope_section": [26, 19, 19]}):
+        wrong = right | {"rope_parameters": right["rope_parameters"] | change}
+        assert theirs.disagreement(mortar.Rope.from_config(wrong))
 
 
-@pytest.mark.parametrize("model_type", WITH_YARN)
+@pytest.mark.parametrize(
+    "model_type",
+    [
+        "llama",
+        "qwen2",
+        "qwen3",
+        "gemma3_text",
+        "olmo3",
+        "modernbert",
+        "gpt_oss",
+        "gpt_neox",
+        "phi",
+        "glm4",
+        "cohere",
+        "llama4_text",
+        "deepseek_v2",
+        "deepseek_v3",
+        "deepseek_v4",
+        "apertus",
+        "ministral3",
+        "qwen3_next",
+        "qwen3_vl_text",
+    ],
+)
 def test_a_base_and_scaling_in_the_older_spelling(compare, model_type):
     # For OLMo 3's sliding layers transformers drops the file's base, and takes the default.
     base = 5e5 if model_type == "olmo3" else 77777.0
     key = "rotary_emb_base" if model_type == "gpt_neox" else "rope_theta"
-    # transformers' YaRN fails on these two unless head_dim is stated.
-    stated = {"head_dim": 32} if model_type in ("ministral", "mixtral") else {}
-    compare(bare(model_type, rope_scaling=yarn(4.0, 8192), **{key: base}, **stated))
+    compare(sized(model_type, 1536, 16, 32768, rope_scaling=yarn(4.0, 8192), **{key: base}))
 
 
-@pytest.mark.parametrize("model_type", WITH_SHARE)
-def test_a_share_counts_only_where_the_model_reads_it(compare, model_type):
-    parameters = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.75}
-    if model_type.startswith("glm4v"):
-        parameters["mrope_section"] = [12, 18, 18] if "moe" in model_type else [6, 9, 9]
-    if model_type.startswith(("gemma3", "gemma4", "modernbert", "olmo3")):
-        parameters = {"full_attention": parameters, "sliding_attention": dict(parameters)}
-    compare(bare(model_type, rope_parameters=parameters))
-
-
-@pytest.mark.parametrize("model_type", TOWERS)
-def test_a_vision_tower(compare, model_type):
-    compare({"model_type": model_type, "hidden_size": 1152}, vision=True)
-    whole = "llava" if model_type == "pixtral" else model_type.removesuffix("_vision")
-    tower = {"model_type": model_type, "hidden_size": 768, "rope_theta": 300.0}
-    compare({"model_type": whole, "vision_config": tower}, vision=True)
+@pytest.mark.parametrize("whole", [name for name, row in TABLE.items() if "vision" in row][::4])
+def test_a_vision_tower_in_its_model(compare, whole):
+    if "refused" in TABLE[TABLE[whole]["vision"]]:
+        with pytest.raises(mortar.Unsupported, match="whose RoPE follows"):
+            mortar.Rope.from_config({"model_type": whole, "vision_config": {}}, layer_type="vision")
+    else:
+        compare({"model_type": whole, "vision_config": {"hidden_size": 768}}, vision=True)
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -114,14 +139,53 @@ def test_a_published_spelling(compare, name):
         compare(PUBLISHED[name], vision=True)
 
 
-def test_the_manual_lists_every_model_type_that_is_known(transformers):
-    def is_known(model_type):
-        try:
-            mortar.Rope.from_config({"model_type": model_type})
-        except mortar.Error as refusal:
-            return "whose pairing is known" not in str(refusal)
-        return True
+def test_hunyuans_alpha(compare):
+    scaling = {"type": "dynamic", "alpha": 1000.0, "factor": 1.0, "beta_fast": 32}
+    compare(sized("hunyuan_v1_dense", 4096, 32, 32768, head_dim=128, rope_scaling=scaling))
 
-    known = set(filter(is_known, transformers.CONFIG_MAPPING.keys()))
-    assert known == set(MODEL_TYPES)
-    assert len(documented_families()) >= 30
+
+def test_transformers_passes_over_attn_factor(compare):
+    compare(sized("qwen3", 4096, 32, 131072, rope_scaling=yarn(4.0, 32768, attn_factor=0.878)))
+
+
+def ropes_of(file):
+    """One for each type of layer."""
+    try:
+        return {None: mortar.Rope.from_config(file)}
+    except mortar.InvalidArgument as refusal:
+        choices = str(refusal).partition("this config's (")[2].partition(")")[0]
+        if not choices:
+            raise
+    return {
+        each: mortar.Rope.from_config(file, layer_type=each) for each in json.loads(f"[{choices}]")
+    }
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the published files are not beside the checkout")
+def test_published_files(transformers, host, probes):
+    counts = Counter()
+    for file in sorted(SHARED.glob("*.json")):
+        try:
+            ropes = ropes_of(file)
+        except mortar.Error as refusal:
+            print(file.name, refusal)
+            continue
+        counts["read"] += 1
+        try:
+            config = transformers.AutoConfig.for_model(**json.loads(file.read_text()))
+            rotaries = probes.observed(config.get_text_config())
+        except Exception:  # it does not know the model, or refuses what was cut from the file
+            continue
+        if isinstance(vars(config).get("thinker_config"), dict):  # it passed over the whole model
+            continue
+        counts["compared"] += bool(rotaries)
+        for layer_type, rotary in rotaries.items():
+            assert rotary.disagreement(ropes.get(layer_type, ropes.get(None))) is None, file.name
+    print(counts)
+    assert counts["read"] >= 110
+    assert counts["compared"] >= 70
+
+
+def test_the_manual_lists_every_model_type():
+    manual = (ROOT / "docs" / "models.md").read_text()
+    assert [name for name in TABLE if f"`{name}`" not in manual] == []

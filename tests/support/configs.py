@@ -1,9 +1,5 @@
 """The keys that bear on RoPE, in the older spellings that published checkpoints use."""
 
-import re
-
-from project import ROOT
-
 
 def sized(model_type, hidden_size, heads, longest, **rest):
     sizes = {"hidden_size": hidden_size, "num_attention_heads": heads}
@@ -109,10 +105,3 @@ PUBLISHED = {
                         rope_theta=5000000),
 }
 # fmt: on
-
-
-def documented_families():
-    """The model types of each row of the manual's table: the language model's, then the tower's."""
-    table = (ROOT / "docs" / "models.md").read_text().split("## Tested families")[1]
-    rows = re.findall(r"^\| ([^|`]+) \| (`.*)\|$", table, re.MULTILINE)
-    return {family: re.findall(r"`(\w+)`", types) for family, types in rows}
