@@ -61,7 +61,8 @@ int64_t width_over_heads(Settings& settings) {
   for (const Value& needed : {width, heads}) {
     if (!needed) needed.refuse(Status::invalid_argument, "be given where head_dim is not");
   }
-  const int64_t head_dim = width.count() / heads.count();
+  const int64_t head_dim =
+      width.count() * (settings.model()["doubles_width"] ? 2 : 1) / heads.count();
   settings.explain("head_dim", std::to_string(head_dim), width.name() + " / " + heads.name());
   return head_dim;
 }

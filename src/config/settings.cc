@@ -178,9 +178,10 @@ Value Settings::inside(std::string_view key) const {
 }
 
 Value Settings::outside(std::string_view key) const {
-  if (lists(model()["ignores"], key)) return Value()[key];
-  const Value overridden = layer_override(key);
+  Value overridden = layer_override(key);
   const Value own_name = model()["keys"][key];
+  if (lists(model()["ignores"], key))
+    return own_name ? tower_.config[own_name.text()] : Value()[key];
   if (overridden) return overridden;
   return own_name ? agreed(tower_.config[key], tower_.config[own_name.text()]) : tower_.config[key];
 }

@@ -47,7 +47,7 @@ TEST(Sharding, Refusals) {
             "rope: cos must not be Partial, got placements (Partial())");
   EXPECT_EQ(refusal({heads({0}), {"cos", {6, 8}, {0}}}),
             "rope: cos must be replicated, or sharded on the same axis and mesh axis as x, got "
-            "placements (Shard(0)) beside (Shard(0))");
+            "placements (Shard(0)) beside (Shard(0)); its axis 0 is axis 2 of x");
   EXPECT_TRUE(
       refusal({heads({4})}).starts_with("rope: x must be replicated, or sharded on an axis"));
   EXPECT_TRUE(refusal({heads(Codes(8, INT32_MIN))}).ends_with("Shard(-2147483648))"));

@@ -78,7 +78,7 @@ def test_a_file_is_read_as_its_class_reads_it_or_is_refused(probes, model_type):
 def test_every_model_with_a_rotary_module_has_a_row(host):
     types = [name for name, config in host.default_configs().items() if host.has_own_rope(config)]
     kinds = Counter(next(iter({"pairing", "refused"} & TABLE[name].keys())) for name in types)
-    assert kinds["pairing"] >= 0.94 * len(types) > 200
+    assert kinds["pairing"] >= 0.95 * len(types) > 200
 
 
 def test_the_comparison_sees_a_wrong_pairing_base_or_axis(transformers, host):

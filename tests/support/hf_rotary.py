@@ -23,6 +23,8 @@ FUNCTION = re.compile(r"apply_\w*(rotary|rope)")
 TOWER = re.compile(r"Vision|ViT|Audio")
 # Their attention does not run on the meta device. It hands whole heads to the usual function.
 CALLED_DIRECTLY = {
+    *("neucodec", "xcodec2", "zamba2", "sam3_vit_model"),
+    *("sam2_video", "sam3_tracker_video", "edgetam_video"),
     *("dbrx", "jetmoe", "kyutai_speech_to_text", "moshi", "muse_glimmer_assistant", "idefics"),
     *(
         "moonshine",
@@ -33,8 +35,12 @@ CALLED_DIRECTLY = {
         "evolla",
     ),
 }
+# A method of their attention rotates its input.
+CONFORMERS = ("seamless_m4t", "wav2vec2-bert", "wav2vec2-conformer")
 # The classes' own defaults make no model that runs, or none with RoPE.
 WORKING = {
+    **{name: {"position_embeddings_type": "rotary"} for name in CONFORMERS},
+    "zamba2": {"use_mem_rope": True},
     "cohere_compass_text": {
         "rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 5e4}}
     },
@@ -122,6 +128,8 @@ class Rotary:
 
     def __init__(self, config, layer_type=None, seq_len=2):
         self.config, self.layer_type, self.code = config, layer_type, code_of(type(config))
+        if config.model_type in CONFORMERS:
+            return self._observe_conformer()
         causes = []
         attentions = _likeliest_first(filter(_calls_rope, _classes(self.code)), config)
         rotaries = [each for each in rotary_classes(type(config)) if "SaProt" not in each.__name__]
@@ -135,6 +143,19 @@ class Rotary:
                     except Exception as cause:
                         causes.append(f"{attention.__name__}: {cause!r}")
         raise Unobserved(causes[0] if causes else "no attention calls a RoPE function")
+
+    def _observe_conformer(self):
+        (rotary,) = rotary_classes(type(self.config))
+        (attention,) = (
+            each for each in _classes(self.code) if hasattr(each, "_apply_rotary_embedding")
+        )
+        with torch.device("meta"):
+            attention = attention(self.config)
+        self.head_dim = width = attention.head_size
+        self.num_axes, self.is_axial = 1, False
+        units = torch.eye(width)[:, None].repeat(1, 2, attention.num_heads)
+        turned = attention._apply_rotary_embedding(units, rotary(self.config)(units))
+        self.matrices = turned[None, :, 1, :width].double().numpy()
 
     def _layers(self):
         types = list(getattr(self.config, "layer_types", None) or ())
@@ -151,20 +172,28 @@ class Rotary:
         kinds = getattr(module, "rope_type", None)
         self.is_axial = (kinds.get(layer_type) if isinstance(kinds, dict) else kinds) == "axial"
         self.num_axes, ids, tables = self._tables(seq_len)
-        try:
+        if config.model_type not in CALLED_DIRECTLY:
             attention = _attention(attention, config, layer)
             for name, child in attention.named_children():
                 if isinstance(child, rotary):
                     setattr(attention, name, module)
             function, arguments, named = self._call_of(attention, ids, tables)
-        except Exception:
-            if config.model_type not in CALLED_DIRECTLY:
-                raise
+        else:
             attention = None
-            heads = config.num_attention_heads
-            head = getattr(config, "head_dim", None) or config.hidden_size // heads
+            head = tables[0].shape[-1]
+            if not self.is_axial:
+                head = (
+                    getattr(config, "head_dim", None)
+                    or config.hidden_size // config.num_attention_heads
+                )
             q = torch.empty(1, 2, TOKENS, head, device="meta")
-            function, arguments, named = self.code.apply_rotary_pos_emb, (q, q, *tables), {}
+            function = next(each for name, each in vars(self.code).items() if FUNCTION.match(name))
+            arguments = q, q, *tables
+            named = (
+                {"unsqueeze_dim": 1}
+                if "unsqueeze_dim" in inspect.signature(function).parameters
+                else {}
+            )
 
         q = next(each for each in (*arguments, *named.values()) if each.is_meta)
         width = q.shape[-1]
@@ -302,6 +331,8 @@ def parts_of(config):
 
 def has_own_rope(config):
     """Whether it is the config of a rotary module, and not one that holds such a config."""
+    if config.model_type in (*CONFORMERS, "clvp_encoder", "esmfold2"):
+        return True
     classes = rotary_classes(type(config))
     annotations = (inspect.signature(each).parameters.get("config") for each in classes)
     is_named = any(each and each.annotation is type(config) for each in annotations)
