@@ -23,12 +23,15 @@ constexpr size_t kMaxBytes = size_t{16} << 20;
 constexpr size_t kMaxDepth = 64;
 constexpr int kMaxValues = 1 << 20;
 
+// RapidJSON calls these by its own names, with no virtual function.
+// NOLINTBEGIN(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
+
 // Counts lines and characters as they are read, since RapidJSON's own offsets are in bytes.
 class Text : public rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> {
  public:
   using AutoUTFInputStream::AutoUTFInputStream;
 
-  unsigned Take() {  // NOLINT(readability-identifier-naming)
+  unsigned Take() {
     const unsigned unit = AutoUTFInputStream::Take();
     const bool continues =
         GetType() == rapidjson::kUTF8 ? (unit & 0xC0) == 0x80 : unit >> 10 == 0x37;
@@ -49,7 +52,6 @@ class Text : public rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStr
   int column_ = 1;
 };
 
-// NOLINTBEGIN(readability-identifier-naming)
 class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeBuilder> {
  public:
   TreeBuilder(const std::string& name, const Text& text) : name_(name), text_(text) {}
@@ -104,7 +106,7 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
   int values_ = 0;
   std::vector<Json> open_ = std::vector<Json>(1);  // the first holds the result
 };
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
 
 }  // namespace
 

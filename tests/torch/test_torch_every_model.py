@@ -155,7 +155,7 @@ def sweep(model_types=()):
 def test_no_model_crashes_or_changes():
     counts = sweep()
     assert counts["FAILED"] == 0
-    assert counts["whole"] > 200
+    assert counts["whole"] > 250
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties2* all) {
 
 VkResult create_shader(VkDevice device, const VkShaderModuleCreateInfo* info,
                        const VkAllocationCallbacks* allocator, VkShaderModule* module) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the pointer is to words
   spy.shader.assign(info->pCode, info->pCode + info->codeSize / sizeof(uint32_t));
   return fails("vkCreateShaderModule") ? spy.failure
                                        : vkCreateShaderModule(device, info, allocator, module);

@@ -38,6 +38,7 @@ MORTAR_DEVICE float extreme(const Packed<T>& chunk, const Pick& pick) {
   return __high2float(pick(pair, __lowhigh2highlow(pair)));
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): a pair of halves is one register
 // The larger magnitudes of two pairs, with any signs. NaN is the largest.
 template <class Pair>
 MORTAR_DEVICE Pair farther(Pair a, Pair b) {
@@ -80,4 +81,5 @@ MORTAR_DEVICE Range range_of(const Packed<T>& chunk) {
   }
 }
 
+// NOLINTEND(performance-unnecessary-value-param)
 }  // namespace mortar::cuda
