@@ -70,7 +70,7 @@ def test_an_annotation_has_the_enums_words(alias, call):
     [
         ({"eps": None}, "rms_norm: eps must be a number, got None"),
         ({"weight_offset": "1"}, "rms_norm: weight_offset must be a number, got '1'"),
-        ({"axis": 1.5}, "rms_norm: axis must be a 64-bit integer, got 1.5"),
+        ({"axis": 1.5}, "rms_norm: axis must be an integer, got 1.5"),
     ],
 )
 def test_an_option_of_the_wrong_type_is_named(options, message):

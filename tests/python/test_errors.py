@@ -330,7 +330,10 @@ def test_a_number_that_cannot_be_used_is_named():
 
 def test_an_array_of_a_library_without_writes_is_refused_as_out():
     values = np.ones(8, np.float32)
-    exports = {"__dlpack__": staticmethod(values.__dlpack__), "__dlpack_device__": lambda _: (1, 0)}
+    exports = {
+        "__dlpack__": lambda _, **options: values.__dlpack__(**options),
+        "__dlpack_device__": lambda _: (1, 0),
+    }
     array = type("ArrayImpl", (), exports | {"__module__": "jaxlib._jax"})()
     refused(
         "invalid_argument",
