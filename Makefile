@@ -12,12 +12,12 @@ run: release
 	build/release/bin/mortar bench --layer
 
 # With a worker on every core, PyTorch's idle threads must sleep rather than spin.
-test: dev arm
-	ctest --test-dir build/dev --output-on-failure
+test: dev
+	ctest --test-dir build/dev --output-on-failure -j 2
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n auto --dist worksteal
 
 quick: dev
-	ctest --test-dir build/dev --output-on-failure
+	ctest --test-dir build/dev --output-on-failure -j 2 -E emulated_conformance
 	$(BIN)/pytest -q -m "not slow"
 
 lint: dev llama-cpp
@@ -54,7 +54,7 @@ check-huge: dev
 	cmake --build --preset dev --target mortar_huge_tests
 	build/dev/tests/mortar_huge_tests
 
-check-release: sanitize fuzz dev arm
+check-release: sanitize fuzz check-threads check-ggml dev arm
 	$(BIN)/pytest -m release --release
 	$(BIN)/python scripts/check-back-end cuda --release
 	$(BIN)/python scripts/check-back-end vulkan --release
@@ -69,7 +69,7 @@ check-vulkan: dev
 check-ggml: dev llama-cpp
 	$(BIN)/python scripts/check-ggml
 
-bench: dev
+bench: dev build/onednn
 	PYTHONPATH=build/dev/python:bench $(BIN)/python -m cpu $(ARGS)
 
 bench-ggml: dev
@@ -100,6 +100,11 @@ arm:
 build/onnxruntime:
 	$(if $(CONDA),$(CONDA) create -q -y -p $(CURDIR)/$@ -c conda-forge 'onnxruntime-cpp=1.24.2=*cpu',\
 	  @echo "Going on without the ONNX Runtime provider, whose headers need micromamba or conda")
+
+# Debian's has no RMSNorm.
+build/onednn:
+	$(or $(CONDA),$(error The benchmark needs micromamba or conda for oneDNN)) \
+	  create -q -y -p $(CURDIR)/$@ -c conda-forge 'onednn>=3.9=omp*'
 
 # Its source, which two targets would otherwise race to fetch.
 llama-cpp: $(VENV)

@@ -48,6 +48,7 @@ int check(const Options& options) {
   Suite suite;
   add_accuracy_checks(suite);
   add_invariance_checks(suite);
+  add_awkward_checks(suite);
   add_float_state_checks(suite);
   add_quantizer_checks(suite);
   add_fusion_checks(suite);

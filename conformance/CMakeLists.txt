@@ -17,6 +17,7 @@ target_link_libraries(mortar_problems PUBLIC mortar::mortar)
 
 add_library(mortar_checks OBJECT
   checks/accuracy.cc
+  checks/awkward.cc
   checks/cases.cc
   checks/float_state.cc
   checks/fusions.cc

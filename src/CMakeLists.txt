@@ -21,6 +21,7 @@ add_library(mortar
   backends/cpu/gradients.cc
   backends/cpu/head.cc
   backends/cpu/norm.cc
+  backends/cpu/panel.cc
   backends/cpu/quantize.cc
   backends/cpu/row.cc
   backends/cpu/tiles.cc
@@ -72,7 +73,11 @@ function(mortar_add_kernels isa highway_target)
   target_link_libraries(mortar_${isa} PRIVATE mortar_highway)
   target_compile_definitions(mortar_${isa} PRIVATE
     MORTAR_KERNELS=kernels_${isa} HWY_BASELINE_TARGETS=${highway_target})
+  target_compile_options(mortar_${isa} PRIVATE -fno-strict-aliasing) # floats are moved as integers
   target_sources(mortar PRIVATE $<TARGET_OBJECTS:mortar_${isa}>)
+  if(isa STREQUAL "portable") # a fallback, which would take the longest to optimise fully
+    target_compile_options(mortar_${isa} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
   string(TOUPPER ${isa} upper)
   target_compile_definitions(mortar PRIVATE MORTAR_HAS_${upper})
   # The portable kernels, which have the same scopes, keep this check. It is slow to compile.

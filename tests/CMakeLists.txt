@@ -5,6 +5,11 @@ if(CMAKE_CROSSCOMPILING)
 endif()
 
 find_package(GTest REQUIRED)
+# Optimising these tests would take longer than running them does.
+add_library(mortar_gtest INTERFACE)
+target_link_libraries(mortar_gtest INTERFACE GTest::gtest_main)
+target_compile_options(mortar_gtest INTERFACE -O0)
+
 add_executable(mortar_tests
   abi/abi_test.cc
   abi/allocation_test.cc
@@ -13,16 +18,16 @@ add_executable(mortar_tests
   abi/gradients_test.cc
   abi/measures_test.cc
   abi/sharding_test.cc)
-target_link_libraries(mortar_tests PRIVATE mortar_problems GTest::gtest_main)
+target_link_libraries(mortar_tests PRIVATE mortar_problems mortar_gtest)
 target_compile_definitions(mortar_tests PRIVATE $<$<BOOL:${MORTAR_SANITIZE}>:MORTAR_SANITIZE>)
 add_executable(mortar_thread_tests abi/threads_test.cc)
-target_link_libraries(mortar_thread_tests PRIVATE mortar_problems mortar_core GTest::gtest_main)
+target_link_libraries(mortar_thread_tests PRIVATE mortar_problems mortar_core mortar_gtest)
 add_executable(mortar_huge_tests EXCLUDE_FROM_ALL abi/huge_test.cc)
 target_link_libraries(mortar_huge_tests PRIVATE mortar_problems GTest::gtest_main)
 add_executable(mortar_stage_tests backends/stages_test.cc $<TARGET_OBJECTS:mortar>
   "$<FILTER:$<TARGET_GENEX_EVAL:mortar,$<TARGET_PROPERTY:mortar,SOURCES>>,INCLUDE,\\.o$>")
 target_include_directories(mortar_stage_tests PRIVATE ../include ../src)
-target_link_libraries(mortar_stage_tests PRIVATE $<TARGET_PROPERTY:mortar,LINK_LIBRARIES> GTest::gtest_main)
+target_link_libraries(mortar_stage_tests PRIVATE $<TARGET_PROPERTY:mortar,LINK_LIBRARIES> mortar_gtest)
 add_test(NAME stages COMMAND mortar_stage_tests)
 add_test(NAME threads COMMAND mortar_thread_tests)
 add_test(NAME unit COMMAND mortar_tests)

@@ -1,6 +1,6 @@
 """Times Mortar's CPU operations against their peers and a copy. `make bench` runs it.
 
-The tables go to build/bench/. A whole run, with --publish, rewrites those of docs/performance.md.
+Every cell goes to build/bench/. With --publish, a whole run rewrites docs/performance.md.
 """
 
 import argparse
@@ -13,13 +13,15 @@ from pathlib import Path
 from harness.ggml import Ggml
 from harness.timing import keep_freed_memory
 
+from .on_onednn import OneDnn
+
 ROOT = Path(__file__).parents[2]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m cpu", description=__doc__)
     add = parser.add_argument
-    add("--only", choices=["grid", "scaling"])
+    add("--only", choices=["grid", "awkward", "threads", "stress"], help="stress runs only so")
     add("--avx2", action="store_true", help="hold Mortar and the peers that allow it to AVX2")
     add("--operation", action="append", help="by default all; may be repeated, as the next three")
     add("--dtype", action="append")
@@ -45,6 +47,7 @@ def set_up_fairly(avx2: bool) -> None:
     }
     if avx2:
         os.environ |= {"MORTAR_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
         # Inductor would reuse the code that it made for wider vectors, which then gives NaN.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(ROOT / "build" / "bench" / "inductor-avx2")
     keep_freed_memory()
@@ -58,9 +61,10 @@ def build_ggml(avx2: bool) -> Path:
 def main() -> None:
     options = parse_arguments()
     set_up_fairly(options.avx2)
+    onednn = OneDnn(ROOT / "build" / "onednn") if options.only in (None, "grid") else None
     import torch
 
-    from . import grid, on_ggml, report, scaling
+    from . import awkward, grid, on_ggml, report, scaling
     from .work import DTYPES, FORMULAS, SHAPES, Work
 
     torch.set_grad_enabled(False)
@@ -70,25 +74,34 @@ def main() -> None:
     if unknown := [kind for kind in kinds if kind[0] not in FORMULAS or kind[1] not in DTYPES]:
         sys.exit(f"The operations are {list(FORMULAS)} in {list(DTYPES)}, got {unknown[0]}")
     shapes = [shape for shape in SHAPES if shape[0] in (options.tokens or shape[:1])]
-    output = report.Output(ROOT, options.publish)
+    output = report.Output(ROOT, options.publish, options.avx2)
 
-    if options.only != "scaling":
+    if onednn is not None:
         ggml = Ggml(options.ggml or build_ggml(options.avx2))
         print(grid.HEADING)
         cells = []
         for kind, shape in itertools.product(kinds, shapes):
             work = Work(*kind, *shape)
             for threads in options.threads or sorted({1, cores}):
-                cells.append(grid.measure(work, threads, ggml, options.rounds))
+                cells.append(grid.measure(work, threads, ggml, onednn, options.rounds))
                 print(cells[-1], flush=True)
-        output.grid(cells, on_ggml.describe(ggml), options.avx2)
-    if options.only != "grid" and not options.avx2:
+        output.grid(cells, f"oneDNN {onednn.version()}, ggml {on_ggml.describe(ggml)}")
+    if options.only in (None, "awkward"):
+        cases = []
+        for kind in kinds:
+            for case in awkward.measure(*kind, options.rounds):
+                cases.append(case)
+                print(case, flush=True)
+        output.awkward(cases)
+    for name, measure in {"threads": scaling.on_threads, "stress": scaling.under_stress}.items():
+        if (options.only or "threads") != name:
+            continue
         results = {}
         for operation, dtype in kinds:
-            figures = scaling.measure(operation, dtype, cores, options.rounds)
+            figures = measure(operation, dtype, cores, options.rounds)
             results[f"`{operation}` {dtype}"] = figures
             print(f"{operation:18} {dtype:4}", *(f"{f:.2f}" for f in figures.values()), flush=True)
-        output.scaling(results)
+        output.scaling(name, results)
 
 
 if __name__ == "__main__":

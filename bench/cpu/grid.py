@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import mortar
+from harness.formulas import EPS
 from harness.ggml import Ggml
 from harness.timing import Ratio, race
 
 from . import on_ggml, on_mortar, on_onnxruntime, on_torch
 from .copies import copies
+from .on_onednn import OneDnn
 from .work import Work
 
 HEADING = (
@@ -36,12 +38,14 @@ class Cell(NamedTuple):
         return f"{work} {self.microseconds['mortar']:9.1f} {ratios}"
 
 
-def measure(work: Work, threads: int, ggml: Ggml, rounds: int) -> Cell:
+def measure(work: Work, threads: int, ggml: Ggml, onednn: OneDnn, rounds: int) -> Cell:
     mortar.set_num_threads(threads)
     peers = dict(on_torch.contestants(work, threads))
     peers["onnxruntime"] = on_onnxruntime.contestant(work, threads)
     if on_its_own := on_ggml.contestant(ggml, work, threads):
         peers["ggml"] = on_its_own
+    if on_its_own := onednn.contestant(work, EPS):
+        peers["onednn"] = on_its_own
     contestants = {"mortar": on_mortar.contestant(work), **peers}
     for name, contestant in contestants.items():
         work.check(name, contestant)

@@ -10,7 +10,7 @@ from torch import Tensor
 import mortar
 from harness.formulas import EPS
 
-from .work import BASE, ROTATED, Contestant, Work
+from .work import BASE, Contestant, Work
 
 
 def as_numpy(tensor: Tensor) -> Any:
@@ -22,17 +22,19 @@ def as_numpy(tensor: Tensor) -> Any:
 def contestant(work: Work) -> Contestant:
     x, a, b, c, d, *_ = [*map(as_numpy, work.inputs), None, None, None, None]
     y, second, total, *_ = [*map(as_numpy, work.outputs), None, None]
-    rope = mortar.Rope(work.head, base=BASE, rotary_dim=ROTATED)
+    span, axis = work.rotated, -a.ndim if a is not None else -1
+    rope = mortar.Rope(work.head, base=BASE, rotary_dim=span)
     codes = mortar.Quantized(y, second)
+    quant = mortar.Quant("int8", group_size=work.group_size) if work.group_size else "int8"
     calls: dict[str, Callable[[], Any]] = {
-        "rms_norm": lambda: mortar.rms_norm(x, a, EPS, out=y),
-        "layer_norm": lambda: mortar.layer_norm(x, a, b, EPS, out=y),
+        "rms_norm": lambda: mortar.rms_norm(x, a, EPS, axis=axis, out=y),
+        "layer_norm": lambda: mortar.layer_norm(x, a, b, EPS, axis=axis, out=y),
         "l2_norm": lambda: mortar.l2_norm(x, EPS, eps_mode="floor", out=y),
-        "apply_rope": lambda: mortar.apply_rope(x, a, b, table="pair", rotary_dim=ROTATED, out=y),
+        "apply_rope": lambda: mortar.apply_rope(x, a, b, table="pair", rotary_dim=span, out=y),
         "rope": lambda: rope(x, a, out=y),
-        "quantize": lambda: mortar.quantize(x, "int8", out=codes),
+        "quantize": lambda: mortar.quantize(x, quant, out=codes),
         "add_rms_norm:int8": lambda: mortar.add_rms_norm(
-            x, a, b, EPS, quant="int8", out=codes, residual_out=total
+            x, a, b, EPS, quant=quant, out=codes, residual_out=total
         ),
         "qk_norm_rope": lambda: mortar.qk_norm_rope(
             x, a, rope, d, q_weight=b, k_weight=c, eps=EPS, out=(y, second)

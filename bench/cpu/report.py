@@ -4,16 +4,17 @@ import importlib.metadata
 import json
 import re
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import mortar
 
+from .awkward import VALUES, Case
 from .chart import draw
 from .grid import Cell
 from .scaling import Figures
 
-LETTERS = {"eager": "e", "compile": "c", "onnxruntime": "o", "ggml": "g", "torchao": "a"}
+TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -21,88 +22,77 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
 
 
-def pivot(
-    cells: list[Cell],
-    row: Callable[[Cell], str],
-    column: Callable[[Cell], str],
-    entry: Callable[[list[Cell]], str],
-) -> str:
-    rows, columns = (dict.fromkeys(map(key, cells)) for key in (row, column))
-
-    def at(name: str, head: str) -> str:
-        return entry([cell for cell in cells if (row(cell), column(cell)) == (name, head)])
-
-    return table(["", *columns], ([name, *(at(name, head) for head in columns)] for name in rows))
-
-
-def shape(cell: Cell) -> str:
-    return f"{cell.tokens} \N{MULTIPLICATION SIGN} {cell.width}"
-
-
-def operation(cell: Cell) -> str:
+def operation(cell: Cell | Case) -> str:
     return f"`{cell.operation}`"
-
-
-def loses(cell: Cell) -> bool:
-    """In three rounds of four."""
-    return cell.speed_up.high < 1
 
 
 def mean(cells: Iterable[Cell]) -> str:
     return f"{statistics.geometric_mean(cell.speed_up.middle for cell in cells):.2f}"
 
 
-def speed_ups(cells: list[Cell]) -> str:
-    def entry(cell: Cell) -> str:
-        text = f"{cell.speed_up.middle:.1f}{LETTERS[cell.best_peer]}"
-        return f"**{text}**" if cell.speed_up.middle < 1 else text
-
-    return " ".join(map(entry, cells))
-
-
-def summary(cells: list[Cell], ggml: str, isa: str) -> str:
+def summary(cells: list[Cell], peers: str, isa: str) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = (f"{n} {importlib.metadata.version(n)}" for n in ("torch", "torchao", "onnxruntime"))
-    worst = min(cells, key=lambda cell: cell.speed_up.middle)
-    spreads = [(c.speed_up.high - c.speed_up.low) / c.speed_up.middle for c in cells]
-    threads, slower = max(c.threads for c in cells), [c for c in cells if c.speed_up.middle < 1]
+    threads = max(cell.threads for cell in cells)
+    longer = [cell for cell in cells if cell.tokens > 1] or cells
     return (
         f"{model[1] if model else 'An unknown CPU'}, {threads} thread{'s' * (threads > 1)}, "
-        f"Mortar on {isa}.\n"
-        f"Peers: {', '.join(versions)}, ggml {ggml}.\n\n"
-        f"The geometric mean of the {len(cells)} cells is **{mean(cells)}**. "
-        f"{len(slower)} are under 1, {sum(map(loses, slower))} of them in three rounds of four.\n"
-        f"The least is {worst.speed_up.middle:.2f}: "
-        f"{operation(worst)}, {worst.dtype}, {shape(worst)}.\n"
-        f"A cell's quartiles lie {statistics.median(spreads):.0%} apart at the median, "
-        f"and {max(spreads):.0%} at most."
+        f"Mortar on {isa}.\nPeers: {', '.join(versions)}, {peers}.\n\n"
+        f"The geometric mean of the {len(cells)} cells is **{mean(cells)}**, "
+        f"and {mean(longer)} without those of one token."
     )
 
 
-def one_token(cells: list[Cell]) -> str:
-    """Threads don't matter there, so each of their counts is one more sample."""
-    own = statistics.median(cell.microseconds["mortar"] for cell in cells)
-    return f"{own:.1f} ({own * float(mean(cells)):.1f})"
+def by_operation(cells: list[Cell]) -> str:
+    def line(name: str) -> list[str]:
+        own = [cell for cell in cells if cell.operation == name]
+        means = (mean(cell for cell in own if cell.dtype == dtype) for dtype in dtypes)
+        large = [cell for cell in own if cell.tokens == 8192]
+        to_copy = (max(c.to_copy.middle for c in large if c.threads == n) for n in threads if large)
+        one_token = [cell.microseconds["mortar"] for cell in own if cell.tokens == 1]
+        call = f"{statistics.median(one_token):.1f} µs" if one_token else ""
+        return [f"`{name}`", *means, ", ".join(f"{ratio:.2f}" for ratio in to_copy), call]
+
+    dtypes = dict.fromkeys(cell.dtype for cell in cells)
+    threads = sorted({cell.threads for cell in cells})
+    head = ["", *dtypes, "Time over a copy's", "One token"]
+    return table(head, map(line, dict.fromkeys(cell.operation for cell in cells)))
 
 
-def grid_sections(cells: list[Cell], ggml: str) -> dict[str, str]:
-    def by_dtype(tokens: int, entry: Callable[[list[Cell]], str]) -> str:
-        chosen = [cell for cell in cells if cell.tokens == tokens]
-        return pivot(chosen, operation, lambda cell: cell.dtype, entry)
+def losers(cells: list[Cell]) -> str:
+    """A cell loses beyond the noise if it does so in three rounds of four."""
 
-    return {
-        "summary": summary(cells, ggml, mortar.isas()[0]),
-        "cells": pivot(cells, lambda cell: f"{operation(cell)} {cell.dtype}", shape, speed_ups),
-        "copy": by_dtype(8192, lambda each: ", ".join(f"{c.to_copy.middle:.2f}" for c in each)),
-        "token": by_dtype(1, one_token),
-    }
+    def line(cell: Cell) -> list[str]:
+        work = f"{operation(cell)}, {cell.dtype}, {cell.tokens} {TIMES} {cell.width}"
+        return [work, str(cell.threads), cell.best_peer, f"{cell.speed_up.middle:.2f}"]
+
+    lost = sorted(
+        (cell for cell in cells if cell.speed_up.high < 1), key=lambda c: c.speed_up.middle
+    )
+    if not lost:
+        return "No cell loses in three rounds of four."
+    lead = f"Cells that lose in three rounds of four: {len(lost)}."
+    return f"{lead}\n\n{table(['Work', 'Threads', 'Best peer', 'Speed-up'], map(line, lost))}"
 
 
-def avx2_section(cells: list[Cell], ggml: str) -> str:
-    def entry(each: list[Cell]) -> str:
-        return f"{mean(each)} ({min(cell.speed_up.middle for cell in each):.2f})"
+def worst_cases(cases: list[Case]) -> str:
+    def line(name: str) -> list[str]:
+        own = [case for case in cases if kind_of(case) == name]
+        worst = max(own, key=lambda case: case.ratio.middle)
+        return [
+            name,
+            "ordinary values" if worst.kind in VALUES else "eager PyTorch",
+            f"{statistics.median(case.ratio.middle for case in own):.2f}",
+            f"{worst.ratio.middle:.2f}: {operation(worst)}, {worst.dtype}"
+            + (f", {worst.kind}" if worst.kind != name else ""),
+        ]
 
-    return f"{summary(cells, ggml, 'avx2')}\n\n{pivot(cells, operation, shape, entry)}"
+    def kind_of(case: Case) -> str:
+        groups = {"transposed|other": "strides", "weight": "broadcasts", r"\d": "narrow"}
+        return next((name for key, name in groups.items() if re.search(key, case.kind)), case.kind)
+
+    head = ["Input", "Time over that of", "Median", "Worst"]
+    return table(head, map(line, dict.fromkeys(map(kind_of, cases))))
 
 
 def scaling_section(results: dict[str, Figures]) -> str:
@@ -115,29 +105,38 @@ def scaling_section(results: dict[str, Figures]) -> str:
 
 
 class Output:
-    def __init__(self, root: Path, publish: bool) -> None:
+    def __init__(self, root: Path, publish: bool, avx2: bool) -> None:
         self.folder, self.docs = root / "build" / "bench", root / "docs" if publish else None
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.avx2 = avx2
 
-    def grid(self, cells: list[Cell], ggml: str, avx2: bool) -> None:
-        name = "avx2" if avx2 else "grid"
-        (self.folder / f"{name}.json").write_text(json.dumps([cell._asdict() for cell in cells]))
-        self._write(
-            name, {"avx2": avx2_section(cells, ggml)} if avx2 else grid_sections(cells, ggml)
-        )
-        if not avx2:
+    def grid(self, cells: list[Cell], peers: str) -> None:
+        sections = {
+            "summary": summary(cells, peers, "avx2" if self.avx2 else mortar.isas()[0]),
+            "operations": by_operation(cells),
+            "losers": losers(cells),
+        }
+        self._write("grid", [cell._asdict() for cell in cells], sections)
+        if not self.avx2:
             draw(cells, (self.docs or self.folder) / "speed.svg")
 
-    def scaling(self, results: dict[str, Figures]) -> None:
-        self._write("scaling", {"scaling": scaling_section(results)})
+    def awkward(self, cases: list[Case]) -> None:
+        self._write("awkward", [case._asdict() for case in cases], {"awkward": worst_cases(cases)})
 
-    def _write(self, name: str, sections: dict[str, str]) -> None:
-        (self.folder / f"{name}.md").write_text("\n\n".join(sections.values()) + "\n")
-        print(f"\n{next(iter(sections.values()))}\n\nThe tables are in {self.folder / name}.md")
+    def scaling(self, name: str, results: dict[str, Figures]) -> None:
+        self._write(name, results, {name: scaling_section(results)})
+
+    def _write(self, name: str, everything: object, sections: dict[str, str]) -> None:
+        """A section replaces what follows its marker in the page, if the page has one."""
+        suffix = "-avx2" * self.avx2
+        path = self.folder / f"{name}{suffix}.json"
+        path.write_text(json.dumps(everything, indent=1))
+        print("", *sections.values(), f"Every cell is in {path}", sep="\n\n")
         if self.docs is None:
             return
         page = (self.docs / "performance.md").read_text()
         for section, text in sections.items():
-            start = page.index(marker := f"<!-- {section} -->\n") + len(marker)
-            page = f"{page[:start]}\n{text}\n\n{page[page.index('<!-- end -->', start) :]}"
+            before, marker, after = page.partition(f"<!-- {section}{suffix} -->\n")
+            if marker:
+                page = f"{before}{marker}\n{text}\n\n{after[after.index('<!-- end -->') :]}"
         (self.docs / "performance.md").write_text(page)

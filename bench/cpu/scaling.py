@@ -12,7 +12,7 @@ from harness.timing import Call, Ratio, race, seconds
 from . import on_mortar
 from .work import Work
 
-SWEPT_TOKENS = (2, 4, 8, 16, 32, 64, 128, 512)
+SWEPT_TOKENS = (4, 8, 16, 32, 128, 512)
 BUSY_TOKENS = (32, 512, 8192)
 
 Figures = dict[str, float]  # each is a time over another
@@ -67,12 +67,16 @@ def when_busy(call: Call, threads: int) -> tuple[float, float]:
     return statistics.median(busy) / quiet, statistics.mean(busy) / quiet
 
 
-def measure(operation: str, dtype: str, threads: int, rounds: int) -> Figures:
-    calls = {n: checked_call(operation, dtype, n, 4096) for n in {*SWEPT_TOKENS, *BUSY_TOKENS}}
-    figures = {
-        f"All threads over one, {n} tokens": on_all_threads(calls[n], threads, rounds)
+def on_threads(operation: str, dtype: str, threads: int, rounds: int) -> Figures:
+    return {
+        f"{n} tokens": on_all_threads(checked_call(operation, dtype, n, 4096), threads, rounds)
         for n in SWEPT_TOKENS
     }
+
+
+def under_stress(operation: str, dtype: str, threads: int, _rounds: int) -> Figures:
+    calls = {n: checked_call(operation, dtype, n, 4096) for n in BUSY_TOKENS}
+    figures = {}
     mortar.set_num_threads(threads)
     figures["Per element, 81,920 tokens over 8192"] = per_element(operation, dtype, 81920, 4096)
     figures["Per element, width 40,960 over 4096"] = per_element(operation, dtype, 8192, 40960)

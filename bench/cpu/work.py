@@ -18,6 +18,11 @@ SHAPES = [
 ROTATED, BASE = 128, 10000.0
 
 
+class Head(NamedTuple):
+    width: int
+    rotated: int
+
+
 class Contestant(NamedTuple):
     call: Callable[[], Any]
     results: Callable[[], Sequence[Tensor]]  # calls it too
@@ -32,7 +37,7 @@ def qk_norm_rope(*tensors: Tensor) -> tuple[Tensor, ...]:
 # A peer looks a position up in tables that were made beforehand, as serving engines do.
 FORMULAS: dict[str, Callable[..., tuple[Tensor, ...]]] = {
     "rms_norm": lambda x, weight: (normed(x, weight),),
-    "layer_norm": lambda x, w, b: (functional.layer_norm(x, x.shape[-1:], w, b, EPS),),
+    "layer_norm": lambda x, w, b: (functional.layer_norm(x, w.shape, w, b, EPS),),
     "l2_norm": lambda x: (functional.normalize(x, dim=-1, eps=EPS),),
     "apply_rope": lambda x, cos, sin: (rotated(x, cos, sin),),
     "rope": lambda x, at, cos, sin: (rotated(x, cos[at, None], sin[at, None]),),
@@ -45,9 +50,12 @@ FORMULAS: dict[str, Callable[..., tuple[Tensor, ...]]] = {
 class Work:
     """`inputs` are the formula's arguments. Whoever takes an output is given `outputs`."""
 
-    def __init__(self, operation: str, dtype: str, tokens: int, width: int) -> None:
+    def __init__(
+        self, operation: str, dtype: str, tokens: int, width: int, head: Head | None = None
+    ) -> None:
         self.operation, self.dtype, self.tokens, self.width = operation, dtype, tokens, width
-        self.head = ROTATED if width % ROTATED == 0 else ROTATED + 1
+        self.head, self.rotated = head or Head(ROTATED + (width % ROTATED != 0), ROTATED)
+        self.group_size: int | None = None
         self.positions = torch.arange(tokens)
         self.inputs = self._draw_inputs()
         x = self.inputs[0]
@@ -67,7 +75,7 @@ class Work:
         return drawn
 
     def _tables(self) -> list[Tensor]:
-        frequencies = BASE ** (-torch.arange(0, ROTATED, 2).double() / ROTATED)
+        frequencies = BASE ** (-torch.arange(0, self.rotated, 2).double() / self.rotated)
         angles = self.positions[:, None] * frequencies
         return [table.to(DTYPES[self.dtype]) for table in (angles.cos(), angles.sin())]
 

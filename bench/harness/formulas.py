@@ -16,7 +16,7 @@ def rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 def normed(x: Tensor, weight: Tensor) -> Tensor:
-    return functional.rms_norm(x, x.shape[-1:], weight, EPS)
+    return functional.rms_norm(x, weight.shape, weight, EPS)
 
 
 def as_int8(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -39,13 +39,13 @@ def seconds(call: Call, count: int) -> float:
 def take_turns(
     timers: Mapping[str, Timer], rounds: int, rivals: frozenset[str] = frozenset()
 ) -> Times:
-    """Each round reverses the order. A rival that is twice as slow for three rounds drops out."""
+    """Each round reverses the order. A rival that is twice as slow for two rounds drops out."""
     times: Times = {name: [] for name in timers}
     running = list(timers)
     for turn in range(rounds):
         for name in running if turn % 2 == 0 else reversed(running):
             times[name].append(timers[name]())
-        if turn == 2 and rivals:
+        if turn == 1 and rivals:
             best = min(min(times[name]) for name in rivals)
             running = [n for n in running if n not in rivals or min(times[n]) < 2 * best]
     return times

@@ -99,11 +99,12 @@ void large_output(Trial& trial, const Family& family) {
   }
 }
 
-// A large f32 norm whose rows follow one another sums each band while it stores the last. A few
+// A large f32 norm whose rows follow one another sums some rows while it stores others. A few
 // rows are of the kinds that interrupt that.
 template <int64_t kCopies>  // of a mebibyte
 void large_dense_norm(Trial& trial) {
   for (const NormSpec& spec : {NormSpec{.kind = NormKind::l2},
+                               {.weight = DType::f32},
                                {.weight = DType::f32, .statistics = true},
                                {.weight = DType::f32, .weight_offset = 1},
                                {NormKind::layer, DType::f32, DType::f32}}) {

@@ -88,6 +88,7 @@ void add_gradient_checks(Suite& suite);
 void add_split_checks(Suite& suite);
 void add_size_checks(Suite& suite);
 void add_invariance_checks(Suite& suite);
+void add_awkward_checks(Suite& suite);
 void add_float_state_checks(Suite& suite);
 void add_quantizer_checks(Suite& suite);
 void add_known_cases(Suite& suite);

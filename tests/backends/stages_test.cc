@@ -118,9 +118,10 @@ TEST(Stages, ComposeOnTheCpuInANewOrder) {
     cpu::Reader x_rows(kernels, grid, task.x, DType::f32);
     cpu::Reader g_rows(kernels, grid, task.add->residual, DType::f32);
     cpu::Elementwise product(kernels.multiply, x_rows, g_rows);
-    cpu::Buffer<cpu::kTileElements> products(grid, product, DType::f32);
+    cpu::Scratch<> scratch[2];
+    cpu::Buffer products(grid, product, DType::f32, scratch[0].all());
     cpu::Normalizer first(kernels, grid, norm, products, DType::f32);
-    cpu::Buffer<cpu::kTileElements> normed(grid, first, DType::f32);
+    cpu::Buffer normed(grid, first, DType::f32, scratch[1].all());
     cpu::Normalizer second(kernels, grid, norm, normed, DType::f32);
     cpu::Writer out(kernels, grid, task.add->sum, width, false);
     cpu::for_each_band(

@@ -28,6 +28,7 @@ def native_digest():
     return run(program("build/dev/tests/mortar_digest"))
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("name", ARM)
 def test_arm_picks_its_kernels_and_gives_the_bits_of_this_cpu(name, native_digest):
     isa, cpu = ARM[name]
@@ -36,7 +37,8 @@ def test_arm_picks_its_kernels_and_gives_the_bits_of_this_cpu(name, native_diges
 
 
 # The suite takes minutes under qemu, so the other vector lengths have the comparison above alone.
-@pytest.mark.parametrize("name", ["neon", pytest.param("sve256", marks=pytest.mark.release)])
+@pytest.mark.release
+@pytest.mark.parametrize("name", ["neon", "sve256"])
 def test_arm_conforms(name):
     isa, cpu = ARM[name]
     assert on_arm(cpu, "bin/mortar", "check", "--isa", isa).endswith(

@@ -3,4 +3,4 @@ add_executable(mortar_onnxruntime_tests cuda_test.cc)
 target_include_directories(mortar_onnxruntime_tests PRIVATE .. ../backends)
 target_include_directories(mortar_onnxruntime_tests SYSTEM PRIVATE
   ${CUDAToolkit_INCLUDE_DIRS} ${MORTAR_ONNXRUNTIME_DIR})
-target_link_libraries(mortar_onnxruntime_tests PRIVATE mortar_problems GTest::gtest ${CMAKE_DL_LIBS})
+target_link_libraries(mortar_onnxruntime_tests PRIVATE mortar_problems mortar_gtest ${CMAKE_DL_LIBS})

@@ -68,7 +68,8 @@ def assert_the_onnxruntime_provider_installs(folder):
     assert with_this_environments_hosts(folder, "python", "-c", code).splitlines() == said_by(code)
 
 
-@pytest.mark.parametrize("card", ["", pytest.param("89", marks=pytest.mark.release)])
+@pytest.mark.release
+@pytest.mark.parametrize("card", ["", "89"])
 def test_the_source_distribution_its_wheel_and_the_plug_ins(card, tmp_path):
     code = f"from scikit_build_core.build import build_sdist; print(build_sdist('{tmp_path}'))"
     sdist = tmp_path / run(sys.executable, "-c", code, cwd=ROOT).split()[-1]
@@ -119,6 +120,7 @@ def test_a_cmake_project_links_from_c_and_cpp(prefix, tmp_path):
     assert "cpu" in run(prefix / "bin" / "mortar", "info")
 
 
+@pytest.mark.release
 @pytest.mark.skipif(not ONNXRUNTIME.exists(), reason="ONNX Runtime's headers are not there")
 def test_the_onnxruntime_provider_builds_on_the_installed_tree(prefix, tmp_path):
     source, paths = ROOT / "integrations" / "onnxruntime", f"{prefix};{ONNXRUNTIME}"

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from . import _autograd  # noqa: F401 - gives the operators their gradients
-from ._operators import NORM, OPERATORS, TRANSFORMS, Operator, library
+from ._operators import NORM, OPERATORS, TRANSFORMS, Operator, library, untracked_plain_norm
 
 LOCAL = (Tensor, torch.nn.Parameter, type(None))
 
@@ -29,6 +29,21 @@ def call(operator: Operator, text: str, *inputs: Any) -> Sequence[Tensor]:
         return operator.untracked_new(text, *inputs)  # type: ignore[no-any-return]
     except RuntimeError as cause:
         raise operator.explained(cause, text, inputs) from None
+
+
+def call_plain_norm(text: str, x: Tensor, weight: Any, bias: Any) -> Tensor:
+    """The same for a norm with one output, which has a cheaper operator."""
+    inputs = (x, None, weight) if bias is None else (x, None, weight, bias)
+    if (
+        is_compiling()
+        or (is_grad_enabled() and _any_requires_grad(x, weight, bias))
+        or forward_ad._current_level >= 0
+    ):
+        return _tracked(NORM, text, *inputs)[0]
+    try:
+        return untracked_plain_norm(text, x, weight, bias)  # type: ignore[no-any-return]
+    except RuntimeError as cause:
+        raise NORM.explained(cause, text, inputs) from None
 
 
 def write(operator: Operator, text: str, outputs: list[Any], *inputs: Any) -> Sequence[Tensor]:

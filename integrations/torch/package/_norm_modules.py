@@ -15,10 +15,9 @@ from torch import Tensor, nn
 
 from mortar import Error
 
-from ._calls import call
+from ._calls import call_plain_norm
 from ._modules import LayerNorm, RMSNorm
 from ._norms import describe_norm
-from ._operators import NORM
 from ._probing import (
     BF16,
     DTYPE_PAIRS,
@@ -61,11 +60,7 @@ class _Formula:
     ) -> Tensor:
         options = self.function, eps, self.weight_offset, rounding, self.axis, False, dtype
         text = describe_norm(options, None, rule)
-        return (
-            call(NORM, text, x, None, weight)
-            if bias is None
-            else call(NORM, text, x, None, weight, bias)
-        )[0]
+        return call_plain_norm(text, x, weight, bias)
 
     def on(
         self,

@@ -1,62 +1,92 @@
 #include "backends/cpu/add.h"
 
-#include <new>
-
 namespace mortar::cpu {
+namespace {
 
-bool Adder::bypasses(const core::RowTask& task, bool read_later) {
-  const core::View& sum = task.add->sum;
-  const bool fits = sum.dense && task.grid.columns.count * size_of(sum.dtype) <= Copy::kBytes;
-  return (fits || !read_later) && should_bypass(task.grid, sum, {&task.x, &task.add->residual});
+bool sum_bypasses(const core::RowTask& task) {
+  return should_bypass(task.grid, task.add->sum, {&task.x, &task.add->residual});
 }
 
-Adder::Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool read_later)
+Tile place_for_copy(const core::RowTask& task, std::span<std::byte> scratch) {
+  const core::View& sum = task.add->sum;
+  const int64_t row_bytes = task.grid.columns.count * size_of(sum.dtype);
+  const bool fits = std::max(row_bytes, kBandElements * size_of(sum.dtype)) <= std::ssize(scratch);
+  if (!sum.dense || !fits || !sum_bypasses(task)) return {};
+  return {scratch.data(), row_bytes, sum.dtype};
+}
+
+}  // namespace
+
+Adder::Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool read_later,
+             std::span<std::byte> scratch)
     : Source(task.add->sum.dtype),
       kernels_(kernels),
       grid_(task.grid),
       x_(x),
-      copies_(read_later && bypasses(task, true)),
+      copy_(read_later ? place_for_copy(task, scratch) : Tile{}),
       residual_(kernels, grid_, task.add->residual, dtype),
-      out_(kernels, grid_, task.add->sum, grid_.columns.count, bypasses(task, read_later)) {
-  if (copies_) {
-    new (&copy_) Copy;
-  } else {
-    new (&sums_) Reader(kernels, grid_, task.add->sum, dtype);
-  }
-  residual_.prefetch_output_if_under(kMinColdInputBytes, task.out);
+      out_(kernels, grid_, task.add->sum, grid_.columns.count,
+           read_later ? copy_.data != nullptr : sum_bypasses(task)),
+      sums_(kernels, grid_, task.add->sum, dtype) {}
+
+int64_t Adder::max_added() const {
+  return std::min({x_.max_elements(), residual_.max_elements(), out_.max_elements()});
+}
+
+bool Adder::can_lend() const {
+  return x_.dtype == DType::f32 && dtype == DType::f32 && max_added() == kAnySize &&
+         residual_.view().dense && copy_.data == nullptr;
+}
+
+void Adder::lend(const Block& rows, RunTiles& run) const {
+  run.residual = residual_.stream(rows);
+  run.sum = out_.in_place(rows);
+}
+
+bool Adder::begin_and_sum(const Block& band, bool centre, Moments* moments) {
+  if (x_.dtype != dtype || max_added() != kAnySize || band.extent.columns < kMinOverlappedWidth ||
+      band.row < end_of_added_)
+    return Source::begin_and_sum(band, centre, moments);
+  x_.begin(band);
+  std::fill_n(moments, band.extent.rows, Moments{});
+  out_.write(band, [&](const Tile& sum) {
+    kernels_.add_and_sum(x_.read(band, Pass::only), residual_.read(band, Pass::first), sum, copy_,
+                         band.extent, centre, moments);
+  });
+  hold(band);
+  return true;
 }
 
 void Adder::begin(const Block& band) {
+  if (band.row < end_of_added_) return hold(band);
   x_.begin(band);
   const auto add = [&](const Block& block) {
     out_.write(block, [&](const Tile& sum) {
       kernels_.add(x_.read(block, Pass::only), residual_.read(block, Pass::none), sum,
-                   copy().from(block.row - band.row, block.column), block.extent);
+                   copy_.from(block.row - band.row, block.column), block.extent);
     });
   };
-  const int64_t max_elements =
-      std::min({x_.max_elements(), residual_.max_elements(), out_.max_elements()});
+  const int64_t max_elements = max_added();
   if (band.extent.rows * band.extent.columns <= max_elements) {
     add(band);
   } else {
     for (int64_t i = 0; i < band.extent.rows; ++i)
-      for_each_block(row_of(grid_, band, i), max_elements, add);
+      for_each_block(rows_of(grid_, band, i), max_elements, add);
   }
+  hold(band);
+}
+
+void Adder::hold(const Block& band) {
   first_row_ = band.row;
   // This pass prefetched x. Those over the sums prefetch the residual, which has their dtype.
-  lead_ = residual_.distance_to_next(band, copies_ ? copy() : out_.locate(band));
-  if (!copies_) sums_.lead_by(lead_);
+  lead_ = residual_.distance_to_next(band, copy_.data != nullptr ? copy_ : out_.locate(band));
+  sums_.lead_by(lead_);
 }
 
 Tile Adder::read(const Block& block, Pass pass) {
-  if (!copies_) return sums_.read(block, pass);
-  const Tile tile = copy().from(block.row - first_row_, block.column);
+  if (copy_.data == nullptr) return sums_.read(block, pass);
+  const Tile tile = copy_.from(block.row - first_row_, block.column);
   return prefetching(tile, lead_, pass, block.column, grid_.columns.count);
-}
-
-double Adder::element(int64_t row, int64_t column) {
-  if (!copies_) return sums_.element(row, column);
-  return core::load(dtype, copy().from(row - first_row_, column).data);
 }
 
 }  // namespace mortar::cpu

@@ -9,34 +9,36 @@ namespace mortar::cpu {
 // from a copy if that store bypasses it.
 class Adder final : public Source {
  public:
-  // `read_later`: another stage follows.
-  Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool read_later);
+  // `read_later`: another stage follows. The scratch is for the copy, and may be empty.
+  Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool read_later,
+        std::span<std::byte> scratch);
 
   int64_t max_elements() const override {
-    return std::min(x_.max_elements(), copies_ ? kAnySize : sums_.max_elements());
+    return std::min(x_.max_elements(), sums_.max_elements());
   }
   void begin(const Block& band) override;
+  bool begin_and_sum(const Block& band, bool centre, Moments* moments) override;
   Tile read(const Block& block, Pass pass) override;
-  double element(int64_t row, int64_t column) override;
+
+  // Another kernel may do the additions in f32, and then says how far it came.
+  bool can_lend() const;
+  void lend(const Block& rows, RunTiles& run) const;
+  void skip_until(int64_t row) { end_of_added_ = row; }
 
  private:
-  using Copy = Scratch<kBandElements>;
-
-  static bool bypasses(const core::RowTask& task, bool read_later);
-  Tile copy() { return copies_ ? copy_.tile(dtype, grid_.columns.count) : Tile{}; }
+  int64_t max_added() const;
+  void hold(const Block& band);
 
   const Kernels& kernels_;
   const core::Grid& grid_;
   Source& x_;
-  bool copies_;
+  Tile copy_;  // without data where the sums are read back
   int64_t first_row_ = 0;
+  int64_t end_of_added_ = 0;
   int64_t lead_ = 0;
   Reader residual_;
   Writer out_;
-  union {  // as `copies_` says, to spare the stack
-    Reader sums_;
-    Copy copy_;
-  };
+  Reader sums_;
 };
 
 }  // namespace mortar::cpu

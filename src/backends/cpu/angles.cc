@@ -62,7 +62,7 @@ void AngleCache::load_entries(const core::AngleTable& table, const Block& tokens
       if (task_.tables->ids) entries.stride = table.entry_stride;
       entries.prefetch_offset = entries.stride * run.extent.rows;
     }
-    kernels_.convert(entries, place, run.extent);
+    widen(entries, place, run.extent);
   };
   if (layout() == Table::pair) return load_run(range.first, range.pairs, to);
   if (task_.pairing == Pairing::interleave) {
@@ -89,8 +89,7 @@ void AngleCache::load_tables(const Block& tokens, PairRange range, const Tile& c
     const int64_t id = tables.ids ? id_of(i) : 0;
     count = tables.ids ? 1 : tokens.extent.rows;
     while (joins_ids && i + count < tokens.extent.rows && id_of(i + count) == id + count) ++count;
-    Block run = row_of(task_.grid, tokens, i);
-    run.extent.rows = count;
+    const Block run = rows_of(task_.grid, tokens, i, count);
     load_entries(tables.cos, run, id, range, cos.from(i, 0));
     load_entries(tables.sin, run, id, range, sin.from(i, 0));
   }
@@ -106,6 +105,9 @@ void AngleCache::fill(int64_t first_token, int64_t tokens, PairRange range) {
     const Tile positions = Operand(kernels_, task_.grid, task_.positions->positions).locate(band);
     form_angles(kernels_, *task_.positions, positions.data, positions.stride, tokens, range,
                 cos_.floats, sin_.floats);
+    for (const Tile& table : {cos, sin}) {
+      if (deals()) kernels_.deal(table, table, {1, tokens * range.pairs});
+    }
   }
   const Extent all{1, tokens * band.extent.columns};
   if (task_.transposed) {
@@ -144,6 +146,7 @@ Rotation AngleCache::load(int64_t first_token, int64_t tokens, PairRange range) 
             layout(),
             task_.pairing,
             task_.round_each_step,
+            false,
             false};
   }
   if (first_token < first_token_ || first_token + tokens > end_token_ ||
@@ -154,7 +157,7 @@ Rotation AngleCache::load(int64_t first_token, int64_t tokens, PairRange range) 
     first_pair_ = range.first;
   }
   const Rotation all{cos_.floats,   sin_.floats,           width(range.pairs), layout(),
-                     task_.pairing, task_.round_each_step, task_.transposed};
+                     task_.pairing, task_.round_each_step, task_.transposed,   deals()};
   return all.from_token(first_token - first_token_);
 }
 

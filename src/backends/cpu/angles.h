@@ -42,6 +42,17 @@ class AngleCache {
     return std::clamp<int64_t>(kFloats / width(task_.pairs), 1, kTileRows);
   }
 
+  // Whether the entries are in the order of Kernels::deal.
+  bool deals() const {
+    return task_.x.dtype == DType::bf16 && task_.out.dtype == DType::bf16 &&
+           task_.pairing == Pairing::half && task_.pairs % kMaxUnit == 0 &&
+           task_.grid.columns.count <= kTileElements;
+  }
+  // To f32, in the order of the entries.
+  void widen(const Tile& from, const Tile& to, Extent extent) const {
+    (deals() ? kernels_.deal : kernels_.convert)(from, to, extent);
+  }
+
   // The tokens lie along the last token axis. Asking for some of them again costs nothing.
   Rotation load(int64_t first_token, int64_t tokens, PairRange range);
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <span>
 
 #include "backends/cpu/kernels.h"
 #include "core/grid.h"
@@ -15,6 +17,8 @@ constexpr int64_t kTileRows = kMaxGroups;
 constexpr int64_t kAnySize = int64_t{1} << 60;
 // Narrow rows that need no scratch go in bands of this size, to spread the cost of a kernel call.
 constexpr int64_t kBandElements = 8192;
+// The part of the stack that holds whole rows.
+constexpr int64_t kWorkspaceFloats = 14 << 10;
 
 // Part of a grid. Its rows step along the last row axis, or the one before it.
 struct Block {
@@ -28,10 +32,26 @@ struct Block {
   }
 };
 
-// Row i of a block, as a block.
-inline Block row_of(const core::Grid& grid, const Block& block, int64_t i) {
+// Rows of a block, from row i on, as a block.
+inline Block rows_of(const core::Grid& grid, const Block& block, int64_t i, int64_t count = 1) {
   const int64_t step = block.axis_from_end == 0 ? 1 : grid.rows.shape[grid.rows.rank - 1];
-  return {block.row + i * step, block.column, {1, block.extent.columns}, block.axis_from_end};
+  return {block.row + i * step, block.column, {count, block.extent.columns}, block.axis_from_end};
+}
+
+// A bit for each of `count` rows or groups.
+constexpr uint64_t first_bits(int64_t count) {
+  return count == 0 ? 0 : ~uint64_t{0} >> (64 - count);
+}
+
+// Calls visit(first, count) for each run of set bits.
+template <class Visit>
+void for_each_run(uint64_t bits, const Visit& visit) {
+  while (bits != 0) {
+    const int first = std::countr_zero(bits);
+    const int count = std::countr_one(bits >> first);
+    visit(first, count);
+    bits &= ~first_bits(first + count);
+  }
 }
 
 template <int64_t kFloats = kTileElements>
@@ -40,6 +60,7 @@ struct alignas(kCacheLine) Scratch {
   float floats[kFloats];
 
   std::byte* bytes() { return reinterpret_cast<std::byte*>(floats); }
+  std::span<std::byte> all() { return {bytes(), kBytes}; }
   Tile tile(DType dtype, int64_t columns) { return {bytes(), columns * size_of(dtype), dtype}; }
 };
 
@@ -90,8 +111,9 @@ void write_through(const Kernels& kernels, DType native, const Tile& out, Extent
 enum class Pass { none, only, first, second };
 
 // Has a kernel prefetch its pass's share of what lies `lead` bytes past each row of this width.
+// A lead of 0 asks for nothing.
 inline Tile prefetching(Tile tile, int64_t lead, Pass pass, int64_t first_column, int64_t width) {
-  if (pass == Pass::none) return tile;
+  if (pass == Pass::none || lead == 0) return tile;
   const int64_t half = size_of(tile.dtype) / 2;
   tile.prefetch_offset = lead;
   if (pass == Pass::first) tile.prefetch_offset -= first_column * half;

@@ -1,6 +1,9 @@
 // The backward passes that are no transposed rotation.
+#include <utility>
+
 #include "backends/cpu/angles.h"
 #include "backends/cpu/norm.h"
+#include "backends/cpu/panel.h"
 #include "backends/cpu/pipelines.h"
 
 namespace mortar::cpu {
@@ -24,7 +27,7 @@ class NormGradient {
         x_(kernels, grid_, task.x, x_dtype_),
         weight_(kernels, grid_, task.norm.weight, beside_dy(task, task.norm.weight)),
         dsum_(kernels, grid_, task.dsum, x_dtype_),
-        norm_(kernels, grid_, task.norm, x_, DType::f32),
+        norm_(kernels, grid_, task.norm, x_, DType::none),
         dx_(kernels, grid_, task.dx, grid_.columns.count,
             should_bypass(grid_, task.dx, {&task.dy})),
         dresidual_(kernels, grid_, task.dresidual, grid_.columns.count,
@@ -35,55 +38,68 @@ class NormGradient {
                                 via_scratch_ ? kTileElements : kAnySize})) {}
 
   void run(int64_t begin, int64_t end) {
-    for_each_band(grid_, begin, end, rows_per_band(grid_.columns.count, max_elements_),
-                  [&](const Block& band) {
-                    norm_.begin(band);
-                    if (norm_.f64_rows() == 0) return run_fast_path(band, 0);
-                    for (int64_t i = 0; i < band.extent.rows; ++i) {
-                      const Block row = row_of(grid_, band, i);
-                      if (((norm_.f64_rows() >> i) & 1) == 0) {
-                        run_fast_path(row, i);
-                      } else {
-                        core::RowGradient{task_, row.row, norm_.statistics(i)}.run(partial_[0],
-                                                                                   partial_[1]);
-                      }
-                    }
-                  });
+    const int64_t band_rows = rows_per_band(grid_.columns.count, max_elements_);
+    for_each_band(grid_, begin, end, band_rows, [&](const Block& band) {
+      norm_.begin(band);
+      if (norm_.f64_rows() == 0) return run_in_f32(band, 0, false);
+      for (int64_t i = 0; i < band.extent.rows; ++i) {
+        const Block row = rows_of(grid_, band, i);
+        const bool needs_f64 = ((norm_.f64_rows() >> i) & 1) != 0;
+        const core::RowStatistics statistics = norm_.statistics()[i];
+        if (!needs_f64 || (statistics.inv_std >= FLT_MIN && statistics.inv_std <= FLT_MAX)) {
+          run_in_f32(row, i, needs_f64);
+        } else {
+          core::RowGradient{task_, row.row, statistics}.run(partial_[0], partial_[1]);
+        }
+      }
+    });
   }
 
  private:
-  // x and dy each take two passes to prefetch.
-  GradientTiles read(const Block& block, bool last) {
-    return {dy_.read(block, last ? Pass::second : Pass::first),
-            x_.read(block, Pass::second),
-            weight_.read(block, Pass::none),
-            last ? dsum_.read(block, Pass::none) : Tile{},
-            task_.norm.weight_offset,
-            task_.norm.kind == NormKind::layer};
+  // x and dy each take two passes to prefetch. With `statistics`, x comes normalised in f64.
+  GradientTiles read(const Block& block, bool last, const core::RowStatistics* statistics) {
+    GradientTiles in{dy_.read(block, last ? Pass::second : Pass::first),
+                     x_.read(block, Pass::second),
+                     weight_.read(block, Pass::none),
+                     last ? dsum_.read(block, Pass::none) : Tile{},
+                     task_.norm.weight_offset,
+                     task_.norm.kind == NormKind::layer};
+    if (statistics == nullptr) return in;
+    const Tile x = std::exchange(in.x, normalized_.tile(DType::f32, block.extent.columns));
+    kernels_.normalize_in_f64(x, in.x, block.extent, statistics, {});
+    if (in.dsum.data == nullptr) return in;
+    const Tile dsum = std::exchange(in.dsum, wide_dsum_.tile(DType::f32, block.extent.columns));
+    kernels_.convert(dsum, in.dsum, block.extent);
+    return in;
   }
 
   // `first` is the place of the rows' first in the band that was measured.
-  void run_fast_path(const Block& rows, int64_t first) {
-    const RowScale* scales = norm_.scales() + first;
+  void run_in_f32(const Block& rows, int64_t first, bool normalizes_in_f64) {
+    static constexpr RowScale kAsItIs{0, 1, -0.0F};
+    const core::RowStatistics* statistics = norm_.statistics() + first;
+    const core::RowStatistics* in_f64 = normalizes_in_f64 ? statistics : nullptr;
+    const RowScale* scales = normalizes_in_f64 ? &kAsItIs : norm_.scales() + first;
+    const int64_t max_elements = normalizes_in_f64 ? kTileElements : max_elements_;
     std::array<core::RowSums, kTileRows> sums;
     std::fill_n(sums.begin(), rows.extent.rows, core::RowSums{});
     if (!task_.row_sums || task_.row_sums_out || task_.sums) {
-      for_each_block(rows, max_elements_, [&](const Block& block) {
+      for_each_block(rows, max_elements, [&](const Block& block) {
         const auto from = [&](float* sum) { return sum != nullptr ? sum + block.column : nullptr; };
-        kernels_.gradient_sums(read(block, false), block.extent, scales, sums.data(),
+        kernels_.gradient_sums(read(block, false, in_f64), block.extent, scales, sums.data(),
                                from(partial_[0]), from(partial_[1]));
       });
     }
     std::array<GradientMeans, kTileRows> row_means;
     for (int64_t i = 0; i < rows.extent.rows; ++i) {
       const core::GradientMeans means =
-          core::means_of(task_, rows.row + i, norm_.statistics(first + i).inv_std, sums[i]);
-      row_means[i] = {canonical_f32(means.level), canonical_f32(means.slope)};
+          core::means_of(task_, rows.row + i, statistics[i].inv_std, sums[i]);
+      row_means[i] = {canonical_f32(means.level), canonical_f32(means.slope),
+                      canonical_f32(statistics[i].inv_std)};
     }
     if (!task_.dx) return;
-    for_each_block(rows, max_elements_, [&](const Block& block) {
+    for_each_block(rows, max_elements, [&](const Block& block) {
       const auto produce = [&](const Tile& dx) {
-        kernels_.gradient(read(block, true), dx, block.extent, scales, row_means.data());
+        kernels_.gradient(read(block, true, in_f64), dx, block.extent, scales, row_means.data());
       };
       if (!via_scratch_) return dx_.write(block, produce);
       Scratch<> scratch;
@@ -114,12 +130,34 @@ class NormGradient {
   Writer dresidual_;
   bool via_scratch_;
   int64_t max_elements_;
+  Scratch<> normalized_;
+  Scratch<> wide_dsum_;
 };
+
+BulkViews bulk_of(core::NormGradientTask& task) {
+  return {{&task.dy, &task.x, &task.dsum}, {&task.dx, &task.dresidual}};
+}
+
+[[gnu::noinline]] void run_rows(const Kernels& kernels, const core::NormGradientTask& task,
+                                int64_t begin, int64_t end, PartialSums partial) {
+  NormGradient(kernels, task, partial).run(begin, end);
+}
 
 // Out of line, so that its scratch and the rotation's are never on the stack together.
 [[gnu::noinline]] void run_norm(const Kernels& kernels, const core::NormGradientTask& task,
                                 int64_t begin, int64_t end, PartialSums partial) {
-  NormGradient(kernels, task, partial).run(begin, end);
+  if (!is_strided(task.dy) && !is_strided(task.x) && !is_strided(task.dsum) &&
+      !is_strided(task.dx) && !is_strided(task.dresidual)) {
+    return run_rows(kernels, task, begin, end, partial);
+  }
+  core::NormGradientTask rows = task;
+  rows.rotation.reset();  // its views, and those of the column sums, have grids of their own
+  for (core::View& sum : rows.sums.out) sum.data = nullptr;
+  Scratch<kWorkspaceFloats> scratch;
+  run_in_panels(kernels, rows, bulk_of, begin, end, scratch.all(),
+                [&](const core::NormGradientTask& part, int64_t first, int64_t last) {
+                  run_rows(kernels, part, first, last, partial);
+                });
 }
 
 }  // namespace

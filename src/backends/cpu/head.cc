@@ -64,16 +64,18 @@ class Rotator {
   }
 
  private:
-  using Heads = Scratch<2048>;
+  using Heads = Scratch<4096>;
 
   void choose_order() {
     const int token_axis = task_.grid.rows.rank - 2;
     const int64_t token_stride = task_.x.row_strides[token_axis];
     token_run_ = task_.grid.rows.shape[token_axis];
     if (token_run_ == 1 || heads_ == 0) return;
-    x_.prefetch_output_if_under(kMinColdInputBytes, task_.out);
+    const auto has_near_tokens = [&](const core::View& view) {
+      return std::abs(view.row_strides[token_axis]) < std::abs(view.row_strides[token_axis + 1]);
+    };
     along_tokens_ =
-        heads_ == 1 || std::abs(token_stride) < std::abs(task_.x.row_strides[token_axis + 1]);
+        heads_ == 1 || has_near_tokens(task_.x) || (!task_.out.dense && has_near_tokens(task_.out));
     const auto is_even = [&](const core::View& view) {
       return !view || view.row_strides[token_axis] == heads_ * view.row_strides[token_axis + 1];
     };
@@ -100,9 +102,9 @@ class Rotator {
     Scratch<> scratch;
     const Block row{0, 0, {1, width_}};
     const Tile given = Operand(kernels_, task_.grid, task_.norm->weight).gather(row, scratch);
-    kernels_.convert(given, weight_.tile(DType::f32, width_), row.extent);
+    angles_.widen(given, weight_.tile(DType::f32, width_), {1, 2 * task_.pairs});
     if (const float offset = task_.norm->weight_offset; offset != 0) {
-      for (float& weight : std::span(weight_.floats, width_)) weight += offset;
+      for (float& weight : std::span(weight_.floats, 2 * task_.pairs)) weight += offset;
     }
     fuses_norm_ = true;
   }
@@ -216,10 +218,11 @@ void run(const Kernels& kernels, const core::HeadTask& task, int64_t begin, int6
 }
 
 void run(const Kernels& kernels, const core::QkvTask& task, int64_t begin, int64_t end) {
-  // k takes q's angles, unless they may have been rounded to another dtype.
+  // k takes q's angles, unless they may have been rounded to another dtype, or differ in order.
   AngleCache q_angles(kernels, task.q);
   AngleCache k_angles(kernels, task.k);
-  const bool shares = task.q.x.dtype == task.k.x.dtype && task.q.heads() > 0;
+  const bool shares = task.q.x.dtype == task.k.x.dtype && q_angles.deals() == k_angles.deals() &&
+                      task.q.heads() > 0;
   Rotator q(kernels, task.q, q_angles);
   Rotator k(kernels, task.k, shares ? q_angles : k_angles);
 

@@ -28,14 +28,26 @@ constexpr int64_t kSlack = 2 * kMaxUnit;
 // The most groups in one call.
 constexpr int64_t kMaxGroups = 64;
 
+// On narrower rows, summing in a loop of its own is faster than beside other work.
+constexpr int64_t kMinOverlappedWidth = 256;
+// Narrower rows are normalised in f64, with vectors that run across the rows.
+constexpr int64_t kMinWideRow = core::kMinWidthWithBias;
+
+// Strides are in bytes.
+struct Strided {
+  std::byte* data;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
 // Rows of adjacent elements.
 struct Tile {
   std::byte* data = nullptr;
   int64_t stride = 0;  // bytes between rows
   DType dtype = DType::none;
   bool streams = false;  // a kernel's output: its units are aligned, and should bypass the cache
-  int64_t prefetch_offset =
-      0;  // a kernel's input: bytes from a row's start to where its prefetches start
+  // Bytes from a row's start to where its prefetches start, or 0 for none.
+  int64_t prefetch_offset = 0;
 
   Tile from(int64_t row, int64_t column) const {
     if (data == nullptr) return *this;
@@ -45,6 +57,8 @@ struct Tile {
   T* row(int64_t index) const {
     return reinterpret_cast<T*>(data + index * stride);
   }
+  Strided strided() const { return {data, stride, size_of(dtype)}; }
+  Strided transposed() const { return {data, size_of(dtype), stride}; }
 };
 
 struct Extent {
@@ -66,6 +80,32 @@ struct Affine {
   Tile bias;
   float weight_offset = 0;
   bool round_before_weight = false;
+
+  Affine from(int64_t row, int64_t column = 0) const {
+    return {weight.from(row, column), bias.from(row, column), weight_offset, round_before_weight};
+  }
+};
+
+// All f32, and at least kMinOverlappedWidth wide. The residual and its sum are optional.
+struct RunTiles {
+  Tile x;
+  Tile residual;
+  Tile sum;
+  Tile out;
+  Affine affine;
+};
+
+// How many of the first rows are finished, and how many have their sums stored.
+struct Progress {
+  int64_t normalized;
+  int64_t added;
+};
+
+// Of x - pivot, all in f64.
+struct PivotedSums {
+  double pivot;
+  double sum;
+  double squares;
 };
 
 // Per group, the f32 bits of the greatest value, then the greatest bits as an unsigned integer,
@@ -73,6 +113,12 @@ struct Affine {
 // past infinity, and is the same on every instruction set, as float min and max are not.
 struct Ranges {
   uint32_t bits[2 * kMaxGroups + kSlack];
+};
+
+// A bit for each group that the usual kernel does not code.
+struct RareGroups {
+  uint64_t non_finite;
+  uint64_t tiny;  // not all zeros, but all near the subnormals
 };
 
 struct GroupParams {
@@ -91,6 +137,7 @@ struct Rotation {
   Pairing pairing;
   bool round_each_step;
   bool transposed;    // the sines have been negated, and each goes with its partner's column
+  bool dealt;         // by `deal`, which is for whole units of bf16 paired by halves
   int64_t heads = 1;  // adjacent rows that belong to one token
 
   Rotation from_token(int64_t token) const {
@@ -104,7 +151,7 @@ struct Rotation {
 // An RMSNorm of each head, rounded as the rotation is: once, or before the weight with each step.
 struct HeadNorm {
   const RowScale* scales;
-  const float* weight;  // for every head, with its offset, and with no NaN that has a payload
+  const float* weight;  // for every head, with its offset, converted or dealt as the angles are
 };
 
 // dy is f32 or the one 16-bit dtype, and so are the optional weight and dx. x is f32 or dy's dtype,
@@ -121,6 +168,7 @@ struct GradientTiles {
 struct GradientMeans {
   float level;
   float slope;
+  float inv_std;
 };
 
 // For the first and the second member of each pair. They have slack.
@@ -132,11 +180,16 @@ struct TableSums {
 // Element by element. The dtypes of y and out are x's or f32.
 using BinaryKernel = void(const Tile& x, const Tile& y, const Tile& out, Extent extent);
 
-// Each kernel prefetches the next band as it reads this one. Where a row takes two passes, each of
+using NormalizeInF64 = void(const Tile& x, const Tile& out, Extent extent,
+                            const core::RowStatistics* statistics, const Affine& affine);
+
+// A kernel can prefetch the next band as it reads this one. Where a row takes two passes, each of
 // them prefetches half of it. Groups are numbered in row-major order.
 struct Kernels {
   // Between any float dtypes. Every NaN comes out as the canonical one.
   void (*convert)(const Tile& x, const Tile& out, Extent extent);
+  // The two do not overlap.
+  void (*move)(const Strided& from, const Strided& to, Extent extent, int64_t element_bytes);
 
   // Copies to whole cache lines, past the cache. Other threads see them after `fence`.
   void (*stream)(const std::byte* from, std::byte* to, int64_t bytes);
@@ -145,6 +198,9 @@ struct Kernels {
   // The sum has the residual's dtype, and also goes to `copy` if that has data.
   void (*add)(const Tile& x, const Tile& residual, const Tile& sum, const Tile& copy,
               Extent extent);
+  // The same for terms of one dtype, and in the same loop the sum's moments about 0.
+  void (*add_and_sum)(const Tile& x, const Tile& residual, const Tile& sum, const Tile& copy,
+                      Extent extent, bool centre, Moments* moments);
   BinaryKernel* multiply;
 
   // Adds to moments[row]. Without `centre`, the pivot is 0 and only the squares are summed.
@@ -155,16 +211,25 @@ struct Kernels {
   // The tiles may mix f32 with one 16-bit dtype.
   void (*normalize)(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
                     const Affine& affine);
-  // `normalize` beside the moments about 0 of as many next rows, so that memory is read and written
-  // at once. All tiles are f32, and rows are whole units.
-  void (*normalize_and_sum)(const Tile& x, const Tile& out, Extent extent, const RowScale* scales,
-                            const Affine& affine, const Tile& next, bool centre, Moments* moments);
+  // All three, for any number of rows. It stops near a row that needs another pivot or f64, and
+  // does nothing for rare options.
+  Progress (*normalize_run)(NormRule rule, const RunTiles& run, Extent extent, bool centre);
+
+  // The same steps in f64, in any mix of dtypes.
+  void (*sum_in_f64)(const Tile& x, Extent extent, bool centre, PivotedSums* sums);
+  // Returns a bit for each row that f32 would get wrong.
+  uint64_t (*scale_from_f64)(NormRule rule, const core::RowMoments* moments, int64_t rows,
+                             RowScale* scales, core::RowStatistics* statistics);
+  NormalizeInF64* normalize_in_f64;
+  // For rows under kMinWideRow, which are measured whole.
+  void (*measure_narrow)(NormRule rule, const Tile& x, Extent extent, bool centre,
+                         core::RowStatistics* statistics);
+  NormalizeInF64* normalize_narrow;
 
   // Sets the ranges, or with `widen` adds to them.
   void (*range)(const Tile& x, Extent extent, int64_t group_size, bool widen, Ranges& ranges);
-  // Returns a bit for each group that is not finite.
-  uint64_t (*choose)(const core::QuantFormat& format, const Ranges& ranges, int64_t groups,
-                     GroupParams& params);
+  RareGroups (*choose)(const core::QuantFormat& format, const Ranges& ranges, int64_t groups,
+                       GroupParams& params);
   // Writes any code for a group that is not finite.
   void (*encode)(const Tile& x, const Tile& codes, Extent extent, int64_t group_size,
                  const GroupParams& params, const core::QuantFormat& format);
@@ -179,6 +244,8 @@ struct Kernels {
   // The arrays of these two have slack. `unzip` puts the even entries before the odd ones.
   void (*cos_sin)(const uint32_t* phases, int64_t count, float gain, float* cos, float* sin);
   void (*unzip)(const float* from, int64_t pairs, float* to);
+  // `convert` to f32, with each unit's even columns before its odd ones. It may be in place.
+  void (*deal)(const Tile& x, const Tile& out, Extent extent);
   // The extent's columns are all rotated. Writes f32 or x's dtype; in place unless interleave-half.
   void (*rotate)(const Tile& x, const Tile& out, Extent extent, const Rotation& rotation);
   // The bits of `normalize` and then `rotate`, for heads paired by halves, in one dtype.

@@ -28,17 +28,17 @@ void CacheWriter::write(int64_t token, int64_t slot) {
 }
 
 void CacheWriter::quantize(const Block& block, const Tile& x, const Tile& codes) const {
-  // The ranges only tell which heads hold a NaN or an infinity.
+  // The ranges only tell which heads are rare.
   Ranges ranges;
   GroupParams params;
   kernels_.range(x, block.extent, block.extent.columns, false, ranges);
-  const uint64_t non_finite = kernels_.choose(stage_.format, ranges, block.extent.rows, params);
+  const RareGroups rare = kernels_.choose(stage_.format, ranges, block.extent.rows, params);
   const Tile scales =
       stage_.scale ? Operand(kernels_, stage_.grid, stage_.scale).locate(block) : Tile{};
   for (int64_t i = 0; i < block.extent.rows; ++i) {
     params.scale[i] = stage_.scale ? *scales.row<float>(i) : 1;
   }
-  encode(kernels_, stage_.format, x, codes, block.extent, block.extent.columns, params, non_finite);
+  encode(kernels_, stage_.format, x, codes, block.extent, block.extent.columns, params, rare);
 }
 
 }  // namespace mortar::cpu

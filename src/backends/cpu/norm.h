@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 
 #include "backends/cpu/tiles.h"
 #include "core/normed_row.h"
@@ -12,6 +11,7 @@ namespace mortar::cpu {
 // The norm stage, a band at a time: one pass from memory for the sums, and one from the cache.
 class Normalizer final : public Stage {
  public:
+  // With no `out`, only the scales are wanted, and narrow rows get them too.
   Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm, Source& x,
              DType out);
 
@@ -24,25 +24,23 @@ class Normalizer final : public Stage {
   void begin(const Block& band) override;
   // Into a tile of the dtype `out`.
   void write(const Block& block, const Tile& out) override;
-  // The same for a whole band of a view, when as many rows follow it at the same stride and are
-  // begun next.
-  void write_and_look_ahead(const Block& band, const Tile& out);
+
+  // A faster way for whole rows of dense views, which needs no `begin`.
+  bool can_write_runs() const;
+  Progress write_run(const Block& rows, RunTiles run);
 
   // Of row i of the band last begun. A row that needs f64 has no scale.
   uint64_t f64_rows() const { return f64_rows_; }
   const RowScale* scales() const { return scales_.data(); }
-  core::RowStatistics statistics(int64_t i) const { return statistics_[i]; }
+  const core::RowStatistics* statistics() const { return statistics_.data(); }
 
  private:
-  void sum(const Block& band, float pivot, Moments* moments);
-  bool is_zero(const Block& row);
-  core::RowMoments moments_in_f64(int64_t row) const;
-  // These three return false for a row that f32 would get wrong.
+  void sum(const Block& rows, float pivot, Moments* moments);
+  void sum_in_f64(const Block& rows, core::RowMoments* moments);
   bool refine(const Block& row, RowVariance& variance);
-  bool try_scale_in_f32(const RowVariance& variance, int64_t i);
-  bool try_scale_in_f32(const core::RowMoments& given, int64_t i);
-  void scale_in_f64(const core::RowMoments& moments, int64_t i);
-  void measure_here(const Block& band);
+  void scale_from(const core::RowMoments* moments, int64_t first, int64_t count);
+  bool measure_if_extreme(const Block& band);
+  void measure_here(const Block& band, bool summed);
   void measure_shard(const Block& band);
   Affine affine(const Block& block);
   void write_fast_path(const Block& block, const Tile& out, const RowScale* scales);
@@ -56,9 +54,12 @@ class Normalizer final : public Stage {
   Reader weight_;
   Reader bias_;
   NormRule rule_;
-  bool may_cancel_;
-  uint64_t f64_rows_ = 0;    // a bit for each row of the band that takes the f64 path
-  int64_t summed_row_ = -1;  // where the band starts whose moments are known already
+  bool across_rows_;
+  // The last band had some rows that its first sums did not settle, or only rows that need f64
+  // sums.
+  bool met_rare_rows_ = false;
+  bool met_extremes_ = false;
+  uint64_t f64_rows_ = 0;  // a bit for each row of the band that takes the f64 path
   std::array<Moments, kTileRows> moments_;
   std::array<RowScale, kTileRows> scales_;
   std::array<core::RowStatistics, kTileRows> statistics_;

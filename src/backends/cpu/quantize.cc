@@ -61,21 +61,68 @@ core::RowRange range_at(const Ranges& ranges, int64_t i) {
   return {lowest > 0 ? 0 : lowest, std::bit_cast<float>(ranges.bits[2 * i])};
 }
 
+void encode_one(const Kernels& kernels, const core::QuantFormat& format, const Tile& x,
+                const Tile& codes, Extent extent, core::QParams qparams) {
+  GroupParams params;
+  params.scale[0] = qparams.scale;
+  params.zero_point[0] = qparams.zero_point;
+  kernels.encode(x, codes, extent, extent.columns, params, format);
+}
+
+// These two code up to a tile of one group. Some CPUs take a hundred times as long to multiply a
+// subnormal, so a tiny group is scaled up in f64 with its scale, which leaves its codes as they
+// are.
+void encode_tiny(const Kernels& kernels, const core::QuantFormat& format, const Tile& x,
+                 const Tile& codes, Extent extent, core::QParams params) {
+  constexpr float kGain = 0x1p100F;
+  const core::RowStatistics gain{0, kGain};
+  Scratch<> scratch;
+  const Tile larger = scratch.tile(x.dtype, extent.columns);  // which is never f16
+  kernels.normalize_in_f64(x, larger, extent, &gain, {});
+  // From this scale up, every code is that of zero.
+  params.scale = std::min(params.scale, 0x1p-40F) * kGain;
+  encode_one(kernels, format, larger, codes, extent, params);
+}
+
+void encode_non_finite(const Kernels& kernels, const core::QuantFormat& format, const Tile& x,
+                       const Tile& codes, Extent extent, core::QParams params) {
+  std::byte stored[sizeof(double)] = {};
+  core::store(codes.dtype, stored, core::encode(format, params, kNaN));
+  const std::byte of_nan = stored[0];
+  if (std::isnan(params.scale)) {
+    std::fill_n(codes.data, extent.columns, of_nan);
+    return;
+  }
+  Scratch<> values;
+  const Tile wide = values.tile(DType::f32, extent.columns);
+  kernels.convert(x, wide, extent);
+  encode_one(kernels, format, wide, codes, extent, params);
+  std::byte* to = codes.data;
+  for (int64_t i = 0; i < extent.columns; ++i)
+    to[i] = std::isnan(values.floats[i]) ? of_nan : to[i];
+}
+
 }  // namespace
 
 void encode(const Kernels& kernels, const core::QuantFormat& format, const Tile& x,
             const Tile& codes, Extent extent, int64_t group_size, const GroupParams& params,
-            uint64_t non_finite) {
-  kernels.encode(x, codes, extent, group_size, params, format);
-  for (; non_finite != 0; non_finite &= non_finite - 1) {
-    const int i = std::countr_zero(non_finite);
-    const int64_t groups = extent.columns / group_size;
+            RareGroups rare) {
+  const uint64_t either = rare.non_finite | rare.tiny;
+  if (either == 0) return kernels.encode(x, codes, extent, group_size, params, format);
+  const int64_t groups = extent.columns / group_size;
+  const bool all_rare = either == first_bits(extent.rows * groups);
+  Tile cached = codes;  // since some are written twice
+  cached.streams = false;
+  if (!all_rare) kernels.encode(x, cached, extent, group_size, params, format);
+  for (uint64_t rest = either; rest != 0; rest &= rest - 1) {
+    const int i = std::countr_zero(rest);
     const int64_t row = i / groups;
     const int64_t first = i % groups * group_size;
-    for (int64_t column = first; column < first + group_size; ++column) {
-      const auto value = static_cast<float>(core::load(x.dtype, x.from(row, column).data));
-      core::store(codes.dtype, codes.from(row, column).data,
-                  core::encode(format, {params.scale[i], params.zero_point[i]}, value));
+    auto* encoder = ((rare.tiny >> i) & 1) != 0 ? encode_tiny : encode_non_finite;
+    for (int64_t column = first; column < first + group_size; column += kTileElements) {
+      encoder(kernels, format, x.from(row, column), cached.from(row, column),
+              {1, std::min(kTileElements, first + group_size - column)},
+              {params.scale[i], params.zero_point[i]});
     }
   }
 }
@@ -125,14 +172,14 @@ void Quantizer::choose(const Block& group_block, const Ranges& ranges) {
   const core::Grid& grid = task_.grid;
   const int64_t size = quant_.group_size;
   const int64_t count = group_block.extent.rows * group_block.extent.columns / size;
-  non_finite_ = kernels_.choose(quant_.format, ranges, count, params_);
+  rare_ = kernels_.choose(quant_.format, ranges, count, params_);
 
   GroupParams reported;
   if (quant_.static_scale) {
     load_parameters(grid, quant_.static_scale, group_block, size, params_.scale);
     load_parameters(grid, quant_.static_zero_point, group_block, size, params_.zero_point);
     for (int64_t i = 0; i < count; ++i) {
-      reported.scale[i] = ((non_finite_ >> i) & 1) != 0 ? kNaN : params_.scale[i];
+      reported.scale[i] = ((rare_.non_finite >> i) & 1) != 0 ? kNaN : params_.scale[i];
     }
   }
   store_parameters(grid, quant_.scale, group_block, size,
@@ -147,7 +194,7 @@ void Quantizer::write_codes(const Block& group_block) {
     out_.write(block, [&](const Tile& codes) {
       const int64_t size = std::min(quant_.group_size, block.extent.columns);
       encode(kernels_, quant_.format, x_.read(block, Pass::second), codes, block.extent, size,
-             params_, non_finite_);
+             params_, rare_);
       if (quant_.code_sums) kernels_.sum_codes(codes, block.extent, size, sums.data());
     });
   });

@@ -15,10 +15,9 @@ struct GroupBlocks {
   int64_t band_rows;
 };
 
-// Codes a tile. The groups with a bit in `non_finite` hold a NaN or an infinity.
 void encode(const Kernels& kernels, const core::QuantFormat& format, const Tile& x,
             const Tile& codes, Extent extent, int64_t group_size, const GroupParams& params,
-            uint64_t non_finite);
+            RareGroups rare);
 
 // The quantising stage: one pass for each group's range, and one from the cache for its codes.
 class Quantizer {
@@ -41,7 +40,7 @@ class Quantizer {
   Writer out_;
   int64_t max_elements_;
   GroupBlocks blocks_;
-  uint64_t non_finite_ = 0;  // a bit for each group of the block that holds a NaN or an infinity
+  RareGroups rare_{};
   GroupParams params_;
 };
 

@@ -4,36 +4,32 @@
 #include "backends/cpu/elementwise.h"
 #include "backends/cpu/norm.h"
 #include "backends/cpu/optional.h"
+#include "backends/cpu/panel.h"
 #include "backends/cpu/pipelines.h"
 #include "backends/cpu/quantize.h"
 
 namespace mortar::cpu {
 namespace {
 
-// Summing the next band while this one is stored measured 10-20% faster on wide rows that no near
-// cache holds, and slower on narrow ones.
-bool gains_by_looking_ahead(const core::RowTask& task) {
-  constexpr int64_t kMinWidth = 2048;
-  const core::Grid& grid = task.grid;
-  return !task.add && grid.rows.rank == 1 && grid.columns.count >= kMinWidth &&
-         grid.columns.count % kMaxUnit == 0 && bytes_of(grid, task.x) >= kMinColdInputBytes;
-}
-
 class RowPipeline {
  public:
-  RowPipeline(const Kernels& kernels, const core::RowTask& task)
-      : kernels_(kernels), task_(task), grid_(task.grid), x_(kernels, grid_, task.x, task.x.dtype) {
-    if (task.add) {
-      x_.prefetch_output_if_under(kMinColdInputBytes, task.add->sum);
-      source_ = &adder_.emplace(kernels, task, x_, task.norm || task.quant);
-    }
+  // One scratch holds the rows that the quantiser reads, and the other a copy of the sums.
+  RowPipeline(const Kernels& kernels, const core::RowTask& task, std::span<std::byte> for_rows,
+              std::span<std::byte> for_sums)
+      : kernels_(kernels),
+        task_(task),
+        grid_(task.grid),
+        for_rows_(for_rows),
+        x_(kernels, grid_, task.x, task.x.dtype) {
+    if (task.add) source_ = &adder_.emplace(kernels, task, x_, task.norm || task.quant, for_sums);
     const DType dtype = task.quant ? task.quant->input_dtype : task.out.dtype;
     if (task.norm) last_ = &norm_.emplace(kernels, grid_, *task.norm, *source_, dtype);
     if (task.quant && task.quant->smooth) {
       const core::View& smooth = task.quant->smooth;
       Reader& factors =
           factors_.emplace(kernels, grid_, smooth, smooth.dtype == dtype ? dtype : DType::f32);
-      last_ = &smoother_.emplace(kernels.multiply, rows_as(dtype, unsmoothed_), factors);
+      last_ = &smoother_.emplace(kernels.multiply,
+                                 rows_as(dtype, unsmoothed_, for_unsmoothed_.all()), factors);
     }
   }
 
@@ -47,16 +43,15 @@ class RowPipeline {
 
  private:
   // What the stages so far give, for a further one to read.
-  template <class Buffer>
-  Source& rows_as(DType dtype, Optional<Buffer>& buffer) {
+  Source& rows_as(DType dtype, Optional<Buffer>& buffer, std::span<std::byte> scratch) {
     if (last_ == nullptr && source_->dtype == dtype) return *source_;
     if (last_ == nullptr) last_ = &identity_.emplace(kernels_, *source_);
-    return buffer.emplace(grid_, *last_, dtype);
+    return buffer.emplace(grid_, *last_, dtype, scratch);
   }
 
   void quantize(int64_t begin, int64_t end) {
-    Optional<Buffer<kBandElements>> buffer;
-    Source& rows = rows_as(smoother_ ? DType::f32 : task_.quant->input_dtype, buffer);
+    Optional<Buffer> buffer;
+    Source& rows = rows_as(smoother_ ? DType::f32 : task_.quant->input_dtype, buffer, for_rows_);
     Quantizer quantizer(kernels_, task_, rows);
     // A busy core drops some of the add's prefetches, so the quantiser's passes ask for x again.
     const bool prefetches = adder_ && buffer && task_.x.dense && task_.x.dtype == rows.dtype;
@@ -71,41 +66,82 @@ class RowPipeline {
     const core::View& residual = task_.add ? task_.add->residual : task_.x;
     Writer out(kernels_, grid_, task_.out, grid_.columns.count,
                should_bypass(grid_, task_.out, {&task_.x, &residual}));
-    if (!adder_) x_.prefetch_output_if_under(kMinStreamedBytes, task_.out);
     const int64_t max_elements = std::min(last_->max_elements(), out.max_elements());
-    const bool looks_ahead =
-        norm_ && last_ == &*norm_ && max_elements == kAnySize && gains_by_looking_ahead(task_);
-    for_each_band(grid_, begin, end, rows_per_band(grid_.columns.count, max_elements),
-                  [&](const Block& band) {
-                    last_->begin(band);
-                    if (looks_ahead && band.row + 2 * band.extent.rows <= end) {
-                      return out.write(
-                          band, [&](const Tile& tile) { norm_->write_and_look_ahead(band, tile); });
-                    }
-                    for_each_block(band, max_elements, [&](const Block& block) {
-                      out.write(block, [&](const Tile& tile) { last_->write(block, tile); });
-                    });
-                  });
+    const int64_t band_rows = rows_per_band(grid_.columns.count, max_elements);
+    const auto store_band = [&](const Block& band) {
+      last_->begin(band);
+      for_each_block(band, max_elements, [&](const Block& block) {
+        out.write(block, [&](const Tile& tile) { last_->write(block, tile); });
+      });
+    };
+    const bool in_runs = norm_ && task_.x.dense && max_elements == kAnySize &&
+                         norm_->can_write_runs() && (!adder_ || adder_->can_lend());
+    if (!in_runs) return for_each_band(grid_, begin, end, band_rows, store_band);
+    for_each_band(grid_, begin, end, kAnySize, [&](const Block& all) {
+      for (int64_t done = 0; done < all.extent.rows;) {
+        const Progress run = store_run(rows_of(grid_, all, done, all.extent.rows - done), out);
+        done += run.normalized;
+        // The rows that stopped the run make a band.
+        const int64_t rows = run.added > run.normalized
+                                 ? run.added - run.normalized
+                                 : std::min(band_rows, all.extent.rows - done);
+        if (rows > 0) store_band(rows_of(grid_, all, done, rows));
+        done += rows;
+      }
+    });
+  }
+
+  Progress store_run(const Block& rows, const Writer& out) {
+    RunTiles run{.x = x_.stream(rows), .out = out.in_place(rows)};
+    if (adder_) adder_->lend(rows, run);
+    const Progress progress = norm_->write_run(rows, run);
+    if (adder_) adder_->skip_until(rows.row + progress.added);
+    return progress;
   }
 
   const Kernels& kernels_;
   const core::RowTask& task_;
   const core::Grid& grid_;
+  std::span<std::byte> for_rows_;
   Reader x_;
   Source* source_ = &x_;
   Stage* last_ = nullptr;  // of those after `source_`
   Optional<Adder> adder_;
   Optional<Normalizer> norm_;
   Optional<Identity> identity_;
-  Optional<Buffer<kTileElements>> unsmoothed_;
+  Optional<Buffer> unsmoothed_;
+  Scratch<> for_unsmoothed_;
   Optional<Reader> factors_;
   Optional<Elementwise> smoother_;
 };
 
+BulkViews bulk_of(core::RowTask& task) {
+  return {{&task.x, task.add ? &task.add->residual : nullptr},
+          {&task.out, task.add ? &task.add->sum : nullptr}};
+}
+
+// Out of line, so that the stack holds one pipeline.
+[[gnu::noinline]] void run_rows(const Kernels& kernels, const core::RowTask& task, int64_t begin,
+                                int64_t end, std::span<std::byte> for_rows,
+                                std::span<std::byte> for_sums) {
+  RowPipeline(kernels, task, for_rows, for_sums).run(begin, end);
+}
+
 }  // namespace
 
 void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64_t end) {
-  RowPipeline(kernels, task).run(begin, end);
+  Scratch<kWorkspaceFloats> scratch;
+  const bool strided = is_strided(task.x) || is_strided(task.out) ||
+                       (task.add && (is_strided(task.add->residual) || is_strided(task.add->sum)));
+  const bool buffers = task.quant && (task.norm || task.quant->smooth ||
+                                      task.quant->input_dtype != task.input().dtype);
+  const std::span for_rows = scratch.all().first(buffers ? kBandElements * sizeof(float) : 0);
+  const std::span rest = scratch.all().subspan(for_rows.size());
+  if (!strided) return run_rows(kernels, task, begin, end, for_rows, rest);
+  run_in_panels(kernels, task, bulk_of, begin, end, rest,
+                [&](const core::RowTask& part, int64_t first, int64_t last) {
+                  run_rows(kernels, part, first, last, for_rows, {});
+                });
 }
 
 void run(const Kernels&, const core::CombineTask& task, int64_t begin, int64_t end) {

@@ -12,11 +12,14 @@ class Source {
   virtual int64_t max_elements() const = 0;
   // Comes once for each band, before the reads in it.
   virtual void begin(const Block&) {}
+  // The same, and sets the rows' moments about 0 if they come cheaply. Returns whether it did.
+  virtual bool begin_and_sum(const Block& band, bool /*centre*/, Moments*) {
+    begin(band);
+    return false;
+  }
   // Valid until the next read. The kernel that reads it prefetches that pass's share of the next
   // band.
   virtual Tile read(const Block& block, Pass pass) = 0;
-  // For the scalar paths.
-  virtual double element(int64_t row, int64_t column) = 0;
 
   const DType dtype;
 
@@ -40,17 +43,18 @@ class Stage {
 
 // A stage's rows, rounded to a dtype by really storing them, so that a fusion has the bits of its
 // separate calls (N8). A row that is too wide for the scratch is produced again for each read.
-template <int64_t kFloats>
 class Buffer final : public Source {
  public:
-  Buffer(const core::Grid& grid, Stage& stage, DType as)
+  Buffer(const core::Grid& grid, Stage& stage, DType as, std::span<std::byte> scratch)
       : Source(as),
         stage_(stage),
         width_(grid.columns.count),
-        holds_band_(width_ * size_of(as) <= Scratch<kFloats>::kBytes) {}
+        scratch_(scratch),
+        holds_band_(width_ * size_of(as) <= std::ssize(scratch)) {}
 
   int64_t max_elements() const override {
-    const int64_t at_once = std::min(stage_.max_elements(), kFloats);
+    const int64_t at_once =
+        std::min(stage_.max_elements(), std::ssize(scratch_) / size_of(DType::f32));
     return holds_band_ ? std::max(width_, at_once) : at_once;
   }
 
@@ -67,26 +71,24 @@ class Buffer final : public Source {
       const Tile tile = held().from(block.row - first_row_, block.column);
       return prefetching(tile, lead_, pass, block.column, width_);
     }
-    const Tile tile = scratch_.tile(dtype, block.extent.columns);
+    const Tile tile = tile_of(block.extent.columns);
     stage_.write(block, tile);
     return tile;
   }
 
-  double element(int64_t row, int64_t column) override {
-    return core::load(dtype, read({row, column, {1, 1}}, Pass::none).data);
-  }
-
   // Passes over a held band leave memory idle. They can prefetch what lies `bytes` past it.
-  Tile held() { return scratch_.tile(dtype, width_); }
+  Tile held() { return tile_of(width_); }
   void lead_by(int64_t bytes) { lead_ = bytes; }
 
  private:
+  Tile tile_of(int64_t columns) const { return {scratch_.data(), columns * size_of(dtype), dtype}; }
+
   Stage& stage_;
   int64_t width_;
+  std::span<std::byte> scratch_;
   bool holds_band_;
   int64_t first_row_ = 0;
   int64_t lead_ = 0;
-  Scratch<kFloats> scratch_;
 };
 
 }  // namespace mortar::cpu

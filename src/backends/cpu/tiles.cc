@@ -1,29 +1,19 @@
 #include "backends/cpu/tiles.h"
 
 #include <cstring>
+#include <utility>
 
 namespace mortar::cpu {
 namespace {
 
-// Calls move(element of the view, element of the tile) for each element of a block.
-template <class Move>
-void for_each_element(const core::Grid& grid, const core::View& view, const Block& block,
-                      const Tile& place, const Tile& tile, const Move& move) {
-  const int64_t first = grid.columns.offset(view.column_strides, block.column);
-  for (int64_t row = 0; row < block.extent.rows; ++row) {
-    for (int64_t i = 0; i < block.extent.columns; ++i) {
-      const int64_t offset = grid.columns.offset(view.column_strides, block.column + i) - first;
-      move(place.row<std::byte>(row) + offset, tile.from(row, i).data);
-    }
-  }
-}
-
-void copy_element(const std::byte* from, std::byte* to, int64_t bytes) {
-  switch (bytes) {
-    case 1: *to = *from; break;
-    case 2: std::memcpy(to, from, 2); break;
-    default: std::memcpy(to, from, 4);
-  }
+// One core of these Xeons stores more slowly past the cache than through it.
+bool streaming_pays() {
+#if defined(__x86_64__)
+  return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake") &&
+         !__builtin_cpu_is("cooperlake");
+#else
+  return true;
+#endif
 }
 
 }  // namespace
@@ -31,72 +21,107 @@ void copy_element(const std::byte* from, std::byte* to, int64_t bytes) {
 void copy(const Kernels& kernels, const Tile& from, const Tile& to, Extent extent) {
   if (from.dtype != to.dtype) return kernels.convert(from, to, extent);
   if (from.data == to.data) return;
-  const int64_t bytes = extent.columns * size_of(to.dtype);
+  if (!to.streams) return kernels.move(from.strided(), to.strided(), extent, size_of(to.dtype));
   for (int64_t row = 0; row < extent.rows; ++row) {
-    if (to.streams) {
-      kernels.stream(from.row<std::byte>(row), to.row<std::byte>(row), bytes);
-    } else if (extent.columns == 1) {  // what is left of an odd head
-      copy_element(from.row<std::byte>(row), to.row<std::byte>(row), bytes);
-    } else {
-      std::memcpy(to.row<void>(row), from.row<void>(row), bytes);
+    kernels.stream(from.row<std::byte>(row), to.row<std::byte>(row),
+                   extent.columns * size_of(to.dtype));
+  }
+}
+
+// Calls move(piece of the view, piece of the tile, their extent) for pieces that cover the block.
+template <class Move>
+void Operand::for_each_piece(const Block& block, int64_t byte_offset, const Tile& tile,
+                             const Move& move) const {
+  const Tile place = locate(block);
+  const int last = grid_.columns.rank - 1;
+  const int64_t step = view_.column_strides[last];
+  if (last == 0) {
+    return move({place.data + byte_offset, place.stride, step}, tile.strided(), block.extent);
+  }
+  // A row of several axes is moved a matrix of the last two at a time.
+  const int64_t line = grid_.columns.shape[last];
+  const int64_t lines = grid_.columns.shape[last - 1];
+  for (int64_t row = 0; row < block.extent.rows; ++row) {
+    for (int64_t done = 0; done < block.extent.columns;) {
+      const int64_t column = block.column + done;
+      const int64_t left = block.extent.columns - done;
+      Extent piece{1, std::min(left, line - column % line)};
+      if (piece.columns == line) piece.rows = std::min(left / line, lines - column / line % lines);
+      std::byte* first = grid_.address(view_, block.row, column) + row * place.stride + byte_offset;
+      move({first, view_.column_strides[last - 1], step},
+           {tile.from(row, done).data, line * size_of(tile.dtype), size_of(tile.dtype)}, piece);
+      done += piece.rows * piece.columns;
     }
   }
 }
 
+void Operand::gather_into(const Block& block, const Tile& to, int64_t byte_offset) const {
+  for_each_piece(block, byte_offset, to, [&](Strided own, Strided tile, Extent extent) {
+    kernels_.move(own, tile, extent, size_of(view_.dtype));
+  });
+}
+
+void Operand::scatter(const Tile& from, const Block& block) const {
+  for_each_piece(block, 0, from, [&](Strided own, Strided tile, Extent extent) {
+    kernels_.move(tile, own, extent, size_of(view_.dtype));
+  });
+}
+
 Tile Operand::gather(const Block& block, Scratch<>& scratch, int64_t byte_offset) const {
-  Tile place = locate(block);
-  place.data += byte_offset;
-  if (view_.dense) return place;
-  const Tile tile = scratch.tile(view_.dtype, block.extent.columns);
-  for_each_element(grid_, view_, block, place, tile,
-                   [&](std::byte* element, std::byte* in_scratch) {
-                     copy_element(element, in_scratch, size_of(tile.dtype));
-                   });
+  Tile tile = view_.dense ? locate(block) : scratch.tile(view_.dtype, block.extent.columns);
+  if (view_.dense) {
+    tile.data += byte_offset;
+  } else {
+    gather_into(block, tile, byte_offset);
+  }
   return tile;
 }
 
 void Operand::load(const Block& block, const Tile& to) const {
+  if (!view_.dense && to.dtype == view_.dtype) return gather_into(block, to);
   Scratch<> scratch;
   copy(kernels_, gather(block, scratch), to, block.extent);
 }
 
 void Operand::store(const Tile& from, const Block& block) const {
-  const Tile place = locate(block);
-  if (view_.dense) return copy(kernels_, from, place, block.extent);
+  if (view_.dense) return copy(kernels_, from, locate(block), block.extent);
+  if (from.dtype == view_.dtype) return scatter(from, block);
   Scratch<> scratch;
   const Tile tile = scratch.tile(view_.dtype, block.extent.columns);
-  copy(kernels_, from, tile, block.extent);
-  for_each_element(grid_, view_, block, place, tile,
-                   [&](std::byte* element, std::byte* in_scratch) {
-                     copy_element(in_scratch, element, size_of(tile.dtype));
-                   });
+  kernels_.convert(from, tile, block.extent);
+  scatter(tile, block);
+}
+
+bool Reader::fits_as_one_row() const {
+  const std::span strides(view_.row_strides.data(), grid_.rows.rank);
+  return grid_.columns.count <= kTileElements &&
+         std::ranges::all_of(strides, [](int64_t stride) { return stride == 0; });
 }
 
 Tile Reader::read_into_scratch(Block block) {
   Tile tile = scratch_.tile(dtype, block.extent.columns);
-  if (locate(block).stride == 0) {
+  const Tile place = locate(block);
+  if (place.stride == 0) {
     block.extent.rows = 1;
     tile.stride = 0;
   }
-  load(block, tile);
+  // A second pass, or the next row of a weight, often finds its block there still.
+  const Held wanted{place.data, place.stride, block.column, block.extent.rows,
+                    block.extent.columns};
+  if (std::exchange(held_, wanted) != wanted) load(block, tile);
   return tile;
-}
-
-void Reader::prefetch_output_if_under(int64_t bytes, const core::View& out) {
-  if (out.dense && out.row_strides == view_.row_strides && bytes_of(grid_, out) < bytes) {
-    skew_ = reinterpret_cast<intptr_t>(out.data) - reinterpret_cast<intptr_t>(view_.data);
-  }
 }
 
 bool should_bypass(const core::Grid& grid, const core::View& out,
                    std::initializer_list<const core::View*> inputs) {
-  return bytes_of(grid, out) >= kMinStreamedBytes &&
+  return bytes_of(grid, out) >= kMinStreamedBytes && streaming_pays() &&
          std::ranges::none_of(inputs, [&](const core::View* in) { return in->data == out.data; });
 }
 
 Writer::Writer(const Kernels& kernels, const core::Grid& grid, const core::View& view,
                int64_t period, bool bypass)
     : Operand(kernels, grid, view) {
+  if (!bypass && bytes_of(grid, view) >= kMinColdBytes) lead_ = kNearLead;
   if (!bypass) return;
   uint64_t offsets = reinterpret_cast<uintptr_t>(view.data) | period * size_of(view.dtype);
   for (int axis = 0; axis < grid.rows.rank; ++axis) offsets |= view.row_strides[axis];

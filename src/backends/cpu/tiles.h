@@ -12,6 +12,17 @@ namespace mortar::cpu {
 // Keeps the bits where the dtypes are the same.
 void copy(const Kernels& kernels, const Tile& from, const Tile& to, Extent extent);
 
+inline int64_t bytes_of(const core::Grid& grid, const core::View& view) {
+  return grid.rows.count * grid.columns.count * size_of(view.dtype);
+}
+
+// A smaller output is likely to be in the last-level cache still when the next operation reads it.
+constexpr int64_t kMinStreamedBytes = int64_t{16} << 20;
+// A smaller view is likely to be near already, and prefetches would only slow its kernel down.
+constexpr int64_t kMinColdBytes = int64_t{4} << 20;
+// A steady stream of prefetches this far ahead covers the latency of memory.
+constexpr int64_t kNearLead = 2048;
+
 // A view, and copies of blocks of up to kTileElements out of it and into it.
 class Operand {
  public:
@@ -31,7 +42,15 @@ class Operand {
   void load(const Block& block, const Tile& to) const;
   void store(const Tile& from, const Block& block) const;
 
+  // Blocks of any size, with tiles of the view's dtype.
+  void gather_into(const Block& block, const Tile& to, int64_t byte_offset = 0) const;
+  void scatter(const Tile& from, const Block& block) const;
+
  protected:
+  template <class Move>
+  void for_each_piece(const Block& block, int64_t byte_offset, const Tile& tile,
+                      const Move& move) const;
+
   const Kernels& kernels_;
   const core::Grid& grid_;
   const core::View& view_;
@@ -41,50 +60,61 @@ class Operand {
 class Reader final : public Operand, public Source {
  public:
   Reader(const Kernels& kernels, const core::Grid& grid, const core::View& view, DType as)
-      : Operand(kernels, grid, view), Source(as), direct_(view.dense && view.dtype == as) {}
+      : Operand(kernels, grid, view),
+        Source(as),
+        direct_(view.dense && view.dtype == as),
+        cold_(bytes_of(grid, view) >= kMinColdBytes) {}
 
-  int64_t max_elements() const override { return direct_ || !view_ ? kAnySize : kTileElements; }
+  int64_t max_elements() const override {
+    return direct_ || !view_ || fits_as_one_row() ? kAnySize : kTileElements;
+  }
 
   Tile read(const Block& block, Pass pass) override {
     if (!direct_) return view_ ? read_into_scratch(block) : Tile{};
     const Tile tile = locate(block);
+    if (!cold_) return tile;
     const int64_t lead = lead_ != 0 ? lead_ : tile.stride * block.extent.rows;
-    return prefetching(tile, lead + skew_, pass, block.column, grid_.columns.count);
+    return prefetching(tile, lead, pass, block.column, grid_.columns.count);
   }
 
-  double element(int64_t row, int64_t column) override { return grid_.load(view_, row, column); }
+  // For a kernel that reads a dense view in one steady stream.
+  Tile stream(const Block& block) const {
+    Tile tile = locate(block);
+    tile.prefetch_offset = cold_ ? kNearLead : 0;
+    return tile;
+  }
 
   // Where the band after this one starts, for a kernel that reads `tile` to prefetch.
   int64_t distance_to_next(const Block& band, const Tile& tile) const {
+    if (!cold_) return 0;
     const Tile own = locate(band);
-    return reinterpret_cast<intptr_t>(own.data) + skew_ + own.stride * band.extent.rows -
+    return reinterpret_cast<intptr_t>(own.data) + own.stride * band.extent.rows -
            reinterpret_cast<intptr_t>(tile.data);
   }
 
   // What comes after a band lies this many bytes past it, instead of next to it.
   void lead_by(int64_t bytes) { lead_ = bytes; }
 
-  // Between matrix products a small input has just been written, and it is the output's lines that
-  // must come from memory. So those are prefetched instead, where they lie as the input's do.
-  void prefetch_output_if_under(int64_t bytes, const core::View& out);
-
  private:
+  struct Held {
+    const std::byte* data;
+    int64_t stride;
+    int64_t column;
+    int64_t rows;
+    int64_t columns;
+
+    bool operator==(const Held&) const = default;
+  };
+
+  bool fits_as_one_row() const;
   Tile read_into_scratch(Block block);
 
   bool direct_;
+  bool cold_;
+  Held held_{};  // the block in the scratch
   int64_t lead_ = 0;
-  int64_t skew_ = 0;
   Scratch<> scratch_;
 };
-
-inline int64_t bytes_of(const core::Grid& grid, const core::View& view) {
-  return grid.rows.count * grid.columns.count * size_of(view.dtype);
-}
-
-// A smaller output is likely to be in the last-level cache still when the next operation reads it.
-constexpr int64_t kMinStreamedBytes = int64_t{16} << 20;
-// From here on, a kernel with one pass measured faster when it prefetched its input.
-constexpr int64_t kMinColdInputBytes = int64_t{4} << 20;
 
 // Whether an output is large, and so should bypass the cache. One that replaces an input should
 // not, as its lines are there already.
@@ -108,6 +138,14 @@ class Writer : public Operand {
     return view_.dense && method_ != Method::buffered ? kAnySize : kTileElements;
   }
 
+  // For a kernel to write, where a write may have any size.
+  Tile in_place(const Block& block) const {
+    Tile place = locate(block);
+    place.streams = method_ == Method::streamed;
+    place.prefetch_offset = lead_;
+    return place;
+  }
+
   // fill(tile) must write the whole block, in the view's dtype.
   template <class Fill>
   void write(const Block& block, const Fill& fill) {
@@ -116,8 +154,7 @@ class Writer : public Operand {
       fill(in_scratch);
       return store(in_scratch, block);
     }
-    Tile place = locate(block);
-    place.streams = method_ == Method::streamed;
+    const Tile place = in_place(block);
     const int64_t row_bytes = block.extent.columns * size_of(view_.dtype);
     const bool has_gaps = block.extent.rows > 1 && place.stride != row_bytes;
     if (method_ != Method::buffered || has_gaps) return fill(place);
@@ -134,6 +171,7 @@ class Writer : public Operand {
   void flush();
 
   Method method_ = Method::cached;
+  int64_t lead_ = 0;
   // The scratch mirrors the output from the start of cache line `line_`. Bytes [skipped_, filled_)
   // are still to be written.
   std::byte* line_ = nullptr;

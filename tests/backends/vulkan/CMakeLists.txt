@@ -16,6 +16,6 @@ add_executable(mortar_vulkan_tests
   spy.cc
   ../gpu/faults_test.cc)
 target_include_directories(mortar_vulkan_tests PRIVATE .)
-target_link_libraries(mortar_vulkan_tests PRIVATE mortar_problems GTest::gtest_main Vulkan::Vulkan)
+target_link_libraries(mortar_vulkan_tests PRIVATE mortar_problems mortar_gtest Vulkan::Vulkan)
 target_compile_definitions(mortar_vulkan_tests PRIVATE EXAMPLE="$<TARGET_FILE:vulkan_example>")
 add_dependencies(mortar_vulkan_tests vulkan_example)

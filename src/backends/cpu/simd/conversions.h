@@ -172,12 +172,8 @@ HWY_INLINE hn::Vec<D16> halves(VU a, VU b) {
                   : hn::ConcatEven(d16, hn::BitCast(d16, b), hn::BitCast(d16, a));
 #endif
   }
-#if HWY_TARGET == HWY_AVX3
-  return {pick_lanes<uint16_t>(a, b, Zip<32, kUpper, 2>{})};
-#else
   return hn::OddEven(hn::BitCast(d16, kUpper ? b : hn::ShiftLeft<16>(b)),
                      hn::BitCast(d16, kUpper ? hn::ShiftRight<16>(a) : a));
-#endif
 }
 
 template <Order kOrder, class How>
@@ -279,7 +275,12 @@ HWY_INLINE void store(V a, V b, T* to, Count count) {
 template <class T>
 HWY_INLINE V round_to(V v) {
   if constexpr (std::is_same_v<T, F16>) return round_to_f16(v);
-  if constexpr (std::is_same_v<T, BF16>) {
+  if constexpr (std::is_same_v<T, BF16> && HWY_TARGET == HWY_AVX3) {  // it adds under a mask
+    const VU nudged =
+        hn::IfThenElse(hn::TestBit(bits_of(v), bits(0x10000)), hn::Add(bits_of(v), bits(0x8000)),
+                       hn::Add(bits_of(v), bits(0x7FFF)));
+    return from_bits(hn::And(nudged, bits(0xFFFF0000)));
+  } else if constexpr (std::is_same_v<T, BF16>) {
     const VU nudge = hn::Add(hn::And(hn::ShiftRight<16>(bits_of(v)), bits(1)), bits(0x7FFF));
     return from_bits(hn::And(hn::Add(bits_of(v), nudge), bits(0xFFFF0000)));
   }

@@ -147,9 +147,9 @@ HWY_NOINLINE void gradient_rows(const GradientTiles in, const Tile dx, Extent ex
   constexpr bool kCanonicalNan = std::is_same_v<Out, BF16> && kOrder == Order::natural;
   for (int64_t row = 0; row < extent.rows; ++row) {
     const Terms<kSteps, kOrder, G, X, W> terms(in, row, scales[row], steps);
-    const Prefetcher<G, 2> prefetch(in.dy, row);
     const X* dsum = in.dsum.row<X>(row);
     Out* to = dx.row<Out>(row);
+    const auto prefetch = Prefetcher<G, 2>(in.dy, row).and_output(dx, to);
     const GradientMeans means = row_means[row];
     for_each_unit(extent.columns, dx.streams, prefetch, [&](int64_t i, auto count) MORTAR_INLINED {
       V a = splat(-0.0F);
@@ -158,7 +158,7 @@ HWY_NOINLINE void gradient_rows(const GradientTiles in, const Tile dx, Extent ex
       const auto adder = [&](V& result) MORTAR_INLINED {
         return [&](V, V n, V g) MORTAR_INLINED {
           if (terms.has(kCentres)) g = hn::Sub(g, splat(means.level));
-          result = fused(fused(n, splat(-means.slope), g), splat(terms.scale.scale), result);
+          result = fused(fused(n, splat(-means.slope), g), splat(means.inv_std), result);
           if (kCanonicalNan) result = canonical_nan(result);
         };
       };

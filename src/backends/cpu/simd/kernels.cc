@@ -4,6 +4,8 @@
 #include "backends/cpu/simd/elementwise.h"
 #include "backends/cpu/simd/gradients.h"
 #include "backends/cpu/simd/norm.h"
+#include "backends/cpu/simd/norm_in_f64.h"
+#include "backends/cpu/simd/norm_run.h"
 #include "backends/cpu/simd/quantize.h"
 #include "backends/cpu/simd/rope.h"
 
@@ -13,14 +15,21 @@ namespace simd = HWY_NAMESPACE;
 
 const Kernels MORTAR_KERNELS = {
     .convert = simd::convert,
+    .move = simd::move,
     .stream = simd::stream,
     .fence = simd::fence,
     .add = simd::add,
+    .add_and_sum = simd::add_and_sum,
     .multiply = simd::binary<simd::Product>,
     .moments = simd::moments,
     .try_scale_in_f32 = simd::try_scale_in_f32,
     .normalize = simd::normalize,
-    .normalize_and_sum = simd::normalize_and_sum,
+    .normalize_run = simd::normalize_run,
+    .sum_in_f64 = simd::sum_in_f64,
+    .scale_from_f64 = simd::scale_from_f64,
+    .normalize_in_f64 = simd::normalize_in_f64,
+    .measure_narrow = simd::measure_narrow,
+    .normalize_narrow = simd::normalize_narrow,
     .range = simd::range,
     .choose = simd::choose,
     .encode = simd::encode,
@@ -29,6 +38,7 @@ const Kernels MORTAR_KERNELS = {
     .phases = simd::phases,
     .cos_sin = simd::cos_sin,
     .unzip = simd::unzip,
+    .deal = simd::deal,
     .rotate = simd::rotate,
     .normalize_and_rotate = simd::normalize_and_rotate,
     .gradient_sums = simd::gradient_sums,

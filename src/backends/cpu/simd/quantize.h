@@ -29,8 +29,22 @@ HWY_NOINLINE void range_groups(const Tile x, Extent extent, int64_t group_size, 
   // Two vectors of candidates for each group.
   alignas(kCacheLine) Bits found[2 * kMaxGroups * kMaxCandidates];
   int64_t count = 0;
+  const bool few = group_size <= 6;  // a vector would take longer to reduce than these to compare
   for_each_group(extent, group_size, [&](int64_t, int64_t row, int64_t first) MORTAR_INLINED {
     const Bits* from = x.row<Bits>(row) + first;
+    if (few) {
+      std::make_signed_t<Bits> highest = 0;
+      Bits lowest = 0;
+#pragma GCC unroll 6
+      for (int64_t i = 0; i < 6; ++i) {
+        if (i == group_size) break;
+        highest = std::max(highest, static_cast<decltype(highest)>(from[i]));
+        lowest = std::max(lowest, from[i]);
+      }
+      found[count++] = static_cast<Bits>(highest);
+      found[count++] = lowest;
+      return;
+    }
     const Prefetcher<X, 2> prefetch(x, row, first);
     auto highest = hn::Zero(di);
     auto lowest = hn::Zero(d);
@@ -48,7 +62,7 @@ HWY_NOINLINE void range_groups(const Tile x, Extent extent, int64_t group_size, 
   });
 
   // Halving all the groups together takes far fewer shuffles than reducing each.
-  for (int64_t left = count * step; left > count; left /= 2) {
+  for (int64_t left = count * step; !few && left > count; left /= 2) {
     for (int64_t i = 0; i < left; i += 2 * step) {
       auto a = hn::Load(d, found + i);
       auto b = hn::Load(d, found + i + step);
@@ -88,16 +102,21 @@ template <Scheme kScheme>
   }
 }
 
-inline uint64_t choose(const core::QuantFormat& format, const Ranges& ranges, int64_t groups,
-                       GroupParams& params) {
+inline RareGroups choose(const core::QuantFormat& format, const Ranges& ranges, int64_t groups,
+                         GroupParams& params) {
   static constexpr auto kChoosers =
       []<int32_t... kScheme>(std::integer_sequence<int32_t, kScheme...>) {
         return std::array{choose_groups<Scheme{kScheme}>...};
       }(std::make_integer_sequence<int32_t, detail::kWords<Scheme>.size()>());
   kChoosers[static_cast<int>(format.scheme)](format, ranges, groups, params);
-  uint64_t non_finite = 0;
-  for (int64_t i = 0; i < groups; ++i) non_finite |= uint64_t{std::isnan(params.scale[i])} << i;
-  return non_finite;
+  constexpr auto kMaxTiny = std::bit_cast<uint32_t>(0x1p-116F);
+  RareGroups rare{};
+  for (int64_t i = 0; i < groups; ++i) {
+    const uint32_t peak = std::max(ranges.bits[2 * i], ranges.bits[2 * i + 1] & 0x7FFFFFFF);
+    rare.non_finite |= uint64_t{std::isnan(params.scale[i])} << i;
+    rare.tiny |= uint64_t{peak - 1 < kMaxTiny} << i;
+  }
+  return rare;
 }
 
 // Adding this rounds to a whole number, which the low bits then hold.
@@ -182,7 +201,7 @@ HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, i
     auto* to = codes.row<typename Coder::Code>(row) + first;
     const Coder coder(format, {params.scale[group], params.zero_point[group]});
     const Prefetcher<X, 2> prefetch(x, row, first);
-    for_each_unit(group_size, codes.streams, prefetch,
+    for_each_unit(group_size, codes.streams, prefetch.and_output(codes, to),
                   stored<kOrder>(mapped(coder, loaded<kOrder>(from)), to));
   });
 }
@@ -237,7 +256,8 @@ HWY_NOINLINE void decode_groups(const Tile codes, const Tile out, Extent extent,
     const auto decoded =
         [zero_point = params.zero_point[group], scale = params.scale[group]](V code)
             MORTAR_INLINED { return hn::Mul(hn::Sub(code, splat(zero_point)), splat(scale)); };
-    for_each_unit(group_size, out.streams, Prefetcher<Code, 1>(codes, row, first),
+    for_each_unit(group_size, out.streams,
+                  Prefetcher<Code, 1>(codes, row, first).and_output(out, to),
                   stored<Order::natural>(mapped(decoded, loaded<Order::natural>(from)), to));
   });
 }

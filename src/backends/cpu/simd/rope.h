@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <numbers>
 
-#include "backends/cpu/simd/conversions.h"
+#include "backends/cpu/simd/in_f64.h"
+#include "backends/cpu/simd/rows.h"
 #include "core/angles.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -60,8 +61,24 @@ inline void unzip(const float* from, int64_t pairs, float* to) {
   }
 }
 
+// Two bf16 values fill an f32 lane, so angles in this order spare their rows every shuffle.
+inline void deal(const Tile& x, const Tile& out, Extent extent) {
+  with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      const auto entries =
+          mapped([](V v) MORTAR_INLINED { return std::is_same_v<X, BF16> ? v : canonical_nan(v); },
+                 loaded<Order::even_odd>(x.row<X>(row)));
+      const auto store_at = stored<Order::natural>(entries, out.row<float>(row));
+      for (int64_t i = 0; i < extent.columns; i += unit()) store_at(i, Whole{});
+    }
+  });
+}
+
+// `in_f64` gives the bits of `once`, where subnormals would make that slow.
+enum class Arithmetic { once, stepwise, in_f64 };
+
 // One row's angles.
-template <class X, bool kStepwise>
+template <class X, Arithmetic kArithmetic>
 struct PairRotator {
   const float* cos;
   const float* sin;
@@ -72,9 +89,15 @@ struct PairRotator {
   HWY_INLINE void operator()(int64_t k, V& a, V& b) const {
     const V cos_a = hn::LoadU(df, cos + k);
     const V cos_b = hn::LoadU(df, cos + second + k);
-    const V from_b = hn::Mul(b, hn::LoadU(df, sin + first_sine + k));
-    const V from_a = hn::Mul(a, hn::LoadU(df, sin + (second - first_sine) + k));
-    if constexpr (kStepwise) {
+    const auto times = [](V x, V y) MORTAR_INLINED {
+      return kArithmetic == Arithmetic::in_f64 ? product_in_f64(x, y) : hn::Mul(x, y);
+    };
+    const V from_b = times(b, hn::LoadU(df, sin + first_sine + k));
+    const V from_a = times(a, hn::LoadU(df, sin + (second - first_sine) + k));
+    if constexpr (kArithmetic == Arithmetic::in_f64) {
+      a = fused_in_f64(a, cos_a, hn::Neg(from_b));
+      b = fused_in_f64(b, cos_b, from_a);
+    } else if constexpr (kArithmetic == Arithmetic::stepwise) {
       a = hn::Sub(round_to<X>(hn::Mul(a, cos_a)), round_to<X>(from_b));
       b = hn::Add(round_to<X>(hn::Mul(b, cos_b)), round_to<X>(from_a));
     } else {
@@ -85,11 +108,11 @@ struct PairRotator {
 };
 
 // Calls body(row, rotator) for each row of a tile.
-template <class X, bool kStepwise, class Body>
+template <class X, Arithmetic kArithmetic, class Body>
 HWY_INLINE void for_each_head(Extent extent, const Rotation& rotation, const Body& body) {
   const int64_t second = rotation.layout == Table::column ? extent.columns / 2 : 0;
-  PairRotator<X, kStepwise> rotator{rotation.cos, rotation.sin, second,
-                                    rotation.transposed ? second : 0};
+  PairRotator<X, kArithmetic> rotator{rotation.cos, rotation.sin, second,
+                                      rotation.transposed ? second : 0};
   for (int64_t row = 0, left = rotation.heads; row < extent.rows; ++row) {
     body(row, rotator);
     if (--left > 0) continue;
@@ -108,17 +131,18 @@ HWY_INLINE Part unit_of_neighbours(Part pairs, int which) {
   return {std::clamp<int64_t>(2 * pairs.count - which * unit(), 0, unit())};
 }
 
-// kZips undoes what interleave-half does to the columns.
-template <Pairing kPairing, bool kStepwise, class X, class Out, bool kZips = false>
+// kOrder is that of the angles. kZips undoes what interleave-half does to the columns.
+template <Pairing kPairing, Arithmetic kArithmetic, class X, class Out,
+          Order kOrder = Order::natural, bool kZips = false>
 HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
                               const Rotation rotation) {
   const int64_t pairs = extent.columns / 2;
-  for_each_head<X, kStepwise>(
+  for_each_head<X, kArithmetic>(
       extent, rotation, [&](int64_t row, const auto rotator) MORTAR_INLINED {
         const X* from = x.row<X>(row);
         Out* to = out.row<Out>(row);
         if constexpr (kPairing == Pairing::interleave) {
-          const Prefetcher<X, 1> prefetch(x, row);
+          const auto prefetch = Prefetcher<X, 1>(x, row).and_output(out, to);
           for_each_unit(extent.columns, out.streams, prefetch,
                         [&](int64_t i, auto count) MORTAR_INLINED {
                           V a;
@@ -128,7 +152,7 @@ HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
                           store<Order::even_odd>(a, b, to + i, count);
                         });
         } else {
-          const Prefetcher<X, 1, 2> prefetch(x, row);
+          const auto prefetch = Prefetcher<X, 1, 2>(x, row).and_output(out, to);
           for_each_unit(pairs, out.streams, prefetch, [&](int64_t k, auto count) MORTAR_INLINED {
             V a0;
             V a1;
@@ -138,8 +162,8 @@ HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
               load<Order::even_odd>(from + 2 * k, unit_of_neighbours(count, 0), a0, b0);
               load<Order::even_odd>(from + 2 * k + unit(), unit_of_neighbours(count, 1), a1, b1);
             } else {
-              load<Order::natural>(from + k, count, a0, a1);
-              load<Order::natural>(from + pairs + k, count, b0, b1);
+              load<kOrder>(from + k, count, a0, a1);
+              load<kOrder>(from + pairs + k, count, b0, b1);
             }
             rotator(k, a0, b0);
             rotator(k + lanes(), a1, b1);
@@ -147,8 +171,8 @@ HWY_NOINLINE void rotate_rows(const Tile x, const Tile out, Extent extent,
               store<Order::even_odd>(a0, b0, to + 2 * k, unit_of_neighbours(count, 0));
               store<Order::even_odd>(a1, b1, to + 2 * k + unit(), unit_of_neighbours(count, 1));
             } else {
-              store<Order::natural>(a0, a1, to + k, count);
-              store<Order::natural>(b0, b1, to + pairs + k, count);
+              store<kOrder>(a0, a1, to + k, count);
+              store<kOrder>(b0, b1, to + pairs + k, count);
             }
           });
         }
@@ -162,27 +186,44 @@ template <class X, class How>
 HWY_NOINLINE void rotate_common_heads(const Tile x, const Tile out, Extent extent,
                                       const Rotation rotation) {
   constexpr int64_t kVectors = kCommonHead / kMaxLanes;
-  for_each_head<X, false>(extent, rotation, [&](int64_t row, const auto rotator) MORTAR_INLINED {
-    V head[kVectors];
-    Prefetcher<X, 1>(x, row).at(0, kCommonHead);
-    for (int64_t i = 0; i < kVectors; i += 2) {
-      load<Order::natural>(x.row<X>(row) + i * kMaxLanes, Whole{}, head[i], head[i + 1]);
-    }
-    for (int64_t i = 0; i < kVectors / 2; ++i)
-      rotator(i * kMaxLanes, head[i], head[kVectors / 2 + i]);
-    for (int64_t i = 0; i < kVectors; i += 2) {
-      store<Order::natural>(head[i], head[i + 1], out.row<X>(row) + i * kMaxLanes, How{});
-    }
-  });
+  for_each_head<X, Arithmetic::once>(
+      extent, rotation, [&](int64_t row, const auto rotator) MORTAR_INLINED {
+        V head[kVectors];
+        Prefetcher<X, 1>(x, row).and_output(out, out.row<X>(row)).at(0, kCommonHead, How{});
+        for (int64_t i = 0; i < kVectors; i += 2) {
+          load<kCheapOrder<X>>(x.row<X>(row) + i * kMaxLanes, Whole{}, head[i], head[i + 1]);
+        }
+        for (int64_t i = 0; i < kVectors / 2; ++i)
+          rotator(i * kMaxLanes, head[i], head[kVectors / 2 + i]);
+        for (int64_t i = 0; i < kVectors; i += 2) {
+          store<kCheapOrder<X>>(head[i], head[i + 1], out.row<X>(row) + i * kMaxLanes, How{});
+        }
+      });
 }
 #endif
 
-template <bool kStepwise, class X, class Out>
-HWY_INLINE auto* choose_rotator(Pairing pairing) {
-  if (pairing == Pairing::half) return rotate_rows<Pairing::half, kStepwise, X, Out>;
-  if (pairing == Pairing::interleave) return rotate_rows<Pairing::interleave, kStepwise, X, Out>;
-  return rotate_rows<Pairing::interleave_half, kStepwise, X, Out>;
+template <Arithmetic kArithmetic, class X, class Out>
+HWY_INLINE auto* choose_rotator(const Rotation& rotation) {
+  const Pairing pairing = rotation.pairing;
+  if (rotation.dealt) return rotate_rows<Pairing::half, kArithmetic, X, Out, kCheapOrder<X, Out>>;
+  if (pairing == Pairing::half) return rotate_rows<Pairing::half, kArithmetic, X, Out>;
+  if (pairing == Pairing::interleave) return rotate_rows<Pairing::interleave, kArithmetic, X, Out>;
+  return rotate_rows<Pairing::interleave_half, kArithmetic, X, Out>;
 }
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+// A guess from a head's first values. It changes only the speed.
+template <class X>
+HWY_INLINE bool is_slow_to_multiply(const X* head, int64_t columns) {
+  const auto* values = reinterpret_cast<const hwy::UnsignedFromSize<sizeof(X)>*>(head);
+  int tiny = 0;
+  for (int64_t i = 0; i < std::min<int64_t>(columns, 4); ++i) {
+    const uint32_t doubled = uint32_t{values[i]} << (33 - 8 * sizeof(X));  // without its sign
+    tiny += doubled - 1 < 2 * std::bit_cast<uint32_t>(0x1p-118F) ? 1 : 0;
+  }
+  return tiny >= 2 && __builtin_cpu_is("intel");
+}
+#endif
 
 inline void rotate(const Tile& x, const Tile& out, Extent extent, const Rotation& rotation) {
   if (rotation.pairing == Pairing::quarter) {
@@ -198,13 +239,21 @@ inline void rotate(const Tile& x, const Tile& out, Extent extent, const Rotation
   }
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
     with_f32_or<X>(out.dtype, [&]<class Out>(Out) MORTAR_INLINED {
-      auto* kernel = rotation.round_each_step ? choose_rotator<true, X, Out>(rotation.pairing)
-                                              : choose_rotator<false, X, Out>(rotation.pairing);
+      auto* kernel = rotation.round_each_step
+                         ? choose_rotator<Arithmetic::stepwise, X, Out>(rotation)
+                         : choose_rotator<Arithmetic::once, X, Out>(rotation);
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+      if constexpr (std::is_same_v<X, Out> && !std::is_same_v<X, F16>) {
+        if (!rotation.round_each_step && is_slow_to_multiply(x.row<X>(0), extent.columns))
+          kernel = choose_rotator<Arithmetic::in_f64, X, Out>(rotation);
+      }
+#endif
       if (rotation.transposed && rotation.pairing == Pairing::interleave_half) {
-        kernel = rotate_rows<Pairing::half, false, X, Out, true>;
+        kernel = rotate_rows<Pairing::half, Arithmetic::once, X, Out, Order::natural, true>;
       }
 #if HWY_TARGET == HWY_AVX3
-      if (kernel == rotate_rows<Pairing::half, false, X, X> && extent.columns == kCommonHead) {
+      if (kernel == rotate_rows<Pairing::half, Arithmetic::once, X, X, kCheapOrder<X>> &&
+          extent.columns == kCommonHead) {
         kernel = out.streams ? rotate_common_heads<X, Streamed> : rotate_common_heads<X, Whole>;
       }
 #endif
@@ -214,50 +263,58 @@ inline void rotate(const Tile& x, const Tile& out, Extent extent, const Rotation
 }
 
 // Only positions give it angles, so a pair has one entry. kPairs is their number, or else 0.
-template <int64_t kPairs, bool kStepwise, class X>
+template <int64_t kPairs, Arithmetic kArithmetic, class X, Order kOrder>
 HWY_NOINLINE void normalize_and_rotate_rows(const Tile x, const Tile out, Extent extent,
                                             HeadNorm norm, const Rotation rotation) {
   const int64_t pairs = kPairs != 0 ? kPairs : extent.columns / 2;
-  for_each_head<X, kStepwise>(extent, rotation, [&](int64_t row, const auto given) MORTAR_INLINED {
-    const decltype(given) rotator{given.cos, given.sin, 0, 0};
-    const X* from = x.row<X>(row);
-    X* to = out.row<X>(row);
-    const V scale = splat(norm.scales[row].scale);
-    const auto normalize = [&](V value, int64_t column) MORTAR_INLINED {
-      const V n = hn::Mul(value, scale);
-      return round_to<X>(
-          hn::Mul(kStepwise ? round_to<X>(n) : n, hn::LoadU(df, norm.weight + column)));
-    };
-    const Prefetcher<X, 2, 2> prefetch(x, row);
-    for_each_unit(pairs, out.streams, prefetch, [&](int64_t k, auto count) MORTAR_INLINED {
-      V a0;
-      V a1;
-      V b0;
-      V b1;
-      load<Order::natural>(from + k, count, a0, a1);
-      load<Order::natural>(from + pairs + k, count, b0, b1);
-      const auto finish = [&](int64_t at, V& a, V& b) MORTAR_INLINED {
-        a = normalize(a, at);
-        b = normalize(b, pairs + at);
-        rotator(at, a, b);
-      };
-      finish(k, a0, b0);
-      finish(k + lanes(), a1, b1);
-      store<Order::natural>(a0, a1, to + k, count);
-      store<Order::natural>(b0, b1, to + pairs + k, count);
-    });
-  });
+  for_each_head<X, kArithmetic>(
+      extent, rotation, [&](int64_t row, const auto given) MORTAR_INLINED {
+        const decltype(given) rotator{given.cos, given.sin, 0, 0};
+        const X* from = x.row<X>(row);
+        X* to = out.row<X>(row);
+        const V scale = splat(norm.scales[row].scale);
+        const auto normalize = [&](V value, int64_t column) MORTAR_INLINED {
+          const V n = hn::Mul(value, scale);
+          return round_to<X>(hn::Mul(kArithmetic == Arithmetic::stepwise ? round_to<X>(n) : n,
+                                     hn::LoadU(df, norm.weight + column)));
+        };
+        const auto prefetch = Prefetcher<X, 2, 2>(x, row).and_output(out, to);
+        for_each_unit(pairs, out.streams, prefetch, [&](int64_t k, auto count) MORTAR_INLINED {
+          V a0;
+          V a1;
+          V b0;
+          V b1;
+          load<kOrder>(from + k, count, a0, a1);
+          load<kOrder>(from + pairs + k, count, b0, b1);
+          const auto finish = [&](int64_t at, V& a, V& b) MORTAR_INLINED {
+            a = normalize(a, at);
+            b = normalize(b, pairs + at);
+            rotator(at, a, b);
+          };
+          finish(k, a0, b0);
+          finish(k + lanes(), a1, b1);
+          store<kOrder>(a0, a1, to + k, count);
+          store<kOrder>(b0, b1, to + pairs + k, count);
+        });
+      });
+}
+
+template <class X, Order kOrder>
+HWY_INLINE auto* choose_fused(Extent extent, const Rotation& rotation) {
+  if (rotation.round_each_step)
+    return normalize_and_rotate_rows<0, Arithmetic::stepwise, X, kOrder>;
+  if constexpr (kTunes && kOrder == kCheapOrder<X>) {
+    if (extent.columns == kCommonHead)
+      return normalize_and_rotate_rows<kCommonHead / 2, Arithmetic::once, X, kOrder>;
+  }
+  return normalize_and_rotate_rows<0, Arithmetic::once, X, kOrder>;
 }
 
 inline void normalize_and_rotate(const Tile& x, const Tile& out, Extent extent, HeadNorm norm,
                                  const Rotation& rotation) {
   with_float_type(x.dtype, [&]<class X>(X) MORTAR_INLINED {
-    auto* kernel = normalize_and_rotate_rows<0, false, X>;
-    if constexpr (kTunes) {
-      if (extent.columns == kCommonHead)
-        kernel = normalize_and_rotate_rows<kCommonHead / 2, false, X>;
-    }
-    if (rotation.round_each_step) kernel = normalize_and_rotate_rows<0, true, X>;
+    auto* kernel = rotation.dealt ? choose_fused<X, kCheapOrder<X>>(extent, rotation)
+                                  : choose_fused<X, Order::natural>(extent, rotation);
     kernel(x, out, extent, norm, rotation);
   });
 }

@@ -60,8 +60,9 @@ HWY_INLINE auto stored(X x, T* to) {
 template <Order kOrder, class X, class Out, int kPasses = 1, class Make>
 HWY_INLINE void map_rows(const Tile& x, const Tile& out, Extent extent, const Make& make) {
   for (int64_t row = 0; row < extent.rows; ++row) {
-    for_each_unit(extent.columns, out.streams, Prefetcher<X, kPasses>(x, row),
-                  stored<kOrder>(make(loaded<kOrder>(x.row<X>(row)), row), out.row<Out>(row)));
+    Out* to = out.row<Out>(row);
+    for_each_unit(extent.columns, out.streams, Prefetcher<X, kPasses>(x, row).and_output(out, to),
+                  stored<kOrder>(make(loaded<kOrder>(x.row<X>(row)), row), to));
   }
 }
 

@@ -19,6 +19,13 @@ constexpr hn::CappedTag<double, kMaxLanes / 2> dd;
 using VD = hn::Vec<std::remove_const_t<decltype(dd)>>;
 HWY_INLINE int64_t wide_lanes() { return static_cast<int64_t>(hn::Lanes(dd)); }
 
+// A bit for each.
+HWY_INLINE uint64_t zeros_among(const double* flags, int64_t count) {
+  uint64_t zeros = 0;
+  for (int64_t i = 0; i < count; ++i) zeros |= uint64_t{flags[i] == 0} << i;
+  return zeros;
+}
+
 class WideSum {
  public:
   // Adding to -0 changes nothing, so the compiler can leave a first addition out.
@@ -73,12 +80,12 @@ class Trees {
     sum.fold(leaves_ + segment * kLeaves);
   }
 
-  // Returns the totals of the first `count` segments.
-  HWY_INLINE const double* finish(int64_t count) {
+  // Adds the totals of the first `count` segments to a member of their owners.
+  HWY_NOINLINE void add_totals(int64_t count, Moments* const* owners, double Moments::* member) {
     for (int64_t i = 0; i < count; i += wide_lanes()) {
       hn::Store(add_neighbours<kLeaves>(leaves_ + i * kLeaves), dd, totals_ + i);
     }
-    return totals_;
+    for (int64_t i = 0; i < count; ++i) owners[i]->*member += totals_[i];
   }
 
  private:

@@ -70,14 +70,14 @@ HWY_INLINE void for_each_unit(int64_t columns, bool streams, const Prefetch& pre
   int64_t i = 0;
   const auto steps = [&](auto how) MORTAR_INLINED {
     for (; i + kUnitsPerStep * unit() <= columns; i += kUnitsPerStep * unit()) {
-      prefetch.at(i, kUnitsPerStep * 2 * hn::MaxLanes(df));
+      prefetch.at(i, kUnitsPerStep * 2 * hn::MaxLanes(df), how);
       body(i, how);
       if constexpr (kUnitsPerStep == 2) body(i + unit(), how);
     }
   };
   streams ? steps(Streamed{}) : steps(Whole{});
   if (i == columns) return;
-  prefetch.at(i, 1);
+  if (!streams) prefetch.at(i, 1, Whole{});
   if (kUnitsPerStep == 2 && i + unit() <= columns) {
     body(i, Whole{});
     i += unit();
@@ -100,38 +100,45 @@ HWY_INLINE void put(hn::Vec<D> v, D d, hn::TFromD<D>* to, Streamed) {
   }
 }
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_SVE
-// Copies `bytes` bytes, and zeroes the rest of the kCapacity at `to`.
-template <size_t kCapacity>
-HWY_INLINE void pad_bytes(const void* from, size_t bytes, void* to) {
-  const hn::CappedTag<uint8_t, kCapacity> d;
-  for (size_t at = 0; at < kCapacity; at += hn::Lanes(d)) {
-    const auto mask = hn::FirstN(d, bytes > at ? bytes - at : 0);
-    hn::StoreU(hn::MaskedLoad(mask, d, static_cast<const uint8_t*>(from) + at), d,
-               static_cast<uint8_t*>(to) + at);
+// `pad` copies `count` elements, and zeroes the rest of the unit. `trim` only copies them.
+#if HWY_TARGET == HWY_AVX3
+template <class T>
+HWY_INLINE void pad(const T* from, int64_t count, T* to) {
+  const uint32_t mask = _bzhi_u32(~0U, static_cast<uint32_t>(count));
+  if constexpr (sizeof(T) == 1) {
+    _mm256_storeu_epi8(to, _mm256_maskz_loadu_epi8(mask, from));
+  } else if constexpr (sizeof(T) == 2) {
+    _mm512_storeu_si512(to, _mm512_maskz_loadu_epi16(mask, from));
+  } else {
+    _mm512_storeu_si512(to, _mm512_maskz_loadu_epi32(mask, from));
+    _mm512_storeu_si512(to + kMaxLanes, _mm512_maskz_loadu_epi32(mask >> 16, from + kMaxLanes));
   }
 }
 
-// Copies the first `bytes` of the kCapacity at `from`.
-template <size_t kCapacity>
-HWY_INLINE void trim_bytes(const void* from, size_t bytes, void* to) {
-  const hn::CappedTag<uint8_t, kCapacity> d;
-  for (size_t at = 0; at < bytes; at += hn::Lanes(d)) {
-    hn::BlendedStore(hn::LoadU(d, static_cast<const uint8_t*>(from) + at),
-                     hn::FirstN(d, bytes - at), d, static_cast<uint8_t*>(to) + at);
+template <class T>
+HWY_INLINE void trim(const T* from, int64_t count, T* to) {
+  const uint32_t mask = _bzhi_u32(~0U, static_cast<uint32_t>(count));
+  if constexpr (sizeof(T) == 1) {
+    _mm256_mask_storeu_epi8(to, mask, _mm256_loadu_epi8(from));
+  } else if constexpr (sizeof(T) == 2) {
+    _mm512_mask_storeu_epi16(to, mask, _mm512_loadu_si512(from));
+  } else {
+    _mm512_mask_storeu_epi32(to, mask, _mm512_loadu_si512(from));
+    if (count <= kMaxLanes) return;
+    _mm512_mask_storeu_epi32(to + kMaxLanes, mask >> 16, _mm512_loadu_si512(from + kMaxLanes));
   }
 }
 #else
-// Masked byte moves may touch their whole vector here.
-template <size_t kCapacity>
-HWY_INLINE void pad_bytes(const void* from, size_t bytes, void* to) {
-  std::memset(to, 0, kCapacity);
-  std::memcpy(to, from, bytes);
+// Masked moves may touch their whole vector here.
+template <class T>
+HWY_INLINE void trim(const T* from, int64_t count, T* to) {
+  std::memcpy(to, from, count * sizeof(T));
 }
 
-template <size_t kCapacity>
-HWY_INLINE void trim_bytes(const void* from, size_t bytes, void* to) {
-  std::memcpy(to, from, bytes);
+template <class T>
+HWY_INLINE void pad(const T* from, int64_t count, T* to) {
+  std::memset(to, 0, 2 * hn::MaxLanes(df) * sizeof(T));
+  trim(from, count, to);
 }
 #endif
 
@@ -144,7 +151,7 @@ HWY_INLINE void with_source(const T* from, Whole, const Read& read) {
 template <class T, class Read>
 HWY_INLINE void with_source(const T* from, Part part, const Read& read) {
   alignas(kCacheLine) T padded[kMaxUnit];
-  pad_bytes<sizeof(padded)>(from, part.count * sizeof(T), padded);
+  pad(from, part.count, padded);
   read(padded);
 }
 
@@ -158,7 +165,23 @@ template <class T, class Write>
 HWY_INLINE void with_target(T* to, Part part, const Write& write) {
   alignas(kCacheLine) T padded[kMaxUnit];
   write(padded, Whole{});
-  trim_bytes<sizeof(padded)>(padded, part.count * sizeof(T), to);
+  trim(padded, part.count, to);
+}
+
+// The element need not exist, so this is no pointer.
+template <class T>
+HWY_INLINE uintptr_t address_of(const T* first, int64_t index = 0) {
+  return reinterpret_cast<uintptr_t>(first) + index * sizeof(T);
+}
+
+template <bool kToWrite>
+HWY_INLINE void prefetch_lines(uintptr_t address, size_t bytes) {
+  // An input comes from far ahead, where it would tie up the first level's few miss buffers.
+  constexpr int kLocality = kToWrite ? 3 : 2;
+  for (size_t line = 0; line < bytes; line += kCacheLine) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<void*>(address + line), kToWrite, kLocality);
+  }
 }
 
 // Keeps memory busy while a pass computes. Each of kPasses passes over a row takes its share.
@@ -166,24 +189,38 @@ HWY_INLINE void with_target(T* to, Part part, const Write& write) {
 template <class T, int kPasses, int kColumnsPerIndex = 1>
 class Prefetcher {
  public:
-  // The address need not exist, so it is no pointer.
   HWY_INLINE Prefetcher(const Tile& x, int64_t row, int64_t first = 0)
-      : start_(reinterpret_cast<uintptr_t>(x.row<T>(row)) + x.prefetch_offset +
-               first * kColumnBytes) {}
+      : wanted_(x.prefetch_offset != 0),
+        start_(address_of(x.row<T>(row)) + x.prefetch_offset + first * kColumnBytes) {}
 
   // For the columns from i on.
-  HWY_INLINE void at(int64_t i, size_t columns) const {
-    for (size_t line = 0; line < columns * kColumnBytes; line += kCacheLine) {
-      const uintptr_t address = start_ + static_cast<size_t>(i) * kColumnBytes + line;
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<void*>(address), 0, kSecondLevel);
+  HWY_INLINE void at(int64_t i, size_t columns, Whole = {}) const {
+    if (wanted_) prefetch_lines<false>(start_ + i * kColumnBytes, columns * kColumnBytes);
+  }
+
+  // The same, beside the lines that stores to this row will soon have to read.
+  template <class Out>
+  struct WithOutput {
+    Prefetcher input;
+    const Out* to;
+    int64_t lead;
+
+    HWY_INLINE void at(int64_t i, size_t columns, Streamed) const { input.at(i, columns); }
+    HWY_INLINE void at(int64_t i, size_t columns, Whole) const {
+      constexpr size_t kBytes = sizeof(Out) * kColumnsPerIndex;
+      input.at(i, columns);
+      if (lead == 0) return;
+      prefetch_lines<true>(address_of(to) + lead + i * kBytes, columns * kBytes);
     }
+  };
+  template <class Out>
+  HWY_INLINE WithOutput<Out> and_output(const Tile& out, const Out* to) const {
+    return {*this, to, out.prefetch_offset};
   }
 
  private:
-  // Prefetching to the first level ties up its few miss buffers, and measured 10-30% slower.
-  static constexpr int kSecondLevel = 2;
   static constexpr size_t kColumnBytes = sizeof(T) * kColumnsPerIndex / kPasses;
+  bool wanted_;
   uintptr_t start_;
 };
 

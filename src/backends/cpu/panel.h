@@ -1,0 +1,71 @@
+// A panel is a dense copy of some whole rows of a view whose columns are not adjacent. Such a view
+// is then moved once, however many passes follow, and a transposed one many rows at a time.
+#pragma once
+
+#include "backends/cpu/tiles.h"
+#include "core/members.h"
+
+namespace mortar::cpu {
+
+// The views that hold most of a task's bytes. Any may be null or absent.
+struct BulkViews {
+  std::array<core::View*, 3> inputs;
+  std::array<core::View*, 2> outputs;  // the first may replace the first input
+};
+
+class Panels {
+ public:
+  Panels(const Kernels& kernels, const core::Grid& grid, const BulkViews& views,
+         std::span<std::byte> scratch);
+
+  // 0 where a row is too wide for the scratch.
+  int64_t rows() const { return rows_; }
+
+  // Fills the inputs' panels, and points the band's own views at all the panels.
+  void load(const Block& band, const BulkViews& own) const;
+  void store(const Block& band) const;
+
+ private:
+  Tile panel_of_input(size_t i, const Block& band) const;
+
+  const Kernels& kernels_;
+  const core::Grid& grid_;
+  BulkViews views_;
+  bool loads_into_output_ = false;
+  int64_t rows_ = 0;
+  std::array<Tile, 3> inputs_;
+  std::array<Tile, 2> outputs_;
+};
+
+// A band of a task's rows, as a task.
+template <class Task>
+Task narrowed(const Task& task, const Block& band) {
+  Task part = task;
+  part.grid.rows = {1, band.extent.rows, {band.extent.rows}};
+  core::walk(part, [&]<class Member>(Member&& view) {
+    if constexpr (std::is_same_v<Member, core::View&>) {
+      if (view.data == nullptr) return;
+      view.data += task.grid.rows.offset(view.row_strides, band.row);
+      view.row_strides[0] = view.row_strides[task.grid.rows.rank - 1];
+    }
+  });
+  return part;
+}
+
+// Calls run(task, begin, end) on rows [begin, end), with dense views wherever the scratch allows.
+template <class Task, class Run>
+void run_in_panels(const Kernels& kernels, Task task, BulkViews (*bulk_of)(Task&), int64_t begin,
+                   int64_t end, std::span<std::byte> scratch, const Run& run) {
+  const Panels panels(kernels, task.grid, bulk_of(task), scratch);
+  if (panels.rows() == 0) return run(task, begin, end);
+  for_each_band(task.grid, begin, end, panels.rows(), [&](const Block& band) {
+    Task part = narrowed(task, band);
+    panels.load(band, bulk_of(part));
+    run(part, 0, band.extent.rows);
+    panels.store(band);
+  });
+}
+
+inline bool is_strided(const core::View& view) { return view && !view.dense; }
+
+}  // namespace mortar::cpu
