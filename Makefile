@@ -4,7 +4,7 @@ CONDA := $(shell command -v micromamba || command -v conda)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh' '*.glsl' '*.comp')
 
 .PHONY: run test quick lint format sanitize fuzz models clean
-.PHONY: check-threads check-cuda check-vulkan check-ggml check-huge check-release
+.PHONY: check-threads check-cuda check-vulkan check-ggml check-ascend check-huge check-release
 .PHONY: bench bench-torch bench-onnxruntime bench-ggml release dev arm sanitized llama-cpp
 
 run: release
@@ -68,6 +68,9 @@ check-vulkan: dev
 
 check-ggml: dev llama-cpp
 	$(BIN)/python scripts/check-ggml
+
+check-ascend: release $(VENV)
+	$(BIN)/python scripts/check-ascend
 
 bench: dev
 	PYTHONPATH=build/dev/python:bench $(BIN)/python -m cpu $(ARGS)
