@@ -65,7 +65,7 @@ def test_rounding_before_the_weight(rng, fmt):
 
 
 @pytest.mark.parametrize("fmt", ["f32", "bf16"])
-@pytest.mark.parametrize("eps", [0, 1e-45, 1e-30, 1e-18, 1e-6, 1])
+@pytest.mark.parametrize("eps", [0, 1e-45, 1e-30, 1e-18, 1e-5, 0.7, 1])
 def test_every_finite_magnitude(rng, fmt, eps):
     """N5, with a weight that would magnify a subnormal step's error."""
     exponents = np.arange(-148 if fmt == "f32" else -132, 128, 3)[:, None]
