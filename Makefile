@@ -82,7 +82,7 @@ bench-torch: dev
 	PYTHONPATH=build/dev/python:bench $(BIN)/python -m pytorch.on_cpu
 
 bench-onnxruntime: dev
-	PYTHONPATH=build/dev/python:bench $(BIN)/python -m onnx_runtime
+	PYTHONPATH=build/dev/python:bench $(BIN)/python -m onnx_runtime $(ARGS)
 
 clean:
 	rm -rf build

@@ -75,9 +75,6 @@ function(mortar_add_kernels isa highway_target)
     MORTAR_KERNELS=kernels_${isa} HWY_BASELINE_TARGETS=${highway_target})
   target_compile_options(mortar_${isa} PRIVATE -fno-strict-aliasing) # floats are moved as integers
   target_sources(mortar PRIVATE $<TARGET_OBJECTS:mortar_${isa}>)
-  if(isa STREQUAL "portable") # a fallback, which would take the longest to optimise fully
-    target_compile_options(mortar_${isa} PRIVATE $<$<CONFIG:Release>:-O1>)
-  endif()
   string(TOUPPER ${isa} upper)
   target_compile_definitions(mortar PRIVATE MORTAR_HAS_${upper})
   # The portable kernels, which have the same scopes, keep this check. It is slow to compile.

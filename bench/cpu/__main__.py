@@ -27,13 +27,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--dtype", action="append")
     add("--tokens", action="append", type=int)
     add("--threads", action="append", type=int, help="by default one, and all")
-    add("--rounds", type=int, default=7)
+    add("--rounds", type=int, default=5)
     add("--ggml", type=Path, help="a libggml-cpu.so; by default one is built for this CPU")
     add("--publish", action="store_true")
     options = parser.parse_args()
-    if options.publish and (
-        options.operation or options.dtype or options.tokens or options.threads
-    ):
+    if options.publish and (options.operation or options.dtype or options.tokens):
         parser.error("--publish needs the whole grid")
     return options
 

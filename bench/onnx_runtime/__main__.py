@@ -19,8 +19,8 @@ import mortar.onnxruntime as provider
 import numpy as np
 import onnxruntime as ort
 
-from harness.timing import Ratio, seconds, take_turns
-from onnx_runtime import exports
+from harness.timing import Ratio, race, seconds, take_turns
+from onnx_runtime import exports, nodes
 
 FOLDER = Path(__file__).parents[2] / "build" / "onnx-models"
 WARM_UP = 2
@@ -29,7 +29,7 @@ Feeds = dict[str, Any]
 Run = Counter[tuple[str, str]]  # microseconds by operator and node
 
 
-def sessions(model: Path, threads: int, profile: Path | None = None) -> list[Any]:
+def sessions(model: Path | bytes, threads: int, profile: Path | None = None) -> list[Any]:
     made = []
     for name, make in (("stock", ort.InferenceSession), ("mortar", provider.session)):
         options = ort.SessionOptions()
@@ -80,17 +80,30 @@ def compare(stock: list[float], ours: list[float]) -> tuple[float, str]:
     return speed_up.middle, f"{times} {speed_up}"
 
 
+def time_single_nodes(threads: int, rounds: int) -> None:
+    for name, model, feeds in nodes.models():
+        stock, ours = (partial(session.run, None, feeds) for session in sessions(model, threads))
+        np.testing.assert_allclose(ours()[0], stock()[0], atol=1e-4)
+        _, figures = compare(*race({"stock": stock, "mortar": ours}, rounds).values())
+        print(f"{name:42} {threads:7} {figures}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--single-nodes", action="store_true", help="and no whole model")
     options = parser.parse_args()
+    print(f"ONNX Runtime {ort.__version__}. Times are in ms: stock, then with Mortar")
+    for threads in options.threads:
+        time_single_nodes(threads, options.rounds)
+    if options.single_nodes:
+        return
     cases = [
         ("MiniLM", exports.minilm(), [(1, 16), (8, 128)]),
         ("SmolLM2, opset 18", exports.llama(FOLDER, 18), [(1, 1), (1, 128)]),
         ("SmolLM2, opset 23", exports.llama(FOLDER, 23), [(1, 1), (1, 128)]),
     ]
-    print(f"ONNX Runtime {ort.__version__}. Times are in ms: stock, then with Mortar")
     print(f"{'':18} {'tokens':>9} threads {'the nodes taken':>36} {'the whole model':>36}")
     gains = []
     for name, model, shapes in cases:
@@ -100,10 +113,10 @@ def main() -> None:
                 feeds = exports.feeds([i.name for i in pair[0].get_inputs()], batch, tokens)
                 want, got = (session.run(None, feeds)[0] for session in pair)
                 np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())
-                gain, nodes = compare(*node_times(model, threads, feeds, options.rounds))
+                gain, taken = compare(*node_times(model, threads, feeds, options.rounds))
                 _, whole = compare(*model_times(pair, feeds, 3 * options.rounds))
                 gains.append(gain)
-                print(f"{name:18} {batch:3} x {tokens:3} {threads:7} {nodes} {whole}", flush=True)
+                print(f"{name:18} {batch:3} x {tokens:3} {threads:7} {taken} {whole}", flush=True)
     print(f"Geometric mean in the nodes taken: {statistics.geometric_mean(gains):.2f}x")
 
 

@@ -1,5 +1,7 @@
 """The CPU benchmark, as far as its times don't matter."""
 
+import json
+
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -7,6 +9,7 @@ torch = pytest.importorskip("torch")
 work = pytest.importorskip("cpu.work")
 on_mortar = pytest.importorskip("cpu.on_mortar")
 on_onnxruntime = pytest.importorskip("cpu.on_onnxruntime")
+awkward = pytest.importorskip("cpu.awkward")
 report = pytest.importorskip("cpu.report")
 
 
@@ -21,6 +24,15 @@ def test_only_a_right_result_is_timed(operation, dtype, width, torch_seed):
         cell.check("idle", cell.writer(lambda: None))
 
 
+def test_only_a_right_result_is_timed_on_an_awkward_layout(torch_seed, monkeypatch):
+    cases = dict(awkward.layouts("layer_norm", "bf16"))
+    assert not cases["transposed out"].outputs[0].is_contiguous()
+    awkward.checked_calls(cases["weight per channel"])
+    monkeypatch.setattr(on_mortar, "contestant", lambda cell: cell.writer(lambda: None))
+    with pytest.raises(AssertionError, match="not close"):
+        awkward.checked_calls(cases["transposed out"])
+
+
 def test_publishing_rewrites_the_tables_alone(tmp_path):
     from harness.timing import Ratio
 
@@ -30,12 +42,13 @@ def test_publishing_rewrites_the_tables_alone(tmp_path):
 
     page = tmp_path / "docs" / "performance.md"
     page.parent.mkdir()
-    names = ("summary", "cells", "copy", "token")
+    names = ("summary", "operations", "losers", "summary-avx2")
     page.write_text("".join(f"kept\n<!-- {name} -->\nstale\n<!-- end -->\n" for name in names))
-    report.Output(tmp_path, publish=True).grid([cell(1, 8), cell(8192, 0.5)], "1.0", avx2=False)
+    report.Output(tmp_path, publish=True, avx2=False).grid([cell(1, 8), cell(8192, 0.5)], "1.0")
     text = page.read_text()
-    assert (text.count("kept"), text.count("stale")) == (4, 0)
-    assert "**2.00**. 1 are under 1, 1 of them" in text
-    assert "| `rope` f32 | 8.0g | **0.5g** |" in text
-    assert "| `rope` | 2.0 (16.0) |" in text
+    assert (text.count("kept"), text.count("stale")) == (4, 1)
+    assert "**2.00**, and 0.50 without" in text
+    assert "| `rope` | 2.00 | 0.50 | 2.0 µs |" in text
+    assert "| `rope`, f32, 8192 \N{MULTIPLICATION SIGN} 4096 | 1 | ggml | 0.50 |" in text
+    assert len(json.loads((tmp_path / "build" / "bench" / "grid.json").read_text())) == 2
     assert "<svg" in (page.parent / "speed.svg").read_text()

@@ -1,5 +1,6 @@
 #include "norm.h"
 
+#include <algorithm>
 #include <array>
 #include <cfloat>
 #include <cmath>
@@ -134,9 +135,10 @@ void run_l2_norm(int64_t axis, const Call& call) {
     throw Error(Status::out_of_range, message.c_str());
   }
   if (elements_of(args.x) == 0) return;
-  for (Tensor* tensor : {&args.x, &args.out}) {
-    std::swap(tensor->shape[(axis + rank) % rank], tensor->shape[rank - 1]);
-    std::swap(tensor->strides[(axis + rank) % rank], tensor->strides[rank - 1]);
+  // The other axes keep their order, so that those after this one still make one run of rows.
+  for (int64_t* values : {args.x.shape, args.x.strides, args.out.shape, args.out.strides}) {
+    int64_t* own = values + (axis + rank) % rank;
+    std::rotate(own, own + 1, values + rank);
   }
   l2_norm(call.context(), args, call.launch());
 }

@@ -10,8 +10,7 @@ bool sum_bypasses(const core::RowTask& task) {
 Tile place_for_copy(const core::RowTask& task, std::span<std::byte> scratch) {
   const core::View& sum = task.add->sum;
   const int64_t row_bytes = task.grid.columns.count * size_of(sum.dtype);
-  const bool fits = std::max(row_bytes, kBandElements * size_of(sum.dtype)) <= std::ssize(scratch);
-  if (!sum.dense || !fits || !sum_bypasses(task)) return {};
+  if (!sum.dense || row_bytes > std::ssize(scratch) || !sum_bypasses(task)) return {};
   return {scratch.data(), row_bytes, sum.dtype};
 }
 
@@ -24,6 +23,7 @@ Adder::Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool 
       grid_(task.grid),
       x_(x),
       copy_(read_later ? place_for_copy(task, scratch) : Tile{}),
+      max_copied_(copy_.data != nullptr ? std::ssize(scratch) / size_of(dtype) : kAnySize),
       residual_(kernels, grid_, task.add->residual, dtype),
       out_(kernels, grid_, task.add->sum, grid_.columns.count,
            read_later ? copy_.data != nullptr : sum_bypasses(task)),

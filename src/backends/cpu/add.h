@@ -14,7 +14,7 @@ class Adder final : public Source {
         std::span<std::byte> scratch);
 
   int64_t max_elements() const override {
-    return std::min(x_.max_elements(), sums_.max_elements());
+    return std::min({x_.max_elements(), sums_.max_elements(), max_copied_});
   }
   void begin(const Block& band) override;
   bool begin_and_sum(const Block& band, bool centre, Moments* moments) override;
@@ -33,6 +33,7 @@ class Adder final : public Source {
   const core::Grid& grid_;
   Source& x_;
   Tile copy_;  // without data where the sums are read back
+  int64_t max_copied_;
   int64_t first_row_ = 0;
   int64_t end_of_added_ = 0;
   int64_t lead_ = 0;

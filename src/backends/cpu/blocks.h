@@ -17,8 +17,6 @@ constexpr int64_t kTileRows = kMaxGroups;
 constexpr int64_t kAnySize = int64_t{1} << 60;
 // Narrow rows that need no scratch go in bands of this size, to spread the cost of a kernel call.
 constexpr int64_t kBandElements = 8192;
-// The part of the stack that holds whole rows.
-constexpr int64_t kWorkspaceFloats = 14 << 10;
 
 // Part of a grid. Its rows step along the last row axis, or the one before it.
 struct Block {

@@ -64,7 +64,7 @@ class Rotator {
   }
 
  private:
-  using Heads = Scratch<4096>;
+  using Heads = Scratch<2048>;
 
   void choose_order() {
     const int token_axis = task_.grid.rows.rank - 2;

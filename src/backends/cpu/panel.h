@@ -54,7 +54,7 @@ Task narrowed(const Task& task, const Block& band) {
 
 // Calls run(task, begin, end) on rows [begin, end), with dense views wherever the scratch allows.
 template <class Task, class Run>
-void run_in_panels(const Kernels& kernels, Task task, BulkViews (*bulk_of)(Task&), int64_t begin,
+void run_in_panels(const Kernels& kernels, Task& task, BulkViews (*bulk_of)(Task&), int64_t begin,
                    int64_t end, std::span<std::byte> scratch, const Run& run) {
   const Panels panels(kernels, task.grid, bulk_of(task), scratch);
   if (panels.rows() == 0) return run(task, begin, end);

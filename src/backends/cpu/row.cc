@@ -130,7 +130,7 @@ BulkViews bulk_of(core::RowTask& task) {
 }  // namespace
 
 void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64_t end) {
-  Scratch<kWorkspaceFloats> scratch;
+  Scratch<12 << 10> scratch;  // what the promised stack has left
   const bool strided = is_strided(task.x) || is_strided(task.out) ||
                        (task.add && (is_strided(task.add->residual) || is_strided(task.add->sum)));
   const bool buffers = task.quant && (task.norm || task.quant->smooth ||
@@ -138,7 +138,8 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
   const std::span for_rows = scratch.all().first(buffers ? kBandElements * sizeof(float) : 0);
   const std::span rest = scratch.all().subspan(for_rows.size());
   if (!strided) return run_rows(kernels, task, begin, end, for_rows, rest);
-  run_in_panels(kernels, task, bulk_of, begin, end, rest,
+  core::RowTask rows = task;
+  run_in_panels(kernels, rows, bulk_of, begin, end, rest,
                 [&](const core::RowTask& part, int64_t first, int64_t last) {
                   run_rows(kernels, part, first, last, for_rows, {});
                 });

@@ -61,6 +61,9 @@ struct Part {
 HWY_INLINE Whole cached(Whole) { return {}; }
 HWY_INLINE Part cached(Part part) { return part; }
 
+// Arm cores notice runs of whole lines by themselves.
+constexpr bool kStreams = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+
 // AVX2's units are so short that the loop and its prefetches would cost a fifth of the time.
 constexpr int64_t kUnitsPerStep = HWY_TARGET == HWY_AVX2 ? 2 : 1;
 
@@ -75,7 +78,11 @@ HWY_INLINE void for_each_unit(int64_t columns, bool streams, const Prefetch& pre
       if constexpr (kUnitsPerStep == 2) body(i + unit(), how);
     }
   };
-  streams ? steps(Streamed{}) : steps(Whole{});
+  if (kStreams && streams) {
+    steps(Streamed{});
+  } else {
+    steps(Whole{});
+  }
   if (i == columns) return;
   if (!streams) prefetch.at(i, 1, Whole{});
   if (kUnitsPerStep == 2 && i + unit() <= columns) {
@@ -92,8 +99,7 @@ HWY_INLINE void put(hn::Vec<D> v, D d, hn::TFromD<D>* to, Whole) {
 
 template <class D>
 HWY_INLINE void put(hn::Vec<D> v, D d, hn::TFromD<D>* to, Streamed) {
-  // Arm cores notice runs of whole lines by themselves.
-  if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) {
+  if constexpr (kStreams) {
     hn::Stream(v, d, to);
   } else {
     hn::StoreU(v, d, to);
@@ -195,7 +201,7 @@ class Prefetcher {
 
   // For the columns from i on.
   HWY_INLINE void at(int64_t i, size_t columns, Whole = {}) const {
-    if (wanted_) prefetch_lines<false>(start_ + i * kColumnBytes, columns * kColumnBytes);
+    if (kTunes && wanted_) prefetch_lines<false>(start_ + i * kColumnBytes, columns * kColumnBytes);
   }
 
   // The same, beside the lines that stores to this row will soon have to read.
@@ -209,7 +215,7 @@ class Prefetcher {
     HWY_INLINE void at(int64_t i, size_t columns, Whole) const {
       constexpr size_t kBytes = sizeof(Out) * kColumnsPerIndex;
       input.at(i, columns);
-      if (lead == 0) return;
+      if (!kTunes || lead == 0) return;
       prefetch_lines<true>(address_of(to) + lead + i * kBytes, columns * kBytes);
     }
   };
