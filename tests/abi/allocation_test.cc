@@ -62,6 +62,8 @@ std::vector<Problem> draw_problems() {
       // Huge values take the rare path.
       const Array x = bell_array(random, draw_float(random), shape, draw % 5 == 1 ? 1e30 : 1);
       problems.push_back(family.draw(random, x));
+      Array& first = problems.back().inputs[0];
+      if (draw % 3 == 2) first = first.slice(kColumnAxis, first.width() - 1, first.width(), -1);
     }
   }
   return problems;

@@ -153,7 +153,7 @@ BulkViews bulk_of(core::NormGradientTask& task) {
   core::NormGradientTask rows = task;
   rows.rotation.reset();  // its views, and those of the column sums, have grids of their own
   for (core::View& sum : rows.sums.out) sum.data = nullptr;
-  Scratch<8 << 10> scratch;  // what the promised stack has left
+  Scratch<6 << 10> scratch;  // what the promised stack has left
   run_in_panels(kernels, rows, bulk_of, begin, end, scratch.all(),
                 [&](const core::NormGradientTask& part, int64_t first, int64_t last) {
                   run_rows(kernels, part, first, last, partial);

@@ -25,12 +25,20 @@ Panels::Panels(const Kernels& kernels, const core::Grid& grid, const BulkViews& 
     : kernels_(kernels), grid_(grid), views_(views) {
   const core::View& x = *views.inputs[0];
   const core::View& out = *views.outputs[0];
-  const auto is_out = [&](const core::View* in) { return in != nullptr && in->data == out.data; };
-  const bool in_place = is_strided(x) && out.dtype == x.dtype;
-  loads_into_output_ = in_place && out.dense && std::ranges::none_of(views.inputs, is_out);
+  for (const core::View* output : views.outputs) {
+    const auto is_it = [&](const core::View* in) {
+      return in != nullptr && in->data == output->data;
+    };
+    if (output != nullptr && is_strided(x) && output->dense && output->dtype == x.dtype &&
+        std::ranges::none_of(views.inputs, is_it)) {
+      holder_ = output;
+    }
+  }
 
+  const bool in_place =
+      holder_ == nullptr && is_strided(x) && is_strided(out) && out.dtype == x.dtype;
   const auto for_each_panel = [&](const auto& visit) {
-    for (size_t i = loads_into_output_ ? 1 : 0; i < inputs_.size(); ++i) {
+    for (size_t i = holder_ != nullptr ? 1 : 0; i < inputs_.size(); ++i) {
       if (needs_panel(views.inputs[i])) visit(inputs_[i], views.inputs[i]->dtype);
     }
     for (size_t i = in_place ? 1 : 0; i < outputs_.size(); ++i) {
@@ -52,12 +60,12 @@ Panels::Panels(const Kernels& kernels, const core::Grid& grid, const BulkViews& 
     panel = {next, width * size_of(dtype), dtype};
     next += core::divide_up(rows_ * panel.stride, kCacheLine) * kCacheLine;
   });
-  if (in_place && !out.dense) outputs_[0] = inputs_[0];
+  if (in_place) outputs_[0] = inputs_[0];
 }
 
 Tile Panels::panel_of_input(size_t i, const Block& band) const {
-  if (i > 0 || !loads_into_output_) return inputs_[i];
-  return Operand(kernels_, grid_, *views_.outputs[0]).locate(band);
+  if (i > 0 || holder_ == nullptr) return inputs_[i];
+  return Operand(kernels_, grid_, *holder_).locate(band);
 }
 
 void Panels::load(const Block& band, const BulkViews& own) const {

@@ -10,7 +10,7 @@ namespace mortar::cpu {
 // The views that hold most of a task's bytes. Any may be null or absent.
 struct BulkViews {
   std::array<core::View*, 3> inputs;
-  std::array<core::View*, 2> outputs;  // the first may replace the first input
+  std::array<core::View*, 2> outputs;  // either may replace the first input
 };
 
 class Panels {
@@ -31,7 +31,7 @@ class Panels {
   const Kernels& kernels_;
   const core::Grid& grid_;
   BulkViews views_;
-  bool loads_into_output_ = false;
+  const core::View* holder_ = nullptr;  // a dense output that serves as the first input's panel
   int64_t rows_ = 0;
   std::array<Tile, 3> inputs_;
   std::array<Tile, 2> outputs_;

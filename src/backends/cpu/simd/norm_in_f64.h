@@ -114,11 +114,11 @@ HWY_NOINLINE void rows_in_f64(const Tile x, const Tile out, Extent extent,
                               const StatisticsArrays& statistics, const Affine affine) {
   static constexpr Order kOrder = kAcross || kSteps == kAny ? Order::natural : kCheapOrder<T>;
   const uint32_t steps = kSteps == kAny ? steps_of(affine) : kSteps;
-  const auto with_type = [](const Tile& tile, const auto& body) MORTAR_INLINED {
+  const auto with_type = []([[maybe_unused]] const Tile& tile, const auto& body) MORTAR_INLINED {
     if constexpr (kSteps == kAny) return with_float_type(tile.dtype, body);
     body(T{});
   };
-  const auto ready_for = [](const Tile& tile, VD y) MORTAR_INLINED {
+  const auto ready_for = []([[maybe_unused]] const Tile& tile, VD y) MORTAR_INLINED {
     const bool is_f32 = kSteps == kAny ? tile.dtype == DType::f32 : std::is_same_v<T, float>;
     return is_f32 ? y : round_to_odd(y);
   };
@@ -210,12 +210,16 @@ inline void normalize_in_f64(const Tile& x, const Tile& out, Extent extent,
 }
 
 // Some rows of a narrow tile, transposed: each of its columns is a row here, of whole units.
+template <int64_t kMaxElements>
 class Columns {
  public:
-  HWY_INLINE static int64_t capacity(int64_t width) { return width <= 16 ? 64 : 32; }
+  HWY_INLINE static int64_t max_rows(int64_t width) {
+    return width * kMaxGroups <= kMaxElements ? kMaxGroups : kMaxUnit;
+  }
+  HWY_INLINE static int64_t padded(int64_t rows) { return (rows + kMaxUnit - 1) & -kMaxUnit; }
 
   HWY_INLINE Tile tile(DType dtype, Extent extent) {
-    return {bytes_, capacity(extent.columns) * size_of(dtype), dtype};
+    return {bytes_, padded(extent.rows) * size_of(dtype), dtype};
   }
 
   HWY_INLINE Tile load(const Tile& rows, Extent extent) {
@@ -227,7 +231,7 @@ class Columns {
   }
 
  private:
-  alignas(kCacheLine) std::byte bytes_[32 * kMinWideRow * sizeof(float)];
+  alignas(kCacheLine) std::byte bytes_[kMaxElements * sizeof(float)];
 };
 
 // Sums go in the order of the columns. The compiler vectorises these loops over the rows.
@@ -261,8 +265,8 @@ template <class X>
 
 inline void measure_narrow(NormRule rule, const Tile& x, Extent extent, bool centre,
                            core::RowStatistics* statistics) {
-  Columns scratch;
-  const int64_t capacity = Columns::capacity(extent.columns);
+  Columns<kMaxUnit * kMinWideRow> scratch;
+  const int64_t capacity = decltype(scratch)::max_rows(extent.columns);
   for (int64_t first = 0; first < extent.rows; first += capacity) {
     const Extent piece{std::min(capacity, extent.rows - first), extent.columns};
     const Tile columns = scratch.load(x.from(first, 0), piece);
@@ -274,19 +278,24 @@ inline void measure_narrow(NormRule rule, const Tile& x, Extent extent, bool cen
 
 inline void normalize_narrow(const Tile& x, const Tile& out, Extent extent,
                              const core::RowStatistics* statistics, const Affine& affine) {
-  Columns scratch[4];
-  const int64_t capacity = Columns::capacity(extent.columns);
-  for (int64_t first = 0; first < extent.rows; first += capacity) {
-    const Extent piece{std::min(capacity, extent.rows - first), extent.columns};
-    Affine operands = affine.from(first);
-    operands.weight = scratch[0].load(operands.weight, piece);
-    operands.bias = scratch[1].load(operands.bias, piece);
-    const Tile from = scratch[2].load(x.from(first, 0), piece);
-    const Tile to = scratch[3].tile(out.dtype, piece);
-    const Extent padded{piece.columns, (piece.rows + kMaxUnit - 1) & -kMaxUnit};
-    choose_in_f64<true>(x, out, affine)(from, to, padded, {statistics + first, piece.rows},
-                                        operands);
-    move(to.transposed(), out.from(first, 0).strided(), piece, size_of(out.dtype));
+  constexpr int64_t kMaxColumns = 16;
+  using Scratch = Columns<kMaxUnit * kMaxColumns>;
+  Scratch scratch[4];
+  auto* loop = choose_in_f64<true>(x, out, affine);
+  const int64_t capacity = Scratch::max_rows(extent.columns);
+  for (int64_t row = 0; row < extent.rows; row += capacity) {
+    const StatisticsArrays arrays(statistics + row, std::min(capacity, extent.rows - row));
+    for (int64_t column = 0; column < extent.columns; column += kMaxColumns) {
+      const Extent piece{std::min(capacity, extent.rows - row),
+                         std::min(kMaxColumns, extent.columns - column)};
+      Affine operands = affine.from(row, column);
+      operands.weight = scratch[0].load(operands.weight, piece);
+      operands.bias = scratch[1].load(operands.bias, piece);
+      const Tile to = scratch[2].tile(out.dtype, piece);
+      loop(scratch[3].load(x.from(row, column), piece), to,
+           {piece.columns, Scratch::padded(piece.rows)}, arrays, operands);
+      move(to.transposed(), out.from(row, column).strided(), piece, size_of(out.dtype));
+    }
   }
 }
 

@@ -17,6 +17,12 @@ HWY_INLINE void for_each_group(Extent extent, int64_t group_size, const Body& bo
   }
 }
 
+// How many of a tile's elements lie side by side, from this one on.
+HWY_INLINE int64_t adjacent_from(const Tile& tile, Extent extent, int64_t row, int64_t column) {
+  const bool has_gaps = tile.stride != extent.columns * size_of(tile.dtype);
+  return (has_gaps ? 1 : extent.rows - row) * extent.columns - column;
+}
+
 template <class X>
 HWY_NOINLINE void range_groups(const Tile x, Extent extent, int64_t group_size, bool widen,
                                Ranges& ranges) {
@@ -48,15 +54,19 @@ HWY_NOINLINE void range_groups(const Tile x, Extent extent, int64_t group_size, 
     const Prefetcher<X, 2> prefetch(x, row, first);
     auto highest = hn::Zero(di);
     auto lowest = hn::Zero(d);
-    for_each_unit(group_size, false, prefetch, [&](int64_t i, auto columns) MORTAR_INLINED {
-      with_source(from + i, columns, [&](const Bits* whole) MORTAR_INLINED {
-        for (int64_t j = 0; j < unit(); j += step) {
-          const auto v = hn::LoadU(d, whole + j);
-          highest = hn::Max(highest, hn::BitCast(di, v));
-          lowest = hn::Max(lowest, v);
-        }
+    const auto take = [&](auto v) MORTAR_INLINED {
+      highest = hn::Max(highest, hn::BitCast(di, v));
+      lowest = hn::Max(lowest, v);
+    };
+    if (group_size <= step && adjacent_from(x, extent, row, first) >= step) {
+      take(hn::IfThenElseZero(hn::FirstN(d, group_size), hn::LoadU(d, from)));
+    } else {
+      for_each_unit(group_size, false, prefetch, [&](int64_t i, auto columns) MORTAR_INLINED {
+        with_source(from + i, columns, [&](const Bits* whole) MORTAR_INLINED {
+          for (int64_t j = 0; j < unit(); j += step) take(hn::LoadU(d, whole + j));
+        });
       });
-    });
+    }
     hn::Store(hn::BitCast(d, highest), d, found + count++ * step);
     hn::Store(lowest, d, found + count++ * step);
   });
@@ -201,7 +211,12 @@ HWY_NOINLINE void encode_groups(const Tile x, const Tile codes, Extent extent, i
     auto* to = codes.row<typename Coder::Code>(row) + first;
     const Coder coder(format, {params.scale[group], params.zero_point[group]});
     const Prefetcher<X, 2> prefetch(x, row, first);
-    for_each_unit(group_size, codes.streams, prefetch.and_output(codes, to),
+    // A whole unit is quicker than a part. The later groups write over what it codes of theirs.
+    const int64_t whole = (group_size + unit() - 1) & -unit();
+    const bool has_room =
+        whole == group_size || std::min(adjacent_from(x, extent, row, first),
+                                        adjacent_from(codes, extent, row, first)) >= whole;
+    for_each_unit(has_room ? whole : group_size, codes.streams, prefetch.and_output(codes, to),
                   stored<kOrder>(mapped(coder, loaded<kOrder>(from)), to));
   });
 }

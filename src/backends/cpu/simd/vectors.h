@@ -135,16 +135,43 @@ HWY_INLINE void trim(const T* from, int64_t count, T* to) {
   }
 }
 #else
-// Masked moves may touch their whole vector here.
+// Masked moves may touch their whole vector here, but for AVX2's of four bytes.
+#if HWY_TARGET == HWY_AVX2
+// Calls move(first word, mask) for each vector of a unit. False where the part is not whole words.
+template <class T, class Move>
+HWY_INLINE bool by_words(int64_t count, const Move& move) {
+  if (count * sizeof(T) % 4 != 0) return false;
+  const __m256i words = _mm256_set1_epi32(static_cast<int>(count * sizeof(T) / 4));
+  move(0, _mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
+  if (sizeof(T) == 4)
+    move(8, _mm256_cmpgt_epi32(words, _mm256_setr_epi32(8, 9, 10, 11, 12, 13, 14, 15)));
+  return true;
+}
+#endif
+
 template <class T>
 HWY_INLINE void trim(const T* from, int64_t count, T* to) {
+#if HWY_TARGET == HWY_AVX2
+  const auto move = [&](int first, __m256i mask) MORTAR_INLINED {
+    _mm256_maskstore_epi32(reinterpret_cast<int*>(to) + first, mask,
+                           _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from) + first / 8));
+  };
+  if (sizeof(T) > 1 && by_words<T>(count, move)) return;
+#endif
   std::memcpy(to, from, count * sizeof(T));
 }
 
 template <class T>
 HWY_INLINE void pad(const T* from, int64_t count, T* to) {
+#if HWY_TARGET == HWY_AVX2
+  const auto move = [&](int first, __m256i mask) MORTAR_INLINED {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + first / 8,
+                        _mm256_maskload_epi32(reinterpret_cast<const int*>(from) + first, mask));
+  };
+  if (by_words<T>(count, move)) return;
+#endif
   std::memset(to, 0, 2 * hn::MaxLanes(df) * sizeof(T));
-  trim(from, count, to);
+  std::memcpy(to, from, count * sizeof(T));
 }
 #endif
 
