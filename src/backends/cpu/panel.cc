@@ -48,7 +48,7 @@ Panels::Panels(const Kernels& kernels, const core::Grid& grid, const BulkViews& 
   const int64_t width = grid.columns.count;
   int64_t row_bytes = 0;
   for_each_panel([&](Tile&, DType dtype) { row_bytes += width * size_of(dtype); });
-  // Whole cache lines of a transposed view, where so many rows fit.
+  // Two whole cache lines of each column of a transposed view, where so many rows fit.
   const int64_t line_rows = 2 * kCacheLine / size_of(x.dtype);
   const int64_t wanted = std::max(line_rows, 2 * kBandElements / width);
   const int64_t room = std::ssize(scratch) - 4 * kCacheLine;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/simd/prefetch.h"
 #include "backends/cpu/simd/sums.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,10 +1,11 @@
 // Compiled once per instruction set, with HWY_BASELINE_TARGETS and MORTAR_KERNELS naming it.
 // Highway applies the target to the kernels alone, so no inline function that other files share is
 // ever built with instructions that the CPU may lack.
+#include "backends/cpu/simd/angles.h"
 #include "backends/cpu/simd/elementwise.h"
 #include "backends/cpu/simd/gradients.h"
+#include "backends/cpu/simd/narrow_norm.h"
 #include "backends/cpu/simd/norm.h"
-#include "backends/cpu/simd/norm_in_f64.h"
 #include "backends/cpu/simd/norm_run.h"
 #include "backends/cpu/simd/quantize.h"
 #include "backends/cpu/simd/rope.h"

@@ -25,50 +25,85 @@ HWY_INLINE void trade(V& a, V& b) {
   b = first;
 }
 
+// The f32 sums of a unit's lanes. Vectors can't be members on every target, so these are
+// references.
+struct UnitSums {
+  V& sum_a;
+  V& sum_b;
+  V& low_a;
+  V& low_b;
+  V& high_a;
+  V& high_b;
+};
+
+template <class Body>
+HWY_INLINE void with_unit_sums(const Body& body) {
+  V sum_a = splat(-0.0F);
+  V sum_b = sum_a;
+  V low_a = sum_a;
+  V low_b = sum_a;
+  V high_a = sum_a;
+  V high_b = sum_a;
+  body(UnitSums{sum_a, sum_b, low_a, low_b, high_a, high_b});
+}
+
 // Columns [begin, end) of the row x. Calls beside() with every two units, while kSumLanes are left.
 template <Centre kCentre, Order kOrder, class Row, class Beside>
 HWY_INLINE void sum_block(const Row& x, int64_t begin, int64_t end, float pivot, WideSum& sums,
                           WideSum& squares, const Beside& beside) {
   const int64_t whole = begin + ((end - begin) & -kSumLanes);
-#pragma GCC unroll 1
-  for (int64_t first = 0; first < kSumLanes / 2; first += unit()) {
-    V sum_a = splat(-0.0F);
-    V sum_b = sum_a;
-    const auto add_unit = [&]<class Count>(int64_t i, Count count, V& square_a, V& square_b)
-                              MORTAR_INLINED {
-                                V a;
-                                V b;
-                                x(i, count, a, b);
-                                if constexpr (kCentre == Centre::pivot) {
-                                  a = hn::Sub(a, splat(pivot));
-                                  b = hn::Sub(b, splat(pivot));
-                                  if constexpr (std::is_same_v<Count, Part>)
-                                    zero_past<kOrder>(count, a, b);
-                                }
-                                sum_a = hn::Add(sum_a, a);
-                                sum_b = hn::Add(sum_b, b);
-                                square_a = fused(a, a, square_a);
-                                square_b = fused(b, b, square_b);
-                              };
-    V low_a = sum_a;
-    V low_b = sum_a;
-    V high_a = sum_a;
-    V high_b = sum_a;
-    for (int64_t i = begin; i < whole; i += kSumLanes) {
-      add_unit(i + first, Whole{}, low_a, low_b);
-      add_unit(i + first + kSumLanes / 2, Whole{}, high_a, high_b);
-      beside();
+  const auto add_unit = [&]<class Count>(UnitSums own, int64_t i, Count count, V& square_a,
+                                         V& square_b) MORTAR_INLINED {
+    V a;
+    V b;
+    x(i, count, a, b);
+    if constexpr (kCentre == Centre::pivot) {
+      a = hn::Sub(a, splat(pivot));
+      b = hn::Sub(b, splat(pivot));
+      if constexpr (std::is_same_v<Count, Part>) zero_past<kOrder>(count, a, b);
     }
-    // The two halves trade places, which their sum does not show.
+    own.sum_a = hn::Add(own.sum_a, a);
+    own.sum_b = hn::Add(own.sum_b, b);
+    square_a = fused(a, a, square_a);
+    square_b = fused(b, b, square_b);
+  };
+  const auto step = [&](UnitSums own, int64_t i) MORTAR_INLINED {
+    add_unit(own, i, Whole{}, own.low_a, own.low_b);
+    add_unit(own, i + kSumLanes / 2, Whole{}, own.high_a, own.high_b);
+    beside();
+  };
+  const auto finish = [&](UnitSums own, int64_t first) MORTAR_INLINED {
+  // The two halves trade places, which their sum does not show.
 #pragma GCC unroll 1
     for (int64_t i = whole + first; i < end; i += kSumLanes / 2) {
-      i + unit() <= end ? add_unit(i, Whole{}, low_a, low_b)
-                        : add_unit(i, Part{end - i}, low_a, low_b);
-      trade(low_a, high_a);
-      trade(low_b, high_b);
+      i + unit() <= end ? add_unit(own, i, Whole{}, own.low_a, own.low_b)
+                        : add_unit(own, i, Part{end - i}, own.low_a, own.low_b);
+      trade(own.low_a, own.high_a);
+      trade(own.low_b, own.high_b);
     }
-    squares.add<kOrder>(first, hn::Add(low_a, high_a), hn::Add(low_b, high_b));
-    if constexpr (kCentre != Centre::none) sums.add<kOrder>(first, sum_a, sum_b);
+    squares.add<kOrder>(first, hn::Add(own.low_a, own.high_a), hn::Add(own.low_b, own.high_b));
+    if constexpr (kCentre != Centre::none) sums.add<kOrder>(first, own.sum_a, own.sum_b);
+  };
+  // AVX2 has the registers for all the lanes, and so can read the block in one sweep.
+  if constexpr (HWY_TARGET == HWY_AVX2 && kCentre == Centre::none) {
+    with_unit_sums([&](UnitSums left) MORTAR_INLINED {
+      with_unit_sums([&](UnitSums right) MORTAR_INLINED {
+        for (int64_t i = begin; i < whole; i += kSumLanes) {
+          step(left, i);
+          step(right, i + unit());
+        }
+        finish(left, 0);
+        finish(right, unit());
+      });
+    });
+  } else {
+#pragma GCC unroll 1
+    for (int64_t first = 0; first < kSumLanes / 2; first += unit()) {
+      with_unit_sums([&](UnitSums own) MORTAR_INLINED {
+        for (int64_t i = begin; i < whole; i += kSumLanes) step(own, i + first);
+        finish(own, first);
+      });
+    }
   }
 }
 

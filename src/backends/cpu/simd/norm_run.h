@@ -26,6 +26,7 @@ HWY_INLINE void sum_and_normalize(const RunTiles& run, Extent extent, int64_t ah
       return x;
     }
   };
+  const bool is_near = run.x.prefetch_offset == 0 && !run.out.streams;
   sum_rows_beside<kCentre, kOrder>(row_at, extent, 0, moments, [&](int64_t i) MORTAR_INLINED {
     const int64_t row = behind + i;
     float* to = run.out.row<float>(row);
@@ -35,11 +36,15 @@ HWY_INLINE void sum_and_normalize(const RunTiles& run, Extent extent, int64_t ah
     int64_t column = extent.columns & -kSumLanes;
     for (; column + unit() <= extent.columns; column += unit()) store_at(column, Whole{});
     if (column < extent.columns) store_at(column, Part{extent.columns - column});
-    return [store_at, streams = run.out.streams,
+    return [store_at, is_near, streams = run.out.streams,
             prefetch = Prefetcher<float, 1>(run.x, ahead + i).and_output(run.out, to),
             of_terms = Prefetcher<float, 1>(run.residual, ahead + i)
                            .and_output(run.sum, run.sum.row<float>(ahead + i))](int64_t at)
                MORTAR_INLINED {
+                 if (is_near) {
+                   store_at(at, Whole{});
+                   return store_at(at + unit(), Whole{});
+                 }
                  if (kAdds) of_terms.at(at, kMaxStep, Whole{});
                  const auto step = [&](auto how) MORTAR_INLINED {
                    prefetch.at(at, kMaxStep, how);

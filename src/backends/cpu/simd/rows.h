@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/cpu/simd/conversions.h"
+#include "backends/cpu/simd/prefetch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mortar::cpu::HWY_NAMESPACE {

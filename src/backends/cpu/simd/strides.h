@@ -5,7 +5,7 @@
 #include <array>
 #include <utility>
 
-#include "backends/cpu/simd/vectors.h"
+#include "backends/cpu/simd/prefetch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mortar::cpu::HWY_NAMESPACE {
