@@ -23,3 +23,6 @@ target_sources(mortar PRIVATE
   unread.cc
   value.cc)
 target_include_directories(mortar SYSTEM PRIVATE ${json_dir})
+if(MORTAR_SANITIZE) # RapidJSON adds to the null pointer of its empty stack, which Clang reports
+  set_property(SOURCE json.cc TARGET_DIRECTORY mortar APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=pointer-overflow)
+endif()

@@ -54,6 +54,8 @@ bool all_elements(const mortar_tensor& tensor, const Visit& visit, int axis = 0,
     return visit(static_cast<const std::byte*>(tensor.data) +
                  offset * size_of(DType{tensor.dtype}));
   }
+  // The other axes of an empty tensor may be far too long to walk.
+  if (axis == 0 && std::count(tensor.shape, tensor.shape + tensor.rank, 0) > 0) return true;
   const int64_t stride = tensor.strides[axis];
   const int64_t size = stride == 0 ? std::min<int64_t>(tensor.shape[axis], 1) : tensor.shape[axis];
   for (int64_t i = 0; i < size; ++i) {
