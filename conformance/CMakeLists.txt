@@ -1,4 +1,5 @@
 add_library(mortar_problems STATIC
+  problems/activations.cc
   problems/array.cc
   problems/compare.cc
   problems/families.cc
@@ -7,6 +8,7 @@ add_library(mortar_problems STATIC
   problems/mirror.cc
   problems/problem.cc
   problems/random.cc
+  problems/softmax.cc
   problems/splits.cc)
 if(MORTAR_SANITIZE) # drawing values is much of a check's time, and is not what is checked
   set_source_files_properties(problems/random.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
@@ -17,6 +19,7 @@ target_link_libraries(mortar_problems PUBLIC mortar::mortar)
 
 add_library(mortar_checks OBJECT
   checks/accuracy.cc
+  checks/activations.cc
   checks/awkward.cc
   checks/cases.cc
   checks/float_state.cc
@@ -25,6 +28,7 @@ add_library(mortar_checks OBJECT
   checks/invariance.cc
   checks/quantizer.cc
   checks/sizes.cc
+  checks/softmax.cc
   checks/splits.cc
   checks/suite.cc)
 target_link_libraries(mortar_checks PUBLIC mortar_problems)

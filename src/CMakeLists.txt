@@ -13,20 +13,24 @@ add_library(mortar
   api/rope.cc
   api/host_mirror.cc
   api/vulkan.cc
+  backends/cpu/activation.cc
   backends/cpu/add.cc
   backends/cpu/angles.cc
   backends/cpu/backend.cc
   backends/cpu/kv_cache.cc
   backends/cpu/column_sums.cc
-  backends/cpu/gradients.cc
   backends/cpu/head.cc
   backends/cpu/norm.cc
+  backends/cpu/norm_gradient.cc
   backends/cpu/panel.cc
   backends/cpu/quantize.cc
   backends/cpu/row.cc
+  backends/cpu/softmax.cc
+  backends/cpu/table_gradient.cc
   backends/cpu/tiles.cc
   backends/reference/backend.cc
   $<TARGET_OBJECTS:mortar_core>
+  ops/activation.cc
   ops/checker.cc
   ops/gradients.cc
   ops/lowering.cc
@@ -37,6 +41,7 @@ add_library(mortar
   ops/quantize.cc
   ops/rope.cc
   ops/sharding.cc
+  ops/softmax.cc
   ops/spectrum.cc
   ops/stats.cc)
 add_library(mortar::mortar ALIAS mortar)
@@ -68,7 +73,8 @@ function(mortar_add_kernels isa highway_target)
   if(NOT isa STREQUAL "portable" AND NOT isa IN_LIST MORTAR_ISAS)
     return()
   endif()
-  add_library(mortar_${isa} OBJECT backends/cpu/simd/kernels.cc)
+  add_library(mortar_${isa} OBJECT
+    backends/cpu/simd/kernels.cc backends/cpu/simd/activation.cc backends/cpu/simd/softmax.cc)
   target_include_directories(mortar_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(mortar_${isa} PRIVATE mortar_highway)
   target_compile_definitions(mortar_${isa} PRIVATE

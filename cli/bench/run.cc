@@ -206,7 +206,8 @@ int bench(const Options& options) {
   size_t step = 0;
   for (const Workload& workload : workloads) {
     for (const DType dtype : dtypes) {
-      const Array x = activations(random, dtype, tokens, workload);
+      const Array x = activations(random, dtype,
+                                  std::max<int64_t>(tokens / workload.fewer_tokens, 1), workload);
       const Problem problem = workload.make(random, x);
       const int64_t bytes = problem.bytes();
       const std::vector<Problem> separate = separate_calls(problem);

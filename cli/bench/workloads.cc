@@ -108,6 +108,50 @@ auto norm_backward_of(NormKind kind) {
   };
 }
 
+const ActivateArgs kGptOss{.alpha = 1.702F, .x_limit = 7, .up_limit = 7, .up_offset = 1};
+
+// On the parts of one projection.
+auto activator(const ActivateArgs& options, const std::optional<QuantSpec>& quant = {},
+               Packing packing = Packing::halves) {
+  return [=](Random& random, const Array& x) -> Problem {
+    const RowWork work = activation_problem(random, x, {.options = options, .packing = packing});
+    return quant ? quantizing(random, work, *quant) : Problem(work);
+  };
+}
+
+Problem activation_backward(Random& random, const Array& x) {
+  const ActivationSpec spec{.packing = Packing::halves};
+  return activation_gradient_problem(random, activation_problem(random, x, spec), spec, {});
+}
+
+auto gated_norm(bool first, bool backward = false) {
+  return [=](Random& random, const Array& x) -> Problem {
+    const NormSpec norm{.weight = x.type()};
+    const GateSpec gate{Activation::silu, first, x.type()};
+    Problem forward = gated_norm_problem(random, x, norm, gate);
+    if (!backward) return forward;
+    return gated_norm_gradient_problem(random, forward, norm, gate,
+                                       {.dx = x.type(), .first = x.type(), .partner = x.type()});
+  };
+}
+
+// As a diffusion transformer's block has it.
+Problem scaled_add_norm(Random& random, const Array& x) {
+  const Array x_scale = bell_array(random, x.type(), {1, 1, 1, x.width()});
+  return scaled_norm_problem(random, x, x.copy(), x_scale, {NormKind::layer, x.type(), x.type()});
+}
+
+Problem softmaxed(Random&, const Array& x) { return softmax_problem(x, {}); }
+Problem loss(Random& random, const Array& x) { return loss_problem(random, x, {}); }
+
+Problem softmax_backward_of(Random& random, const Array& x) {
+  return softmax_gradient_problem(random, softmaxed(random, x), {}, x.type());
+}
+
+Problem loss_backward(Random& random, const Array& x) {
+  return loss_gradient_problem(random, loss(random, x), {}, x.type());
+}
+
 Problem partial(Random&, const Array& x) {
   return {"partial_stats",
           {x},
@@ -159,8 +203,11 @@ void verify_step(const Problem& step, const Context& reference) {
     Accuracy().add(normed, got, normed.solve(reference)[0]);
   } else if (!core::is_float(want[0].type())) {
     expect_same_bits(step.outputs, want, step.describe());
-  } else if (step.name.starts_with("backward") && want[0].width() < 16) {
+  } else if (step.name.starts_with("backward") && step.name.find(" of norm") != std::string::npos &&
+             want[0].width() < 16) {
     verify_narrow_gradient(step, want[0]);
+  } else if (step.name.starts_with("backward")) {
+    expect_close(step.outputs[0], want[0], 2e-6, step.describe(), want[0].width() < 16 ? 1 : 0);
   } else if (step.rope) {
     expect_angles(step, step.outputs[0], want[0]);
   } else {
@@ -200,9 +247,24 @@ std::vector<Workload> operations(int64_t width) {
   all.push_back({"add_rms_norm:fp8", 1, width, add_norm(NormKind::rms, fp8)});
   all.push_back({"add_layer_norm", 1, width, add_norm(NormKind::layer, {})});
   all.push_back({"add_layer_norm:int8", 1, width, add_norm(NormKind::layer, int8)});
+  all.push_back({"add_layer_norm:x_scale", 1, width, scaled_add_norm});
+  all.push_back({"activate", 1, width, activator({})});
+  all.push_back({"activate:gelu", 1, width, activator({.kind = Activation::gelu})});
+  all.push_back({"activate:gelu_tanh", 1, width, activator({.kind = Activation::gelu_tanh})});
+  all.push_back({"activate:gpt_oss", 1, width, activator(kGptOss, {}, Packing::alternate)});
+  all.push_back({"activate:int8", 1, width, activator({}, int8)});
+  all.push_back({"activate:backward", 1, width, activation_backward});
+  all.push_back({"rms_norm:gate_first", 1, width, gated_norm(true)});
+  all.push_back({"softmax", 1, width, softmaxed});
+  all.push_back({"softmax:backward", 1, width, softmax_backward_of});
+  all.push_back({"cross_entropy", 1, width, loss});
+  all.push_back({"cross_entropy:backward", 1, width, loss_backward});
   if (!has_heads) return all;
   const QuantSpec groups{{.group_size = kHeadDim}, false, DType::none};
   all.push_back({"add_rms_norm:groups", 1, width, add_norm(NormKind::rms, groups)});
+  all.push_back({"activate:groups", 1, width, activator({}, groups)});
+  all.push_back({"rms_norm:gate", heads, kHeadDim, gated_norm(false)});
+  all.push_back({"rms_norm:gate:backward", heads, kHeadDim, gated_norm(false, true)});
   all.push_back({"qk_norm_rope", heads, kHeadDim, attention_inputs(Cache::none)});
   all.push_back({"qk_norm_rope:cache", heads, kHeadDim, attention_inputs(Cache::floats)});
   all.push_back({"qk_norm_rope:fp8", heads, kHeadDim, attention_inputs(Cache::fp8)});
@@ -223,7 +285,11 @@ std::vector<Workload> qwen3_layer() {
           {"rope:k", 8, kHeadDim, from_positions(Pairing::half)},
           {"qk_norm_rope:cache", 32, kHeadDim, attention_inputs(Cache::floats)},
           {"add_rms_norm:int8", 1, 4096, add_norm(NormKind::rms, QuantSpec{})},
-          {"quantize:mlp", 1, 12288, quantizer({})}};
+          {"quantize:mlp", 1, 12288, quantizer({})},
+          {"activate:int8", 1, 12288, activator({}, QuantSpec{})},
+          {"rms_norm:gate", 32, kHeadDim, gated_norm(false)},
+          {"softmax:vocabulary", 1, 151936, softmaxed, 16},
+          {"cross_entropy", 1, 151936, loss, 16}};
 }
 
 void verify(const Problem& problem, const Context& device, const Context& reference) {

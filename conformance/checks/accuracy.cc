@@ -32,22 +32,6 @@ void one_rounding(Trial& trial, const Family& family) {
   }
 }
 
-// As a device that flushes would see them.
-Array without_subnormals(Trial& trial, const Array& values) {
-  for (int64_t i = 0, count = min_magnitude(trial.device) > 0 ? values.count() : 0; i < count;
-       ++i) {
-    if (std::abs(values[i]) < FLT_MIN) values.set(i, 0);
-  }
-  return values;
-}
-
-Array every_value(DType dtype) {
-  Array values(dtype, {512, 128});
-  for (int64_t i = 0; i < values.count(); ++i)
-    core::write(values.address(i), static_cast<uint16_t>(i));
-  return values;
-}
-
 void every_value_loads(Trial& trial) {
   for (const DType dtype : kHalves) {
     // With a partner of 0, a cosine of 1 and a sine of 0, a column comes out as it went in.
@@ -274,11 +258,13 @@ void add_accuracy_checks(Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   const std::vector<std::string> norms = {"rms_norm", "layer_norm", "l2_norm"};
   suite.add_each("N1 16-bit results are the f32 result, rounded", one_rounding, kCompared,
-                 {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "rope", "dequantize"});
+                 {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "rope", "dequantize",
+                  "activate", "softmax"});
   suite.add("N1 every 16-bit value loads exactly", every_value_loads);
   suite.add("N1 every tie rounds to even", every_tie_rounds);
   suite.add_each("N2 ordinary rows", ordinary_rows, kCompared,
-                 {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "dequantize", "add"});
+                 {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "dequantize", "add",
+                  "scaled add", "activate", "softmax", "split softmax"});
   suite.add_each("N2 rows with an outlier", rows_with_an_outlier, kCompared, norms);
   suite.add("N2 statistics", statistics, kCompared);
   suite.add("N3 angles at any position", angles, kCompared);

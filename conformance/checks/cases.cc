@@ -329,7 +329,8 @@ void add_known_cases(Suite& suite) {
   suite.add("in place on a view: RoPE", rope_in_place_on_view);
   suite.add_each("in place on a view", norm_in_place_on_view, Applies::always,
                  {"rms_norm", "layer_norm", "l2_norm"});
-  suite.add_where("a tail spills into the next row", tails, Applies::always, &Family::by_rows);
+  suite.add_where("a tail spills into the next row", tails, Applies::always,
+                  &Family::has_output_like_x);
   suite.add_each("an unaligned base", unaligned_base);
   suite.add_where("an outer axis above 65,535", long_outer_axis, Applies::always, &Family::by_rows);
   suite.add("an outer axis above 65,535: all twos", long_outer_axis_of_twos);

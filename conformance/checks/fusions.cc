@@ -21,7 +21,7 @@ void any_values(Trial& trial, const Family& family) {
     const Shape shape = draw_shape(trial.random, family.min_width);
     const Problem problem =
         family.draw(trial.random, bell_array(trial.random, dtype, shape, deviation, mean));
-    // x and the residual, or q and k.
+    // x and the input beside it, or q and k.
     const Array& victim = problem.inputs[trial.random.integer(0, 1)];
     if (victim && draw % 4 == 0) {
       victim.set(trial.random.integer(0, victim.count() - 1),
@@ -36,7 +36,8 @@ void expect_in_place(Trial& trial, Problem problem,
                      const std::vector<std::pair<size_t, size_t>>& places) {
   const Arrays want = problem.solve(trial.device);
   for (const auto& [output, input] : places) {
-    if (problem.outputs[output].type() != problem.inputs[input].type()) continue;
+    if (!problem.outputs[output] || problem.outputs[output].type() != problem.inputs[input].type())
+      continue;
     problem.inputs[input] = scatter(trial.random, problem.inputs[input], trial.random.coin());
     problem.outputs[output] = problem.inputs[input];
   }
@@ -49,6 +50,13 @@ void rows_in_place(Trial& trial, const Family& family) {
   for (size_t draw = 0; draw < 80; ++draw) {
     expect_in_place(trial, trial.draw(family), {{0, draw % 2}, {kSumOutput, 1 - draw % 2}});
   }
+}
+
+// On x, or on the input beside it.
+template <size_t kOutput>
+void floats_in_place(Trial& trial, const Family& family) {
+  for (size_t draw = 0; draw < 80; ++draw)
+    expect_in_place(trial, trial.draw(family), {{kOutput, draw % 2}});
 }
 
 void heads_in_place(Trial& trial, const Family& family) {
@@ -115,8 +123,13 @@ void large_sums(Trial& trial) {
 void add_fusion_checks(Suite& suite) {
   suite.add_each("N8 the bits of the separate calls", any_values, Applies::always,
                  {"add+norm", "norm+quantize", "add+norm+quantize", "qk_norm_rope",
-                  "qk_norm_rope+cache", "qk_norm_rope backward"});
+                  "qk_norm_rope+cache", "qk_norm_rope backward", "activate+quantize",
+                  "gated norm+quantize", "scaled add+norm", "scaled add+norm+quantize"});
   suite.add_each("N6 in place", rows_in_place, Applies::always, {"add+norm", "add+norm+quantize"});
+  suite.add_each("N6 on either input", floats_in_place<0>, Applies::always,
+                 {"activate", "gated norm", "scaled add"});
+  suite.add_each("N6 float_out on either input", floats_in_place<kFloatOutput>, Applies::always,
+                 {"activate+quantize", "gated norm+quantize", "scaled add+norm+quantize"});
   suite.add_each("N6 in place", heads_in_place, Applies::always, {"qk_norm_rope+cache"});
   suite.add("N8 q, k and v in place in one projection", packed_in_place);
   suite.add("N8 large caches", large_caches, Applies::to_simd);

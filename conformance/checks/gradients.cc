@@ -9,27 +9,6 @@
 namespace mortar::tools {
 namespace {
 
-// Within `share` of the row's largest value, plus the rounding of the store.
-void expect_close(const Array& result, const Array& reference, double share,
-                  const std::string& what) {
-  const std::vector<double> got = result.values();
-  const std::vector<double> want = reference.values();
-  for (int64_t first = 0; first < std::ssize(want); first += reference.width()) {
-    const int64_t end = first + reference.width();
-    double largest = 0;
-    for (int64_t i = first; i < end; ++i) {
-      if (std::isfinite(want[i])) largest = std::max(largest, std::abs(want[i]));
-    }
-    for (int64_t i = first; i < end; ++i) {
-      const double error = std::abs(got[i] - want[i]);
-      const bool same = got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]));
-      if (same || error <= share * largest + ulp(result.type(), want[i])) continue;
-      throw Failure(what + ": element " + std::to_string(i) + " is off by " +
-                    std::to_string(error / largest * 1e6) + " millionths of its row's largest");
-    }
-  }
-}
-
 void expect_as_reference(Trial& trial, const Problem& problem) {
   Arrays before;
   for (const Array& input : problem.inputs) before.push_back(input.copy());
@@ -170,7 +149,8 @@ void residual_gradient(Trial& trial) {
 void add_gradient_checks(Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   suite.add_each("the reference's gradients", ordinary_rows, kCompared,
-                 {"norm backward+sums", "apply_rope backward+sums", "rope backward"});
+                 {"norm backward+sums", "apply_rope backward+sums", "rope backward",
+                  "gated norm backward+sums", "scaled add backward", "activate backward"});
   suite.add("N4 gradients with a large mean", large_mean, kCompared);
   suite.add("N5 gradients from subnormal to largest", extreme_values, kCompared);
   suite.add("N9 weight gradients of many rows", many_rows, kCompared);

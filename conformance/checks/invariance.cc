@@ -175,12 +175,15 @@ void non_finite_stays_in_its_row(Trial& trial, const Family& family) {
 void add_invariance_checks(Suite& suite) {
   suite.add_where("N6 any batch", any_batch, Applies::always, &Family::by_rows);
   suite.add_each("N6 any strides and alignment", any_layout);
-  suite.add_each("N6 in place", in_place, Applies::always,
-                 {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "rope", "split norm"});
+  suite.add_each(
+      "N6 in place", in_place, Applies::always,
+      {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "rope", "split norm", "gated norm",
+       "softmax", "split softmax", "softmax backward", "cross_entropy backward"});
   suite.add_each("N6 and N9 any threads", any_threads);
-  suite.add_where("N6 a large output", large_output<false>, Applies::to_simd, &Family::by_rows);
+  suite.add_where("N6 a large output", large_output<false>, Applies::to_simd,
+                  &Family::has_output_like_x);
   suite.add_where("N6 a large aligned output", large_output<true>, Applies::to_simd,
-                  &Family::by_rows);
+                  &Family::has_output_like_x);
   suite.add("N6 a large dense norm", large_dense_norm<5>, Applies::to_simd);
   suite.add("N6 a large dense norm that streams", large_dense_norm<17>, Applies::to_simd);
   suite.add_each("N7 every instruction set", every_instruction_set, Applies::to_simd);

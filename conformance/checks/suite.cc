@@ -1,7 +1,9 @@
 #include "checks/suite.h"
 
 #include <cfloat>
+#include <cmath>
 
+#include "core/formats.h"
 #include "problems/mirror.h"
 
 namespace mortar::tools {
@@ -37,6 +39,21 @@ double min_magnitude(const Context& device) {
   const Array sum(DType::f32, {1});
   add(device, {tiny, tiny, sum});
   return sum[0] == 0 ? 1e-30 : 0;
+}
+
+Array without_subnormals(Trial& trial, const Array& values) {
+  for (int64_t i = 0, count = min_magnitude(trial.device) > 0 ? values.count() : 0; i < count;
+       ++i) {
+    if (std::abs(values[i]) < FLT_MIN) values.set(i, 0);
+  }
+  return values;
+}
+
+Array every_value(DType dtype) {
+  Array values(dtype, {512, 128});
+  for (int64_t i = 0; i < values.count(); ++i)
+    core::write(values.address(i), static_cast<uint16_t>(i));
+  return values;
 }
 
 Array extreme_rows(Random& random, DType dtype, int64_t width, double largest, double smallest) {

@@ -79,10 +79,18 @@ void expect_guards(const Problem& problem);
 // magnitude whose products stay normal. For any other device it is 0.
 double min_magnitude(const Context& device);
 
+// As a device that flushes would see them.
+Array without_subnormals(Trial& trial, const Array& values);
+
+// All 65,536 of a 16-bit dtype.
+Array every_value(DType dtype);
+
 // Each row has a magnitude of its own, from subnormal to the largest finite value.
 Array extreme_rows(Random& random, DType dtype, int64_t width, double largest, double smallest = 0);
 
 void add_accuracy_checks(Suite& suite);
+void add_activation_checks(Suite& suite);
+void add_softmax_checks(Suite& suite);
 void add_fusion_checks(Suite& suite);
 void add_gradient_checks(Suite& suite);
 void add_split_checks(Suite& suite);

@@ -114,7 +114,8 @@ void Array::assign(const Array& source) const {
 
 Array Array::slice(int axis, int64_t first, int64_t count, int64_t step) const {
   Array view = *this;
-  view.data = static_cast<std::byte*>(data) + first * strides[axis] * size_of(type());
+  if (data != nullptr)
+    view.data = static_cast<std::byte*>(data) + first * strides[axis] * size_of(type());
   view.shape[axis] = count;
   view.strides[axis] *= step;
   return view;

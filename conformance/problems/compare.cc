@@ -70,9 +70,28 @@ void expect_near(const Array& got, const std::vector<double>& want, double toler
   }
 }
 
+void expect_close(const Array& result, const Array& reference, double share,
+                  const std::string& what, double least_size) {
+  const std::vector<double> got = result.values();
+  const std::vector<double> want = reference.values();
+  for (int64_t first = 0; first < std::ssize(want); first += reference.width()) {
+    const int64_t end = first + reference.width();
+    double largest = least_size;
+    for (int64_t i = first; i < end; ++i) {
+      if (std::isfinite(want[i])) largest = std::max(largest, std::abs(want[i]));
+    }
+    for (int64_t i = first; i < end; ++i) {
+      const double error = std::abs(got[i] - want[i]);
+      const bool same = got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]));
+      if (same || error <= share * largest + ulp(result.type(), want[i])) continue;
+      throw Failure(what + ": element " + std::to_string(i) + " is off by " +
+                    std::to_string(error / largest * 1e6) + " millionths of its row's largest");
+    }
+  }
+}
+
 void Accuracy::add(const Problem& problem, const Array& got, const Array& want) {
-  // The reference's own store takes up to half an ulp of N2's four.
-  constexpr double kUlps = 3.5;
+  const double ulps = problem.ulps - 0.5;  // which the reference's own store may take
   // A rounding to 16 bits, on store or on the way, may fall the other way.
   const DType x = problem.inputs[0].type();
   DType coarsest = got.type();
@@ -87,7 +106,7 @@ void Accuracy::add(const Problem& problem, const Array& got, const Array& want) 
     for (const double value : row) {
       if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
     }
-    const double slack = kUlps * ulp(DType::f32, largest);
+    const double slack = ulps * ulp(DType::f32, largest);
     for (int64_t j = 0; j < want.width(); ++j) {
       const double value = values[first + j];
       const double error = std::abs(value - row[j]);

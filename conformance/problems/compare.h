@@ -27,6 +27,10 @@ void expect_same_bits(const Arrays& got, const Arrays& want, const std::string& 
 void expect_near(const Array& got, const std::vector<double>& want, double tolerance,
                  const std::string& what);
 
+// Within `share` of the row's largest value or of `least_size`, plus the rounding of the store.
+void expect_close(const Array& result, const Array& reference, double share,
+                  const std::string& what, double least_size = 0);
+
 // N2, over as many problems as it takes to measure a share of 0.1%.
 class Accuracy {
  public:

@@ -129,6 +129,82 @@ Problem split_quantized(Random& random, const Array& x) {
                                 rounded_to);
 }
 
+// ---- Activations and gates
+
+Activation draw_kind(Random& random) {
+  return random.coin() ? Activation::silu : Activation{static_cast<int32_t>(random.integer(0, 5))};
+}
+
+GateSpec draw_gate(Random& random, const Array& x) {
+  return {draw_kind(random), random.coin(), draw_float(random, x.type())};
+}
+
+Array draw_x_scale(Random& random, const Array& x) {
+  Shape shape = x.sizes();
+  for (int64_t& size : shape)
+    size = random.integer(0, &size == &shape.back() ? 5 : 1) == 0 ? 1 : size;
+  shape[kBatchAxis] = shape[kTokenAxis] > 1 ? x.shape[kBatchAxis] : 1;
+  return bell_array(random, draw_float(random, x.type()), shape);
+}
+
+RowWork draw_activated(Random& random, const Array& x) {
+  return activation_problem(random, x, draw_activation(random, x));
+}
+
+RowWork draw_gated(Random& random, const Array& x) {
+  const NormSpec norm = draw_norm(random, x, NormKind::rms);
+  return gated_norm_problem(random, x, norm, draw_gate(random, x));
+}
+
+// As often as not it has no x_scale, or not even a residual, for the quantiser's other options.
+template <bool kAlwaysScaled>
+RowWork draw_scaled(Random& random, const Array& x) {
+  const int64_t operands = kAlwaysScaled ? 2 : random.pick({0, 1, 2, 2});
+  const Array residual = operands > 0 ? draw_like(random, x) : Array();
+  const Array x_scale = operands > 1 ? draw_x_scale(random, x) : Array();
+  const NormKind kind = random.pick({NormKind::rms, NormKind::layer});
+  return scaled_norm_problem(random, x, residual, x_scale, draw_norm(random, x, kind));
+}
+
+template <RowWork (*kDraw)(Random&, const Array&)>
+Problem in_floats(Random& random, const Array& x) {
+  return kDraw(random, x);
+}
+
+template <RowWork (*kDraw)(Random&, const Array&)>
+Problem in_codes(Random& random, const Array& x) {
+  const RowWork work = kDraw(random, x);
+  const QuantSpec spec = draw_quant(random, x.width());
+  const DType smooth = draw_smooth(random, x);
+  return quantizing(random, work, spec, smooth, random.integer(0, 2) == 0);
+}
+
+Problem scaled_sum(Random& random, const Array& x) {
+  const Array residual = draw_like(random, x);
+  return scaled_add_problem(x, residual, draw_x_scale(random, x));
+}
+
+// ---- Softmax and the loss
+
+Problem softmaxed(Random& random, const Array& x) {
+  return softmax_problem(x, draw_softmax(random, x));
+}
+Problem loss(Random& random, const Array& x) { return loss_problem(random, x, draw_loss(random)); }
+
+Problem split_softmax(Random& random, const Array& x) {
+  const SoftmaxSpec spec = draw_softmax(random, x);
+  return split_softmax_problem(random, softmax_problem(x, spec), spec);
+}
+
+template <bool kBackward>
+Problem split_loss(Random& random, const Array& x) {
+  LossSpec spec = draw_loss(random);
+  spec.keeps_stats = false;
+  Problem whole = loss_problem(random, x, spec);
+  if (kBackward) whole = loss_gradient_problem(random, whole, spec, draw_float(random, x.type()));
+  return split_loss_problem(random, whole, spec, kBackward);
+}
+
 // ---- Gradients
 
 // With `sums`, at least one summed gradient, and perhaps no dx.
@@ -152,6 +228,41 @@ Problem norm_gradient(Random& random, const Array& x) {
   const NormSpec spec = draw_norm(random, x, NormKind{static_cast<int32_t>(random.integer(0, 3))});
   const Problem forward = norm_problem(random, x, spec);
   return norm_gradient_problem(random, forward, spec, draw_wanted(random, x, kSums));
+}
+
+template <bool kSums>
+Problem gated_gradient(Random& random, const Array& x) {
+  const NormSpec norm = draw_norm(random, x, NormKind::rms);
+  const GateSpec gate = draw_gate(random, x);
+  const Problem forward = gated_norm_problem(random, x, norm, gate);
+  GradientSpec wanted = draw_wanted(random, x, kSums);
+  wanted.partner = draw_optional(random, x.type());
+  return gated_norm_gradient_problem(random, forward, norm, gate, wanted);
+}
+
+Problem scaled_sum_gradient(Random& random, const Array& x) {
+  const Problem forward = scaled_sum(random, x);
+  return scaled_add_gradient_problem(random, forward, draw_wanted(random, x, true));
+}
+
+Problem activation_gradient(Random& random, const Array& x) {
+  const ActivationSpec spec = draw_activation(random, x);
+  const Problem forward = activation_problem(random, x, spec);
+  return activation_gradient_problem(
+      random, forward, spec,
+      {.dx = draw_float(random, x.type()), .partner = draw_optional(random, x.type())});
+}
+
+Problem softmax_gradient(Random& random, const Array& x) {
+  const SoftmaxSpec spec = draw_softmax(random, x);
+  const DType dx = draw_float(random, x.type());
+  return softmax_gradient_problem(random, softmax_problem(x, spec), spec, dx);
+}
+
+Problem loss_gradient(Random& random, const Array& x) {
+  const LossSpec spec = draw_loss(random);
+  const Problem forward = loss_problem(random, x, spec);
+  return loss_gradient_problem(random, forward, spec, draw_float(random, x.type()));
 }
 
 template <bool kSums>
@@ -187,10 +298,28 @@ constexpr Family kFamilies[] = {
     {"add+norm+quantize", fused_row<true, true>},
     {"qk_norm_rope", qk, 2},
     {"qk_norm_rope+cache", qkv, 2, false},
+    {"activate", in_floats<draw_activated>},
+    {"activate+quantize", in_codes<draw_activated>},
+    {"gated norm", in_floats<draw_gated>},
+    {"gated norm+quantize", in_codes<draw_gated>},
+    {"scaled add", scaled_sum},
+    {"scaled add+norm", in_floats<draw_scaled<true>>},
+    {"scaled add+norm+quantize", in_codes<draw_scaled<false>>},
+    {"softmax", softmaxed},
+    {.name = "cross_entropy", .draw = loss, .by_columns = false},
+    {"split softmax", split_softmax},
+    {.name = "split cross_entropy", .draw = split_loss<false>, .by_columns = false},
     {"split norm", split_norm},
     {"split quantize", split_quantized},
     {"norm backward", norm_gradient<false>},
     {"norm backward+sums", norm_gradient<true>, 1, false},
+    {"gated norm backward", gated_gradient<false>},
+    {"gated norm backward+sums", gated_gradient<true>, 1, false},
+    {"scaled add backward", scaled_sum_gradient, 1, false},
+    {"activate backward", activation_gradient},
+    {"softmax backward", softmax_gradient},
+    {"cross_entropy backward", loss_gradient},
+    {"split cross_entropy backward", split_loss<true>},
     {"apply_rope backward", table_gradient<false>, 2},
     {"apply_rope backward+sums", table_gradient<true>, 2, false},
     {"rope backward", position_gradient, 2},
@@ -220,6 +349,40 @@ NormSpec draw_norm(Random& random, const Array& x, NormKind kind) {
   spec.weight_offset = random.pick({0.0F, 0.0F, 1.0F});
   spec.rounding = random.pick({Rounding::once, Rounding::once, Rounding::before_weight});
   spec.statistics = random.coin();
+  return spec;
+}
+
+ActivationSpec draw_activation(Random& random, const Array& x) {
+  ActivationSpec spec{{.kind = draw_kind(random)}, draw_optional(random, x.type())};
+  ActivateArgs& options = spec.options;
+  spec.out = draw_float(random, x.type());
+  if (options.kind == Activation::silu) options.alpha = random.pick({1.0F, 1.0F, 1.702F});
+  options.rounding =
+      random.pick({Rounding::once, Rounding::once, Rounding::before_up, Rounding::each_step});
+  const bool limited = random.integer(0, 2) == 0;
+  if (limited && random.coin()) options.x_limit = 1.5F;
+  if (limited && random.coin()) options.activation_limit = 0.75F;
+  if (spec.up == DType::none) return spec;
+  if (limited && random.coin()) options.up_limit = 1.25F;
+  if (limited && random.coin()) options.up_offset = 1;
+  if (spec.up == x.type()) spec.packing = Packing{static_cast<int>(random.integer(0, 3))};
+  return spec;
+}
+
+SoftmaxSpec draw_softmax(Random& random, const Array& x) {
+  return {random.pick({1.0F, 1.0F, 0.0884F, 3.3F, -2.0F}), random.coin(),
+          draw_float(random, x.type())};
+}
+
+LossSpec draw_loss(Random& random) {
+  LossSpec spec{{.ignore_index = random.pick<int64_t>({kIgnoreIndex, kIgnoreIndex, 0}),
+                 .label_smoothing = random.pick({0.0F, 0.0F, 0.1F}),
+                 .scale = random.pick({1.0F, 1.0F, 0.0625F, 3.3F}),
+                 .z_loss = random.pick({0.0F, 0.0F, 1e-4F})},
+                random.pick({DType::int32, DType::int64}),
+                random.coin(),
+                random.coin()};
+  if (random.integer(0, 2) == 0) spec.options.softcap = random.pick({2.0F, 30.0F});
   return spec;
 }
 

@@ -3,7 +3,8 @@
 
 #include <span>
 
-#include "problems/problem.h"
+#include "problems/activations.h"
+#include "problems/softmax.h"
 
 namespace mortar::tools {
 
@@ -11,7 +12,10 @@ struct Family {
   const char* name;
   Problem (*draw)(Random& random, const Array& x);
   int64_t min_width = 1;
-  bool by_rows = true;  // each output has a row for each row of x
+  bool by_rows = true;     // each output has a row for each row of x
+  bool by_columns = true;  // and the first is as wide as x
+
+  bool has_output_like_x() const { return by_rows && by_columns; }
 };
 
 std::span<const Family> families();
@@ -21,6 +25,9 @@ DType draw_float(Random& random);
 DType draw_float(Random& random, DType usual);
 Pairing draw_pairing(Random& random, int64_t width);
 NormSpec draw_norm(Random& random, const Array& x, NormKind kind);
+ActivationSpec draw_activation(Random& random, const Array& x);
+SoftmaxSpec draw_softmax(Random& random, const Array& x);
+LossSpec draw_loss(Random& random);
 QuantSpec draw_quant(Random& random, int64_t width);
 PositionSpec draw_positions(Random& random, const Array& x);
 // A dynamic scale for the whole row, as a split row has.

@@ -7,15 +7,6 @@
 namespace mortar::tools {
 namespace {
 
-Problem rewired(Problem step, const Arrays& inputs, const Arrays& outputs) {
-  step.inputs = inputs;
-  step.outputs = outputs;
-  return step;
-}
-
-// The operands of a step that is only kept to be rewired would hold on to much memory.
-Problem unwired(const Problem& step) { return rewired(step, {}, {}); }
-
 // ---- The KV cache
 
 Array draw_slots(Random& random, const Array& q, const CacheSpec& spec, int64_t blocks) {

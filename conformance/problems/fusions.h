@@ -5,6 +5,15 @@
 
 namespace mortar::tools {
 
+inline Problem rewired(Problem step, const Arrays& inputs, const Arrays& outputs) {
+  step.inputs = inputs;
+  step.outputs = outputs;
+  return step;
+}
+
+// The operands of a step that is only kept to be rewired would hold on to much memory.
+inline Problem unwired(const Problem& step) { return rewired(step, {}, {}); }
+
 // x, residual, weight, bias, static scale, static zero point;
 // y or values, scale, zero point, code sums, mean, inv_std, sum
 // The residual and the quantiser are optional.

@@ -5,15 +5,7 @@
 namespace mortar::tools {
 namespace {
 
-Array draw_like(Random& random, const Array& array, DType dtype) {
-  if (dtype == DType::none) return {};
-  // Drawing is slow, so past a million elements the values repeat.
-  std::vector<double> values(std::min<int64_t>(array.count(), 1000003));
-  for (double& value : values) value = random.bell();
-  return Array::of(dtype, array.sizes(), values);
-}
-
-Array draw_dy(Random& random, const Array& y) { return draw_like(random, y, y.type()); }
+Array draw_dy(Random& random, const Array& y) { return drawn_like(random, y, y.type()); }
 
 Array output(DType dtype, const Shape& shape) {
   return dtype != DType::none ? Array(dtype, shape) : Array();
@@ -69,11 +61,112 @@ Problem norm_gradient_problem(Random& random, const Problem& forward, const Norm
                   launch);
   };
   return with_workspace({"backward of " + forward.name,
-                         {x, dy, forward.inputs[1], draw_like(random, x, wanted.dsum)},
+                         {x, dy, forward.inputs[1], drawn_like(random, x, wanted.dsum)},
                          {output(wanted.dx, x.sizes()), output(wanted.dresidual, x.sizes()),
                           summed_output(wanted.first, wanted.summed, x.width()),
                           summed_output(wanted.second, wanted.summed, x.width())},
                          operation});
+}
+
+Problem gated_norm_gradient_problem(Random& random, const Problem& forward, const NormSpec& norm,
+                                    const GateSpec& gate, const GradientSpec& wanted) {
+  const Arrays& given = forward.inputs;
+  const Array& x = given[0];
+  const auto operation = [=](const Context& context, const Arrays& in, const Arrays& out,
+                             const Launch& launch) {
+    norm_backward(context,
+                  {.dy = in[1],
+                   .x = in[0],
+                   .weight = in[3],
+                   .eps = norm.eps,
+                   .weight_offset = norm.weight_offset,
+                   .dx = out[0],
+                   .dweight = out[2],
+                   .dbias = out[3],
+                   .gate = in[2],
+                   .gate_kind = gate.kind,
+                   .gate_first = gate.first,
+                   .bias = in[4],
+                   .dgate = out[1]},
+                  launch);
+  };
+  return with_workspace({"backward of " + forward.name,
+                         {x, draw_dy(random, forward.outputs[0]), given[1], given[2], given[3]},
+                         {output(wanted.dx, x.sizes()), output(wanted.partner, x.sizes()),
+                          summed_output(wanted.first, wanted.summed, x.width()),
+                          summed_output(wanted.second, wanted.summed, x.width())},
+                         operation});
+}
+
+Problem scaled_add_gradient_problem(Random& random, const Problem& forward,
+                                    const GradientSpec& wanted) {
+  const Array& x = forward.inputs[0];
+  const auto operation = [](const Context& context, const Arrays& in, const Arrays& out,
+                            const Launch& launch) {
+    add_backward(context, {in[0], in[1], in[2], out[0], out[1]}, launch);
+  };
+  return with_workspace(
+      {"backward of " + forward.name,
+       {draw_dy(random, forward.outputs[0]), x, forward.inputs[2]},
+       {output(wanted.dx, x.sizes()), summed_output(wanted.first, wanted.summed, x.width()), {}},
+       operation});
+}
+
+Problem activation_gradient_problem(Random& random, const Problem& forward,
+                                    const ActivationSpec& spec, const GradientSpec& wanted) {
+  const Array& x = forward.inputs[0];
+  const Array& up = forward.inputs[1];
+  Problem problem{
+      "backward of " + forward.name,
+      {x, draw_dy(random, forward.outputs[0]), up},
+      {output(wanted.dx, x.sizes()), output(up ? wanted.partner : DType::none, x.sizes())}};
+  if (spec.packing != Packing::apart)
+    std::tie(problem.outputs[0], problem.outputs[1]) = packed_like(x, spec.packing);
+  problem.operation = [o = spec.options](const Context& context, const Arrays& in,
+                                         const Arrays& out, const Launch& launch) {
+    activate_backward(context,
+                      {in[1], in[0], in[2], o.kind, o.alpha, o.x_limit, o.activation_limit,
+                       o.up_limit, o.up_offset, out[0], out[1]},
+                      launch);
+  };
+  return problem;
+}
+
+Problem softmax_gradient_problem(Random& random, const Problem& forward, const SoftmaxSpec& spec,
+                                 DType dx) {
+  const Array y = forward.solve(Context({.threads = 1}))[0];
+  return {
+      "backward of " + forward.name,
+      {draw_dy(random, y), y},
+      {output_like(y, dx)},
+      [spec](const Context& context, const Arrays& in, const Arrays& out, const Launch& launch) {
+        softmax_backward(context, {in[0], in[1], spec.scale, spec.log, out[0]}, launch);
+      }};
+}
+
+Problem loss_gradient_problem(Random& random, const Problem& forward, const LossSpec& spec,
+                              DType dlogits) {
+  const Array& logits = forward.inputs[0];
+  Problem problem{"backward of " + forward.name,
+                  {logits, forward.inputs[1], draw_dy(random, forward.outputs[0])},
+                  {output_like(logits, dlogits), forward.outputs[0], forward.outputs[1]}};
+  problem.runs_in_parts = !spec.keeps_stats;  // each part checks all of them
+  problem.operation = [spec](const Context& context, const Arrays& in, const Arrays& out,
+                             const Launch& launch) {
+    CrossEntropyBackwardArgs args = backward_args(spec.options);
+    args.logits = Tensor(in[0]);
+    args.targets = Tensor(without_columns(in[1]));
+    args.dloss = Tensor(without_columns(in[2]));
+    args.dlogits = Tensor(out[0]);
+    args.stats = Tensor(out[2]);
+    if (out[2]) {
+      run_loss(context, spec.options, in[0], in[1], out[1], out[2], launch);
+    } else {
+      args.loss = Tensor(without_columns(out[1]));
+    }
+    cross_entropy_backward(context, args, launch);
+  };
+  return problem;
 }
 
 Problem table_gradient_problem(Random& random, const Problem& forward, const TableSpec& spec,

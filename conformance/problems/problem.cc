@@ -10,15 +10,6 @@ namespace {
 
 constexpr int64_t kTableRows = 11;
 
-Shape with_width(Shape shape, int64_t width) {
-  shape.back() = width;
-  return shape;
-}
-
-Array output_like(const Array& x, DType dtype) {
-  return {dtype != DType::none ? dtype : x.type(), x.sizes()};
-}
-
 Array per_column(Random& random, DType dtype, const Array& x, double deviation, double mean) {
   if (dtype == DType::none) return {};
   return bell_array(random, dtype, {1, 1, 1, x.width()}, deviation, mean);
@@ -27,11 +18,6 @@ Array per_column(Random& random, DType dtype, const Array& x, double deviation, 
 Array integers(Random& random, DType dtype, const Shape& shape, int64_t least, int64_t most) {
   return Array::generate(dtype, shape,
                          [&](int64_t) { return static_cast<double>(random.integer(least, most)); });
-}
-
-template <class... Options>
-std::string named(const char* operation, Options... options) {
-  return (std::string(operation) + ... + (" " + std::to_string(static_cast<int64_t>(options))));
 }
 
 Shape groups_of(const Shape& shape, const Quant& quant) {
@@ -92,6 +78,14 @@ std::string Problem::describe() const {
   text += " ->";
   for (const Array& output : outputs) text += " " + output.describe();
   return text;
+}
+
+Array drawn_like(Random& random, const Array& x, DType dtype) {
+  if (dtype == DType::none) return {};
+  // Drawing is slow, so past a million elements the values repeat.
+  std::vector<double> values(std::min<int64_t>(x.count(), 1000003));
+  for (double& value : values) value = random.bell();
+  return Array::of(dtype, x.sizes(), values);
 }
 
 Array positions_for(const Rope& rope, const Array& positions) {

@@ -19,7 +19,7 @@ constexpr int kColumnAxis = 3;
 using Arrays = std::vector<Array>;
 
 // Every operand is absent or has those four axes, of size 1 where it is broadcast. The first input
-// is x, and the first output has its shape.
+// is x, and the first output has its shape, unless it is a loss.
 struct Problem {
   std::string name;
   Arrays inputs;
@@ -31,6 +31,7 @@ struct Problem {
   bool runs_in_parts = true;
   // For a fusion: the separate calls that are to give the same outputs, in their order.
   std::function<std::vector<Problem>(const Problem&)> separate;
+  double ulps = 4;  // that the first output may err by: f32's, of its row's largest
 
   void run(const Context& context, const Launch& launch = {}) const {
     operation(context, inputs, outputs, launch);
@@ -110,6 +111,23 @@ Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec,
                          DType smooth = DType::none, DType rounded_to = DType::none);
 // values, scale, zero point; y
 Problem dequantize_problem(Random& random, const Shape& shape, const QuantSpec& spec, DType out);
+
+inline Shape with_width(Shape shape, int64_t width) {
+  shape.back() = width;
+  return shape;
+}
+
+inline Array output_like(const Array& x, DType dtype) {
+  return {dtype != DType::none ? dtype : x.type(), x.sizes()};
+}
+
+// Bell-shaped values in x's shape, or with a dtype of none no array.
+Array drawn_like(Random& random, const Array& x, DType dtype);
+
+template <class... Options>
+std::string named(const char* operation, Options... options) {
+  return (std::string(operation) + ... + (" " + std::to_string(static_cast<int64_t>(options))));
+}
 
 // From the four axes that a problem keeps them in.
 Array positions_for(const Rope& rope, const Array& positions);

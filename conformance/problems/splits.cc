@@ -106,4 +106,49 @@ Problem split_quantize_problem(Random& random, const Problem& whole, const Quant
       });
 }
 
+Problem split_softmax_problem(Random& random, const Problem& whole, const SoftmaxSpec& spec) {
+  return split(
+      random, whole,
+      [spec](Shard shard, const Arrays& in, const Array& stats) {
+        return PartialStatsArgs{
+            .x = shard.of(in[0]), .kind = StatsKind::softmax, .out = stats, .scale = spec.scale};
+      },
+      [spec](const Context& context, Shard shard, const Arrays& in, const Arrays& out,
+             const Launch& launch) {
+        softmax(context, {shard.of(in[0]), spec.scale, spec.log, out.back(), shard.of(out[0])},
+                launch);
+      });
+}
+
+Problem split_loss_problem(Random& random, const Problem& whole, const LossSpec& spec,
+                           bool backward) {
+  const CrossEntropyArgs& options = spec.options;
+  return split(
+      random, whole,
+      [options](Shard shard, const Arrays& in, const Array& stats) {
+        return PartialStatsArgs{.x = shard.of(in[0]),
+                                .kind = StatsKind::softmax,
+                                .out = stats,
+                                .scale = options.scale,
+                                .softcap = options.softcap,
+                                .targets = without_columns(in[1]),
+                                .first_column = shard.first};
+      },
+      [options, backward](const Context& context, Shard shard, const Arrays& in, const Arrays& out,
+                          const Launch& launch) {
+        CrossEntropyArgs given = options;
+        given.stats = Tensor(out.back());
+        run_loss(context, given, shard.of(in[0]), in[1], out[backward ? 1 : 0], {}, launch);
+        if (!backward) return;
+        CrossEntropyBackwardArgs args = backward_args(options);
+        args.dloss = Tensor(without_columns(in[2]));
+        args.logits = Tensor(shard.of(in[0]));
+        args.targets = Tensor(without_columns(in[1]));
+        args.stats = given.stats;
+        args.first_column = shard.first;
+        args.dlogits = Tensor(shard.of(out[0]));
+        cross_entropy_backward(context, args, launch);
+      });
+}
+
 }  // namespace mortar::tools

@@ -48,12 +48,23 @@ enum class StatsKind : int32_t {
   layer = MORTAR_STATS_LAYER,
   l2 = MORTAR_STATS_L2,
   range = MORTAR_STATS_RANGE,
+  softmax = MORTAR_STATS_SOFTMAX,
+};
+
+enum class Activation : int32_t {
+  silu = MORTAR_ACTIVATION_SILU,
+  gelu = MORTAR_ACTIVATION_GELU,
+  gelu_tanh = MORTAR_ACTIVATION_GELU_TANH,
+  relu = MORTAR_ACTIVATION_RELU,
+  relu2 = MORTAR_ACTIVATION_RELU2,
+  sigmoid = MORTAR_ACTIVATION_SIGMOID,
 };
 
 enum class Rounding : int32_t {
   once = MORTAR_ROUNDING_ONCE,
   before_weight = MORTAR_ROUNDING_BEFORE_WEIGHT,
   each_step = MORTAR_ROUNDING_EACH_STEP,
+  before_up = MORTAR_ROUNDING_BEFORE_UP,
 };
 
 enum class Scheme : int32_t {
@@ -98,9 +109,12 @@ inline constexpr std::array kWords<DType>{"none",  "f32",      "f16",      "bf16
 template <>
 inline constexpr std::array kWords<NormKind>{"rms", "layer", "l2", "l2_floor"};
 template <>
-inline constexpr std::array kWords<StatsKind>{"rms", "layer", "l2", "range"};
+inline constexpr std::array kWords<StatsKind>{"rms", "layer", "l2", "range", "softmax"};
 template <>
-inline constexpr std::array kWords<Rounding>{"once", "before_weight", "each_step"};
+inline constexpr std::array kWords<Activation>{"silu", "gelu",  "gelu_tanh",
+                                               "relu", "relu2", "sigmoid"};
+template <>
+inline constexpr std::array kWords<Rounding>{"once", "before_weight", "each_step", "before_up"};
 template <>
 inline constexpr std::array kWords<Scheme>{
     "symmetric",  "asymmetric",           "torchao_symmetric",     "torchao_no_clipping",

@@ -1,4 +1,4 @@
-// The backward passes. An absent gradient is not computed.
+// The backward passes of the norms, the add and RoPE. An absent gradient is not computed.
 #pragma once
 
 #include <optional>
@@ -32,6 +32,11 @@ struct NormBackwardArgs {
   Tensor stats;
   Tensor row_sums;
   Tensor row_sums_out;
+  Tensor gate;
+  Activation gate_kind = Activation::silu;
+  bool gate_first = false;
+  Tensor bias;
+  Tensor dgate;
 };
 
 inline void norm_backward(const Context& context, const NormBackwardArgs& args,
@@ -52,7 +57,28 @@ inline void norm_backward(const Context& context, const NormBackwardArgs& args,
   c.stats = args.stats.get();
   c.row_sums = args.row_sums.get();
   c.row_sums_out = args.row_sums_out.get();
+  c.gate = args.gate.get();
+  c.gate_kind = detail::code(args.gate_kind);
+  c.gate_first = detail::code(args.gate_first);
+  c.bias = args.bias.get();
+  c.dgate = args.dgate.get();
   detail::run(mortar_norm_backward, context, c, launch);
+}
+
+// See mortar_add_backward_args.
+struct AddBackwardArgs {
+  Tensor dy;
+  Tensor x;
+  Tensor x_scale;
+  Tensor dx;
+  Tensor dx_scale;
+};
+
+inline void add_backward(const Context& context, const AddBackwardArgs& args,
+                         const Launch& launch = {}) {
+  const mortar_add_backward_args c{sizeof(c),          args.dy.get(), args.x.get(),
+                                   args.x_scale.get(), args.dx.get(), args.dx_scale.get()};
+  detail::run(mortar_add_backward, context, c, launch);
 }
 
 // See mortar_apply_rope_backward_args.

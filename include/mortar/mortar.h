@@ -187,6 +187,47 @@ MORTAR_API mortar_status mortar_dequantize(const mortar_context* context,
                                            const mortar_dequantize_args* args,
                                            const mortar_launch* launch, mortar_error* error);
 
+/* ---- Activations ---- */
+
+enum {
+  MORTAR_ROUNDING_ONCE = 0,
+  MORTAR_ROUNDING_BEFORE_WEIGHT = 1, /* norms: Llama's and ONNX's order */
+  MORTAR_ROUNDING_EACH_STEP = 2,     /* RoPE and activations: transformers' RoPE and gpt-oss */
+  MORTAR_ROUNDING_BEFORE_UP = 3      /* activations: transformers' MLPs */
+};
+
+enum {
+  MORTAR_ACTIVATION_SILU = 0,
+  MORTAR_ACTIVATION_GELU = 1,
+  MORTAR_ACTIVATION_GELU_TANH = 2,
+  MORTAR_ACTIVATION_RELU = 3,
+  MORTAR_ACTIVATION_RELU2 = 4,
+  MORTAR_ACTIVATION_SIGMOID = 5
+};
+
+/* min(f(min(x, x_limit)), activation_limit) * (clamp(up, -up_limit, up_limit) + up_offset) */
+typedef struct mortar_activate_args {
+  size_t size;
+  int32_t kind;
+  int32_t rounding;
+  const mortar_tensor* x;
+  const mortar_tensor* up; /* optional; x's shape */
+  const float* alpha;      /* silu is x * sigmoid(alpha * x); NULL: 1 */
+  const float* x_limit;    /* NULL: none, as in the next two */
+  const float* activation_limit;
+  const float* up_limit;
+  float up_offset;
+  mortar_dtype out_dtype;         /* the float type that `quant` sees; 0: float_out's, or x's */
+  const mortar_tensor* out;       /* may be x or up */
+  const mortar_quant* quant;      /* in place of `out`. These two go with it: */
+  const mortar_tensor* smooth;    /* optional; as in mortar_quantize_args */
+  const mortar_tensor* float_out; /* optional: what `out` would get; may be x or up */
+} mortar_activate_args;
+
+MORTAR_API mortar_status mortar_activate(const mortar_context* context,
+                                         const mortar_activate_args* args,
+                                         const mortar_launch* launch, mortar_error* error);
+
 /* ---- Norms ---- */
 
 enum {
@@ -194,12 +235,6 @@ enum {
   MORTAR_NORM_LAYER = 1,
   MORTAR_NORM_L2 = 2,      /* x / sqrt(sum + eps) */
   MORTAR_NORM_L2_FLOOR = 3 /* x / max(sqrt(sum), eps) */
-};
-
-enum {
-  MORTAR_ROUNDING_ONCE = 0,
-  MORTAR_ROUNDING_BEFORE_WEIGHT = 1, /* norms: Llama's and ONNX's order */
-  MORTAR_ROUNDING_EACH_STEP = 2      /* RoPE: transformers' order */
 };
 
 typedef struct mortar_norm_args {
@@ -215,12 +250,19 @@ typedef struct mortar_norm_args {
   const mortar_tensor* out;     /* may be x */
   const mortar_tensor* mean;    /* optional out: f32, with the row's axes kept as 1 */
   const mortar_tensor* inv_std; /* likewise */
-  mortar_dtype out_dtype;       /* the float type that `quant` sees; 0: x's */
+  mortar_dtype out_dtype;       /* the float type that `quant` sees; 0: float_out's, or x's */
   const mortar_quant* quant;    /* in place of `out` */
   const mortar_tensor* stats;   /* optional: those of a split row */
   /* With these two, the norm is of x + residual. Either output may be either input. */
   const mortar_tensor* residual;     /* x's shape */
   const mortar_tensor* residual_out; /* the sum, in the residual's dtype */
+  const mortar_tensor* x_scale;      /* optional: the sum is residual + x_scale * x */
+  /* Optional, for an RMSNorm without a residual: f(gate) multiplies the result. */
+  const mortar_tensor* gate;   /* x's shape; the output may be it */
+  int32_t gate_kind;           /* f, an activation */
+  int32_t gate_first;          /* 1: it multiplies x instead */
+  const mortar_tensor* smooth; /* these two go with `quant`, as in mortar_activate_args */
+  const mortar_tensor* float_out;
 } mortar_norm_args;
 
 /* The residual add alone. */
@@ -229,6 +271,7 @@ typedef struct mortar_add_args {
   const mortar_tensor* x;
   const mortar_tensor* residual; /* x's shape */
   const mortar_tensor* out;      /* in the residual's dtype; may be either input */
+  const mortar_tensor* x_scale;  /* optional; multiplies x, and broadcasts to it */
 } mortar_add_args;
 
 MORTAR_API mortar_status mortar_norm(const mortar_context* context, const mortar_norm_args* args,
@@ -236,12 +279,52 @@ MORTAR_API mortar_status mortar_norm(const mortar_context* context, const mortar
 MORTAR_API mortar_status mortar_add(const mortar_context* context, const mortar_add_args* args,
                                     const mortar_launch* launch, mortar_error* error);
 
+/* ---- Softmax and the loss ----
+ *
+ * Both work on z = scale * x, or with a soft cap on softcap * tanh(scale * x / softcap). */
+
+typedef struct mortar_softmax_args {
+  size_t size;
+  const mortar_tensor* x;
+  const float* scale;         /* NULL: 1 */
+  int32_t log;                /* 1: the probabilities' logarithms */
+  const mortar_tensor* stats; /* optional: those of a split row */
+  const mortar_tensor* out;   /* may be x */
+} mortar_softmax_args;
+
+typedef struct mortar_cross_entropy_args {
+  size_t size;
+  const mortar_tensor* logits;
+  const mortar_tensor* targets; /* int32 or int64: a column for each row */
+  const int64_t* ignore_index;  /* a row with this target has a loss of 0; NULL: -100 */
+  const float* scale;           /* NULL: 1 */
+  const float* softcap;         /* NULL: none */
+  float label_smoothing;
+  float z_loss;
+  const mortar_tensor* stats;     /* optional: those of a split row */
+  const mortar_tensor* out;       /* f32, with the targets' shape */
+  const mortar_tensor* stats_out; /* optional, without `stats`: they save the gradient a pass */
+} mortar_cross_entropy_args;
+
+MORTAR_API mortar_status mortar_softmax(const mortar_context* context,
+                                        const mortar_softmax_args* args,
+                                        const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_cross_entropy(const mortar_context* context,
+                                              const mortar_cross_entropy_args* args,
+                                              const mortar_launch* launch, mortar_error* error);
+
 /* ---- Rows that are split between ranks ---- */
 
 /* Statistics are f32: the axes that count rows, then this many numbers. */
 #define MORTAR_STATS_WIDTH 8
 
-enum { MORTAR_STATS_RMS = 0, MORTAR_STATS_LAYER = 1, MORTAR_STATS_L2 = 2, MORTAR_STATS_RANGE = 3 };
+enum {
+  MORTAR_STATS_RMS = 0,
+  MORTAR_STATS_LAYER = 1,
+  MORTAR_STATS_L2 = 2,
+  MORTAR_STATS_RANGE = 3,
+  MORTAR_STATS_SOFTMAX = 4 /* for the loss too */
+};
 
 typedef struct mortar_partial_stats_args {
   size_t size;
@@ -251,6 +334,10 @@ typedef struct mortar_partial_stats_args {
   const int32_t* axis;         /* for a norm: as in its call */
   const mortar_tensor* x;
   const mortar_tensor* out;
+  const float* scale;           /* for a softmax or a loss: as in its call */
+  const float* softcap;         /* for a loss: likewise */
+  const mortar_tensor* targets; /* likewise; they count the whole row's columns */
+  int64_t first_column;         /* with them: the place of x's first column in the whole row */
 } mortar_partial_stats_args;
 
 typedef struct mortar_combine_stats_args {
@@ -430,8 +517,33 @@ MORTAR_API mortar_status mortar_qk_norm_rope(const mortar_context* context,
 /* ---- Gradients ----
  *
  * The operands and options are those of the forward call, and dy is the gradient of its output. A
- * gradient that is NULL is not computed. None may lie on an input. That of a broadcast operand is
- * summed over the axes where it has size 1, in the launch's workspace. */
+ * gradient that is NULL is not computed. None may lie on an input, unless its comment says so. That
+ * of a broadcast operand is summed over the axes where it has size 1, in the launch's workspace. */
+
+typedef struct mortar_activate_backward_args {
+  size_t size;
+  int32_t kind;
+  float up_offset;
+  const mortar_tensor* dy;
+  const mortar_tensor* x;
+  const mortar_tensor* up;
+  const float* alpha;
+  const float* x_limit;
+  const float* activation_limit;
+  const float* up_limit;
+  const mortar_tensor* dx;  /* may be x or dy */
+  const mortar_tensor* dup; /* may be up or dy */
+} mortar_activate_backward_args;
+
+/* For residual + x_scale * x. The residual's gradient is dy. */
+typedef struct mortar_add_backward_args {
+  size_t size;
+  const mortar_tensor* dy;
+  const mortar_tensor* x;
+  const mortar_tensor* x_scale;
+  const mortar_tensor* dx;
+  const mortar_tensor* dx_scale; /* whole rows */
+} mortar_add_backward_args;
 
 typedef struct mortar_norm_backward_args {
   size_t size;
@@ -452,7 +564,40 @@ typedef struct mortar_norm_backward_args {
   const mortar_tensor* stats;
   const mortar_tensor* row_sums;
   const mortar_tensor* row_sums_out;
+  const mortar_tensor* gate;
+  int32_t gate_kind;
+  int32_t gate_first;
+  const mortar_tensor* bias; /* only dgate depends on it */
+  const mortar_tensor* dgate;
 } mortar_norm_backward_args;
+
+typedef struct mortar_softmax_backward_args {
+  size_t size;
+  const mortar_tensor* dy;
+  const mortar_tensor* y; /* the forward call's output, in place of its x */
+  const float* scale;
+  int32_t log;
+  const mortar_tensor* dx; /* may be dy or y */
+  /* For a split row, as a norm's are, but with one number for each row. */
+  const mortar_tensor* row_sums;
+  const mortar_tensor* row_sums_out;
+} mortar_softmax_backward_args;
+
+typedef struct mortar_cross_entropy_backward_args {
+  size_t size;
+  const mortar_tensor* dloss; /* f32; broadcasts to the targets' shape */
+  const mortar_tensor* logits;
+  const mortar_tensor* targets;
+  const int64_t* ignore_index;
+  const float* scale;
+  const float* softcap;
+  float label_smoothing;
+  float z_loss;
+  const mortar_tensor* stats;   /* optional: a split row's, or the forward call's stats_out */
+  int64_t first_column;         /* for a split row: as in mortar_partial_stats_args */
+  const mortar_tensor* dlogits; /* may be the logits */
+  const mortar_tensor* loss;    /* optional: the forward call's output as well */
+} mortar_cross_entropy_backward_args;
 
 typedef struct mortar_apply_rope_backward_args {
   size_t size;
@@ -499,9 +644,21 @@ typedef struct mortar_qk_norm_rope_backward_args {
   const mortar_tensor* dk_weight;
 } mortar_qk_norm_rope_backward_args;
 
+MORTAR_API mortar_status mortar_activate_backward(const mortar_context* context,
+                                                  const mortar_activate_backward_args* args,
+                                                  const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_add_backward(const mortar_context* context,
+                                             const mortar_add_backward_args* args,
+                                             const mortar_launch* launch, mortar_error* error);
 MORTAR_API mortar_status mortar_norm_backward(const mortar_context* context,
                                               const mortar_norm_backward_args* args,
                                               const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_softmax_backward(const mortar_context* context,
+                                                 const mortar_softmax_backward_args* args,
+                                                 const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_cross_entropy_backward(
+    const mortar_context* context, const mortar_cross_entropy_backward_args* args,
+    const mortar_launch* launch, mortar_error* error);
 MORTAR_API mortar_status mortar_apply_rope_backward(const mortar_context* context,
                                                     const mortar_apply_rope_backward_args* args,
                                                     const mortar_launch* launch,

@@ -5,6 +5,7 @@
 // A call that is refused throws mortar::Error, and has written nothing.
 #pragma once
 
+#include "mortar/activation.hpp"
 #include "mortar/device.hpp"
 #include "mortar/gradients.hpp"
 #include "mortar/norm.hpp"
@@ -12,6 +13,7 @@
 #include "mortar/quantize.hpp"
 #include "mortar/rope.hpp"
 #include "mortar/sharding.hpp"
+#include "mortar/softmax.hpp"
 #include "mortar/stats.hpp"
 #include "mortar/types.hpp"
 #include "mortar/vulkan.hpp"

@@ -22,8 +22,14 @@ struct NormArgs {
   std::optional<Quant> quant;     // writes `quantized` in place of `out`
   Quantized quantized;
   Tensor stats;     // those of a split row
-  Tensor residual;  // these two are for add_rms_norm and add_layer_norm
+  Tensor residual;  // these three are for add_rms_norm and add_layer_norm
   Tensor residual_out;
+  Tensor x_scale;
+  Tensor gate;  // these three are for rms_norm
+  Activation gate_kind = Activation::silu;
+  bool gate_first = false;
+  Tensor smooth;  // these two go with `quant`
+  Tensor float_out;
 };
 
 namespace detail {
@@ -46,6 +52,12 @@ inline void norm(const Context& context, NormKind kind, float eps, const NormArg
   c.stats = args.stats.get();
   c.residual = args.residual.get();
   c.residual_out = args.residual_out.get();
+  c.x_scale = args.x_scale.get();
+  c.gate = args.gate.get();
+  c.gate_kind = code(args.gate_kind);
+  c.gate_first = code(args.gate_first);
+  c.smooth = args.smooth.get();
+  c.float_out = args.float_out.get();
   mortar_quant quant;
   if (args.quant) {
     quant = lower(*args.quant, args.quantized);
@@ -84,10 +96,12 @@ struct AddArgs {
   Tensor x;
   Tensor residual;
   Tensor out;
+  Tensor x_scale;
 };
 
 inline void add(const Context& context, const AddArgs& args, const Launch& launch = {}) {
-  const mortar_add_args c{sizeof(c), args.x.get(), args.residual.get(), args.out.get()};
+  const mortar_add_args c{sizeof(c), args.x.get(), args.residual.get(), args.out.get(),
+                          args.x_scale.get()};
   detail::run(mortar_add, context, c, launch);
 }
 

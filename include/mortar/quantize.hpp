@@ -27,11 +27,6 @@ struct Quantized {
 
 namespace detail {
 
-template <class T>
-const T* pointer(const std::optional<T>& value) {
-  return value ? &*value : nullptr;
-}
-
 inline mortar_quant lower(const Quant& quant, const Quantized& out) {
   auto c = sized<mortar_quant>();
   c.dtype = code(quant.dtype);

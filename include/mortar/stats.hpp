@@ -1,4 +1,4 @@
-// For rows that are split between ranks. The norms and quantisers take the combined `stats`.
+// For rows that are split between ranks. The whole rows' operations take the combined `stats`.
 #pragma once
 
 #include "mortar/types.hpp"
@@ -15,6 +15,10 @@ struct PartialStatsArgs {
   Tensor smooth;
   DType out_dtype = DType::none;
   Tensor out;
+  float scale = 1;
+  std::optional<float> softcap;
+  Tensor targets;
+  int64_t first_column = 0;
 };
 
 inline void partial_stats(const Context& context, const PartialStatsArgs& args,
@@ -26,6 +30,10 @@ inline void partial_stats(const Context& context, const PartialStatsArgs& args,
   c.axis = &args.axis;
   c.x = args.x.get();
   c.out = args.out.get();
+  c.scale = args.scale != 1 ? &args.scale : nullptr;
+  c.softcap = detail::pointer(args.softcap);
+  c.targets = args.targets.get();
+  c.first_column = args.first_column;
   detail::run(mortar_partial_stats, context, c, launch);
 }
 

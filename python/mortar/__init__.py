@@ -1,4 +1,4 @@
-"""Norms, RoPE and quantisation for transformers, at memory speed.
+"""Norms, RoPE, activations, quantisation and the loss for transformers, at memory speed.
 
 Arrays are NumPy, PyTorch or anything with DLPack, on the CPU or on CUDA. None is copied, and
 results are of the input's kind. `out=` is written and returned, and `out=x` is in place.
@@ -7,6 +7,7 @@ results are of the input's kind. `out=` is written and returned, and `out=x` is 
 import importlib as _importlib
 from types import ModuleType as _Module
 
+from mortar._activations import activate
 from mortar._core import version as _version
 from mortar._devices import device, devices, get_num_threads, isas, set_num_threads
 from mortar._errors import Error, InvalidArgument, Status, Unsupported
@@ -15,6 +16,7 @@ from mortar._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm
 from mortar._qkv import qk_norm_rope
 from mortar._quantize import Quant, Quantized, choose_qparams, dequantize, quantize
 from mortar._rope import Rope, apply_rope
+from mortar._softmax import cross_entropy, softmax
 from mortar._stats import combine_stats, partial_stats
 
 __version__: str = _version()
@@ -27,12 +29,14 @@ __all__ = [
     "Rope",
     "Status",
     "Unsupported",
+    "activate",
     "add",
     "add_layer_norm",
     "add_rms_norm",
     "apply_rope",
     "choose_qparams",
     "combine_stats",
+    "cross_entropy",
     "dequantize",
     "device",
     "devices",
@@ -45,6 +49,7 @@ __all__ = [
     "quantize",
     "rms_norm",
     "set_num_threads",
+    "softmax",
     "synchronize",
 ]
 

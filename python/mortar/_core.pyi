@@ -105,6 +105,9 @@ layer_norm: _Operation
 l2_norm: _Operation
 add_rms_norm: _Operation
 add_layer_norm: _Operation
+activate: _Operation
+softmax: _Operation
+cross_entropy: _Operation
 quantize: _Operation
 choose_qparams: _Operation
 dequantize: _Operation

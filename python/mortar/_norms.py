@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from mortar import _core
+from mortar._activations import Activation
 from mortar._arrays import Array, DTypeLike, as_kind_of, describe, empty, float_output
 from mortar._quantize import (
     Quant,
@@ -32,7 +33,8 @@ def _new_statistic(operation: str, x: Array, axis: int) -> Array:
 def _norm(
     centre: bool,
     x: Array,
-    added: tuple[Array, Array | None] | None,
+    added: tuple[Array, Array | None, Array | None] | None,
+    gated: tuple[Array, Activation, bool] | None,
     weight: Array | None,
     bias: Array | None,
     eps: float,
@@ -42,14 +44,19 @@ def _norm(
     stats: Array | None,
     return_stats: bool,
     quant: Quant | str | None,
+    smooth: Array | None,
+    float_out: Array | None,
     out: Array | Quantized | None,
     out_dtype: DTypeLike | None,
 ) -> Any:
-    """`added` is the residual and its output. Packing the rest would cost a tenth of a call."""
+    """`added` and `gated` hold those stages' own arguments. Packing the rest would slow a call."""
     operation, norm = _NORMS[added is not None][centre]
     residual = residual_out = total = mean = inv_std = rounded_to = fields = arrays = None
+    x_scale = gate = gate_kind = gate_first = None
+    if gated is not None:
+        gate, gate_kind, gate_first = gated
     if added is not None:
-        residual, residual_out = added
+        residual, residual_out, x_scale = added
         total = float_output(operation, residual, residual_out, None, "residual")
     if return_stats:
         mean = _new_statistic(operation, x, axis) if centre else None
@@ -63,7 +70,7 @@ def _norm(
         y = float_output(operation, x, out, out_dtype)
     norm(
         x, residual, weight, bias, eps, weight_offset, rounding, axis, stats, total, mean, inv_std,
-        y, rounded_to, fields, arrays,
+        y, rounded_to, fields, arrays, smooth, float_out, x_scale, gate, gate_kind, gate_first,
     )  # fmt: skip
     if quant is not None and arrays is not None:
         y = quantized_result(x, quant, out, arrays)
@@ -82,6 +89,9 @@ def rms_norm(
     weight: Array | None = None,
     eps: float = 1e-6,
     *,
+    gate: Array | None = None,
+    gate_kind: Activation = "silu",
+    gate_first: bool = False,
     bias: Array | None = None,
     weight_offset: float = 0.0,
     rounding: NormRounding = "once",
@@ -89,6 +99,8 @@ def rms_norm(
     stats: Array | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
+    smooth: Array | None = None,
+    float_out: Array | None = None,
     out: Array | Quantized | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Any:
@@ -97,10 +109,14 @@ def rms_norm(
     `rounding="before_weight"` is Llama's and ONNX's order, and `weight_offset=1` is Gemma's.
     Returns y, or with `return_stats` the pair (y, inv_std). With `quant`, y is a `Quantized`.
     `stats` is the combined statistics of rows that are split between ranks.
+
+    The activation `gate_kind` of `gate` multiplies the result, as in Qwen3.5, or with `gate_first`
+    x, as in Mamba2. With `quant`, `float_out` gets the floats, before `smooth`.
     """
+    gated = None if gate is None else (gate, gate_kind, bool(gate_first))
     return _norm(
-        False, x, None, weight, bias, eps, weight_offset, rounding,
-        axis, stats, return_stats, quant, out, out_dtype,
+        False, x, None, gated, weight, bias, eps, weight_offset, rounding,
+        axis, stats, return_stats, quant, smooth, float_out, out, out_dtype,
     )  # fmt: skip
 
 
@@ -116,13 +132,15 @@ def layer_norm(
     stats: Array | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
+    smooth: Array | None = None,
+    float_out: Array | None = None,
     out: Array | Quantized | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Any:
     """As `rms_norm`, on rows that are centred first. The statistics are (y, mean, inv_std)."""
     return _norm(
-        True, x, None, weight, bias, eps, weight_offset, rounding,
-        axis, stats, return_stats, quant, out, out_dtype,
+        True, x, None, None, weight, bias, eps, weight_offset, rounding,
+        axis, stats, return_stats, quant, smooth, float_out, out, out_dtype,
     )  # fmt: skip
 
 
@@ -132,6 +150,7 @@ def add_rms_norm(
     weight: Array | None = None,
     eps: float = 1e-6,
     *,
+    x_scale: Array | None = None,
     bias: Array | None = None,
     weight_offset: float = 0.0,
     rounding: NormRounding = "once",
@@ -139,6 +158,8 @@ def add_rms_norm(
     stats: Array | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
+    smooth: Array | None = None,
+    float_out: Array | None = None,
     out: Array | Quantized | None = None,
     residual_out: Array | None = None,
     out_dtype: DTypeLike | None = None,
@@ -148,8 +169,8 @@ def add_rms_norm(
     The sum has the residual's dtype. `out` and `residual_out` may each be x or the residual.
     """
     return _norm(
-        False, x, (residual, residual_out), weight, bias, eps, weight_offset, rounding,
-        axis, stats, return_stats, quant, out, out_dtype,
+        False, x, (residual, residual_out, x_scale), None, weight, bias, eps, weight_offset,
+        rounding, axis, stats, return_stats, quant, smooth, float_out, out, out_dtype,
     )  # fmt: skip
 
 
@@ -160,27 +181,32 @@ def add_layer_norm(
     bias: Array | None = None,
     eps: float = 1e-5,
     *,
+    x_scale: Array | None = None,
     weight_offset: float = 0.0,
     rounding: NormRounding = "once",
     axis: int = -1,
     stats: Array | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
+    smooth: Array | None = None,
+    float_out: Array | None = None,
     out: Array | Quantized | None = None,
     residual_out: Array | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Any:
     """As `add_rms_norm`, with `layer_norm`."""
     return _norm(
-        True, x, (residual, residual_out), weight, bias, eps, weight_offset, rounding,
-        axis, stats, return_stats, quant, out, out_dtype,
+        True, x, (residual, residual_out, x_scale), None, weight, bias, eps, weight_offset,
+        rounding, axis, stats, return_stats, quant, smooth, float_out, out, out_dtype,
     )  # fmt: skip
 
 
-def add(x: Array, residual: Array, *, out: Array | None = None) -> Array:
-    """`x + residual` in f32, rounded to the residual's dtype. `out` may be either input."""
+def add(
+    x: Array, residual: Array, *, x_scale: Array | None = None, out: Array | None = None
+) -> Array:
+    """`residual + x_scale * x` in f32, rounded to the residual's dtype. `out` may be either."""
     total = float_output("add", residual, out, None, "residual")
-    _core.add(x, residual, total)
+    _core.add(x, residual, x_scale, total)
     return as_kind_of(residual, total) if out is None else out
 
 

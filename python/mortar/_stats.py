@@ -10,7 +10,7 @@ from mortar._arrays import Array, DTypeLike, as_kind_of, describe, empty, stacke
 from mortar._errors import error
 from mortar._quantize import rounding_dtype
 
-StatsKind: TypeAlias = Literal["rms", "layer", "l2", "range"]
+StatsKind: TypeAlias = Literal["rms", "layer", "l2", "range", "softmax"]
 
 
 def partial_stats(
@@ -19,19 +19,27 @@ def partial_stats(
     *,
     axis: int = -1,
     smooth: Array | None = None,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    targets: Array | Sequence[int] | None = None,
+    first_column: int = 0,
     out: Array | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Array:
     """What the other ranks need of this shard's rows: f32, with shape `x.shape[:axis] + (8,)`.
 
-    The kind "range" is for the quantisers, and takes their `smooth` and `out_dtype`.
+    The kind "range" is for the quantisers, and takes their `smooth` and `out_dtype`. "softmax"
+    takes the `scale` and `softcap` of `softmax` or `cross_entropy`. The loss also needs its
+    `targets`, and the place of this shard's `first_column` in the whole row.
     """
     stats = out
     if out is None:
         shape, _ = describe("partial_stats", "x", x)
         stats = empty(x, (*shape[:axis], _core.STATS_WIDTH), "f32")
     rounded_to = rounding_dtype("partial_stats", out_dtype)
-    _core.partial_stats(x, kind, axis, smooth, rounded_to, stats)
+    _core.partial_stats(
+        x, kind, axis, smooth, rounded_to, scale, softcap, targets, first_column, stats
+    )
     return as_kind_of(x, stats) if out is None else out
 
 

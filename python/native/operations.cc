@@ -31,7 +31,8 @@ void read(Call& call, const char* name, Role role, Value& value, nb::handle give
   } else if constexpr (std::is_same_v<Value, int32_t>) {
     value = narrow(argument, given);
   } else if constexpr (std::is_same_v<Value, int64_t>) {
-    value = size_or_default(argument, given);
+    value =
+        role == Role::size ? size_or_default(argument, given) : number<int64_t>(argument, given);
   } else if constexpr (kFieldCount<Value> > 0) {
     // A struct comes as a tuple, which is quicker to read than attributes.
     const auto items = nb::cast<nb::tuple>(given);
@@ -90,6 +91,9 @@ void bind_operations(nb::module_& module) {
   define_plain(module, "l2_norm", l2_norm);
   define_plain(module, "add_rms_norm", add_rms_norm);
   define_plain(module, "add_layer_norm", add_layer_norm);
+  define_plain(module, "activate", activate);
+  define_plain(module, "softmax", softmax);
+  define_plain(module, "cross_entropy", cross_entropy);
   define_plain(module, "quantize", quantize);
   define_plain(module, "choose_qparams", choose_qparams);
   define_plain(module, "dequantize", dequantize);

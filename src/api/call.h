@@ -67,6 +67,10 @@ bool place_workspace(ops::Checker&, const core::Backend&, const mortar_launch&, 
 void run(const core::Backend& backend, const auto& task, const core::Schedule& schedule) {
   if (task.grid.rows.count > 0) backend.run(&task, schedule);
 }
+inline void run(const core::Backend& backend, const ops::PartialStats& stats,
+                const core::Schedule& schedule) {
+  stats.softmax ? run(backend, *stats.softmax, schedule) : run(backend, stats.others, schedule);
+}
 
 bool place_workspace(ops::Checker& check, const core::Backend& backend, const mortar_launch& launch,
                      ops::Backward& backward, size_t& needed);

@@ -20,7 +20,8 @@ constexpr FaultText kFaultTexts[core::kFaults] = {
     {Status::out_of_range, "slots must be -1 or among the cache's slots"},
     {Status::out_of_range, "a static scale must be finite and at least 2^-126"},
     {Status::out_of_range, "a static zero_point must be a whole number in the codes' range"},
-    {Status::invalid_argument, "stats must be statistics of the call's own kind"}};
+    {Status::invalid_argument, "stats must be statistics of the call's own kind and options"},
+    {Status::out_of_range, "targets must be ignore_index or index the row's columns"}};
 
 bool read_stream(ops::Checker& check, const mortar_launch* given, void*& stream) {
   mortar_launch launch{};

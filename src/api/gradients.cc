@@ -14,6 +14,7 @@ void for_each_area(const core::Backend& backend, ops::Backward& backward, const 
     if (sums) sums.workspace = take(backend.workspace_bytes(sums));
   };
   if (backward.tables) take_sums(backward.tables->sums);
+  if (backward.add) take_sums(backward.add->sums);
   for (auto& task : backward.norms) {
     if (!task) continue;
     take_sums(task->sums);
@@ -67,9 +68,11 @@ void run(const core::Backend& backend, const ops::Backward& backward,
     if (rotation && rotation->out && rotation->grid.rows.count > 0)
       backend.run(&*rotation, schedule);
   }
-  for (const auto& norm : backward.norms) {
-    if (norm && (norm->sums || norm->grid.rows.count > 0)) backend.run(&*norm, schedule);
-  }
+  const auto run_summed = [&](const auto& task) {
+    if (task && (task->sums || task->grid.rows.count > 0)) backend.run(&*task, schedule);
+  };
+  std::ranges::for_each(backward.norms, run_summed);
+  run_summed(backward.add);
   if (backward.tables && backward.tables->sums) backend.run(&*backward.tables, schedule);
 }
 
@@ -81,6 +84,33 @@ mortar_status mortar_norm_backward(const mortar_context* context,
                                    const mortar_norm_backward_args* args,
                                    const mortar_launch* launch, mortar_error* error) {
   return api::call<ops::Backward>("norm_backward", "norm_gradient", context, args, launch, error);
+}
+
+mortar_status mortar_add_backward(const mortar_context* context,
+                                  const mortar_add_backward_args* args, const mortar_launch* launch,
+                                  mortar_error* error) {
+  return api::call<ops::Backward>("add_backward", "add_gradient", context, args, launch, error);
+}
+
+mortar_status mortar_activate_backward(const mortar_context* context,
+                                       const mortar_activate_backward_args* args,
+                                       const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::ActivationGradientTask>("activate_backward", "activation_gradient",
+                                                 context, args, launch, error);
+}
+
+mortar_status mortar_softmax_backward(const mortar_context* context,
+                                      const mortar_softmax_backward_args* args,
+                                      const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::SoftmaxGradientTask>("softmax_backward", "softmax_gradient", context, args,
+                                              launch, error);
+}
+
+mortar_status mortar_cross_entropy_backward(const mortar_context* context,
+                                            const mortar_cross_entropy_backward_args* args,
+                                            const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::SoftmaxTask>("cross_entropy_backward", "softmax", context, args, launch,
+                                      error);
 }
 
 mortar_status mortar_apply_rope_backward(const mortar_context* context,

@@ -12,10 +12,26 @@ mortar_status mortar_add(const mortar_context* context, const mortar_add_args* a
   return api::call<core::RowTask>("add", "row", context, args, launch, error);
 }
 
+mortar_status mortar_activate(const mortar_context* context, const mortar_activate_args* args,
+                              const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::RowTask>("activate", "row", context, args, launch, error);
+}
+
+mortar_status mortar_softmax(const mortar_context* context, const mortar_softmax_args* args,
+                             const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::SoftmaxTask>("softmax", "softmax", context, args, launch, error);
+}
+
+mortar_status mortar_cross_entropy(const mortar_context* context,
+                                   const mortar_cross_entropy_args* args,
+                                   const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::SoftmaxTask>("cross_entropy", "softmax", context, args, launch, error);
+}
+
 mortar_status mortar_partial_stats(const mortar_context* context,
                                    const mortar_partial_stats_args* args,
                                    const mortar_launch* launch, mortar_error* error) {
-  return api::call<core::RowTask>("partial_stats", "row", context, args, launch, error);
+  return api::call<ops::PartialStats>("partial_stats", "row", context, args, launch, error);
 }
 
 mortar_status mortar_combine_stats(const mortar_context* context,

@@ -47,9 +47,20 @@ FIELDS(Quantized, OUT(values), OUT(scale), OUT(zero_point), OUT(code_sums));
 
 FIELDS(NormArgs, IN(x), IN(residual), IN(weight), IN(bias), OPTION(eps), OPTION(weight_offset),
        OPTION(rounding), OPTION(axis), IN(stats), OUT(residual_out), OUT(mean), OUT(inv_std),
-       OUT(out), FIELD(optional, out_dtype), FIELD(optional, quant), OUT(quantized));
+       OUT(out), FIELD(optional, out_dtype), FIELD(optional, quant), OUT(quantized), IN(smooth),
+       OUT(float_out), IN(x_scale), IN(gate), FIELD(optional, gate_kind),
+       FIELD(optional, gate_first));
 FIELDS(L2NormArgs, IN(x), OPTION(eps), OPTION(eps_mode), IN(stats), OUT(out));
-FIELDS(AddArgs, IN(x), IN(residual), OUT(out));
+FIELDS(AddArgs, IN(x), IN(residual), IN(x_scale), OUT(out));
+FIELDS(ActivateArgs, IN(x), IN(up), OPTION(kind), OPTION(alpha), FIELD(optional, x_limit),
+       FIELD(optional, activation_limit), FIELD(optional, up_limit), OPTION(up_offset),
+       OPTION(rounding), OUT(out), FIELD(optional, out_dtype), FIELD(optional, quant),
+       OUT(quantized), IN(smooth), OUT(float_out));
+
+FIELDS(SoftmaxArgs, IN(x), OPTION(scale), OPTION(log), IN(stats), OUT(out));
+FIELDS(CrossEntropyArgs, IN(logits), FIELD(indices, targets), OPTION(ignore_index),
+       OPTION(label_smoothing), OPTION(scale), FIELD(optional, softcap), OPTION(z_loss), IN(stats),
+       OUT(out), OUT(stats_out));
 
 FIELDS(QuantizeArgs, IN(x), OPTION(quant), IN(smooth), FIELD(optional, out_dtype), IN(stats),
        OUT(out));
@@ -58,6 +69,7 @@ FIELDS(ChooseQParamsArgs, IN(x), OPTION(quant), FIELD(optional, out_dtype), IN(s
 FIELDS(DequantizeArgs, IN(quantized), FIELD(size, group_size), OUT(out));
 
 FIELDS(PartialStatsArgs, IN(x), OPTION(kind), OPTION(axis), IN(smooth), FIELD(optional, out_dtype),
+       OPTION(scale), FIELD(optional, softcap), FIELD(indices, targets), OPTION(first_column),
        OUT(out));
 FIELDS(CombineStatsArgs, IN(parts), OUT(out));
 
@@ -74,7 +86,17 @@ FIELDS(QkNormRopeArgs, IN(q), IN(k), FIELD(indices, positions), OPTION(norm), IN
 
 FIELDS(NormBackwardArgs, IN(dy), IN(x), IN(weight), IN(dsum), IN(stats), IN(row_sums), OPTION(kind),
        OPTION(eps), OPTION(weight_offset), OPTION(axis), OUT(dx), OUT(dresidual), OUT(dweight),
-       OUT(dbias), OUT(row_sums_out));
+       OUT(dbias), OUT(row_sums_out), IN(gate), IN(bias), OPTION(gate_kind), OPTION(gate_first),
+       OUT(dgate));
+FIELDS(AddBackwardArgs, IN(dy), IN(x), IN(x_scale), OUT(dx), OUT(dx_scale));
+FIELDS(ActivateBackwardArgs, IN(dy), IN(x), IN(up), OPTION(kind), OPTION(alpha),
+       FIELD(optional, x_limit), FIELD(optional, activation_limit), FIELD(optional, up_limit),
+       OPTION(up_offset), OUT(dx), OUT(dup));
+FIELDS(SoftmaxBackwardArgs, IN(dy), IN(y), IN(row_sums), OPTION(scale), OPTION(log), OUT(dx),
+       OUT(row_sums_out));
+FIELDS(CrossEntropyBackwardArgs, IN(logits), IN(targets), IN(dloss), IN(stats),
+       OPTION(ignore_index), OPTION(label_smoothing), OPTION(scale), FIELD(optional, softcap),
+       OPTION(z_loss), OPTION(first_column), OUT(dlogits), OUT(loss));
 FIELDS(ApplyRopeBackwardArgs, IN(dy), IN(cos), IN(sin), IN(position_ids), IN(x), OPTION(pairing),
        OPTION(table), OPTION(rotary_dim), OUT(dx), OUT(dcos), OUT(dsin));
 FIELDS(RopeBackwardArgs, IN(dy), IN(positions), OPTION(layout), OPTION(shift), OUT(dx));

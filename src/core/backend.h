@@ -9,10 +9,12 @@
 
 namespace mortar::core {
 
-// The last two may have no rows, and then write zeros to their column sums.
-using Task = std::variant<const RowTask*, const CombineTask*, const DequantizeTask*,
-                          const HeadTask*, const QkvTask*, const TablesTask*,
-                          const NormGradientTask*, const TableGradientTask*>;
+// One with column sums may have no rows, and then writes zeros to them.
+using Task =
+    std::variant<const RowTask*, const SoftmaxTask*, const CombineTask*, const DequantizeTask*,
+                 const HeadTask*, const QkvTask*, const TablesTask*, const NormGradientTask*,
+                 const AddGradientTask*, const ActivationGradientTask*, const SoftmaxGradientTask*,
+                 const TableGradientTask*>;
 
 class Backend {
  public:

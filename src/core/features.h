@@ -22,6 +22,16 @@ enum class Stage : int32_t {
   norm_gradient,
   rope_gradient,
   table_gradient,
+  x_scale,
+  float_out,
+  activation,
+  gate,
+  softmax,
+  loss,
+  x_scale_gradient,
+  activation_gradient,
+  softmax_gradient,
+  loss_gradient,
 };
 
 template <class Enum>
@@ -30,7 +40,7 @@ class EnumSet {
   constexpr EnumSet(std::initializer_list<Enum> values = {}) {
     for (const Enum value : values) add(value);
   }
-  // The ABI's enums grow only at their end, so this never takes in a later value.
+  // These enums grow only at their end, so this never takes in a later value.
   static constexpr EnumSet up_to(Enum last) { return EnumSet(2 * bit(last) - 1); }
 
   constexpr void add(Enum value) { bits_ |= bit(value); }
@@ -48,11 +58,12 @@ class EnumSet {
   uint64_t bits_ = 0;
 };
 
+using Stages = EnumSet<Stage>;
 using DTypes = EnumSet<DType>;
 using Schemes = EnumSet<Scheme>;
 
 struct Features {
-  EnumSet<Stage> stages;
+  Stages stages;
   DTypes dtypes;
   Schemes schemes;
 };
@@ -73,4 +84,14 @@ inline constexpr std::array mortar::detail::kWords<mortar::core::Stage>{
     "KV cache",
     "gradients of norms",
     "gradients of RoPE",
-    "gradients of RoPE's tables"};
+    "gradients of RoPE's tables",
+    "scaled residual add",
+    "floats beside codes",
+    "activations",
+    "gated norms",
+    "softmax",
+    "cross-entropy",
+    "gradients of the scaled residual add",
+    "gradients of activations",
+    "gradients of softmax",
+    "gradients of cross-entropy"};

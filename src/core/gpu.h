@@ -29,8 +29,8 @@ struct Stream {
 };
 
 // What the host checks before a call, and a GPU can only check inside a kernel.
-enum class Fault : int32_t { position_id, slot, scale, zero_point, stats };
-constexpr int kFaults = 5;
+enum class Fault : int32_t { position_id, slot, scale, zero_point, stats, target };
+constexpr int kFaults = 6;
 
 class Gpu {
  public:

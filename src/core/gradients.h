@@ -26,6 +26,7 @@ struct ColumnSums {
 };
 
 // [rotate dy back] -> measure x -> sum along the row, and down the columns -> dx
+// A gate stands between the norm and x or dy. It goes with no rotation, dsum or dresidual.
 struct NormGradientTask {
   static Stage stage() { return Stage::norm_gradient; }
   Grid grid;
@@ -38,7 +39,45 @@ struct NormGradientTask {
   View dresidual;  // only beside dx
   View row_sums;   // records of two
   View row_sums_out;
+  std::optional<GateStage> gate;
+  View dgate;
   ColumnSums sums;  // dweight, dbias
+};
+
+// dx = dy * x_scale;  dx_scale = the sum of dy * x over rows
+struct AddGradientTask {
+  static Stage stage() { return Stage::x_scale_gradient; }
+  Grid grid;
+  View dy;
+  View x;
+  View x_scale;
+  View dx;
+  ColumnSums sums;  // dx_scale alone
+};
+
+// A gradient is 0 where a limit holds, and on it.
+struct ActivationGradientTask {
+  static Stage stage() { return Stage::activation_gradient; }
+  Grid grid;
+  ActivationRule rule;
+  View dy;
+  View x;
+  View up;
+  View dx;
+  View dup;
+};
+
+// dx = scale * y * (dy - the sum of dy * y), or for logarithms scale * (dy - e^y * the sum of dy)
+struct SoftmaxGradientTask {
+  static Stage stage() { return Stage::softmax_gradient; }
+  Grid grid;
+  View dy;
+  View y;
+  float scale;
+  bool log;
+  View row_sums;  // for a split row: that sum, and this shard's part of it
+  View row_sums_out;
+  View dx;
 };
 
 struct TableGradientTask {

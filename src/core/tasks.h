@@ -2,6 +2,7 @@
 // trusted.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -11,14 +12,53 @@
 
 namespace mortar::core {
 
+// One more operand, which makes one more step.
+template <Stage kStage>
+struct OperandStage {
+  static Stage stage() { return kStage; }
+  View view;
+};
+
 // The later stages see the sum as it is stored, as separate calls would (N8).
 struct AddStage {
   static Stage stage() { return Stage::add; }
   View residual;
   View sum;  // in the residual's dtype
+  std::optional<OperandStage<Stage::x_scale>> x_scale;
 };
 
-// For a split row, as core/stats.h lays them out. A stage that writes `partial` ends there.
+// min(f(min(x, x_limit)), activation_limit) * (clamp(up, -up_limit, up_limit) + up_offset)
+struct ActivationRule {
+  Activation kind;
+  Rounding rounding = Rounding::once;  // to x's dtype. It is `once` for f32
+  float alpha = 1;
+  float x_limit = INFINITY;
+  float activation_limit = INFINITY;
+  float up_limit = INFINITY;
+  float up_offset = 0;
+
+  MORTAR_HOST_DEVICE bool has_limits_or_offset() const {
+    return x_limit < INFINITY || activation_limit < INFINITY || up_limit < INFINITY ||
+           up_offset != 0;
+  }
+};
+
+struct ActivationStage {
+  static Stage stage() { return Stage::activation; }
+  ActivationRule rule;
+  View up;  // optional
+};
+
+// f(view) multiplies an RMSNorm's input, which is then f32 but counts as x's dtype, or its result.
+// A norm that rounds before its weight also rounds that result to x's dtype.
+struct GateStage {
+  static Stage stage() { return Stage::gate; }
+  Activation kind;
+  bool first;
+  View view;
+};
+
+// For a split row, as core/stats.h lays them out. A RowTask that writes `partial` ends there.
 struct SplitStats {
   View partial;
   View combined;
@@ -49,20 +89,58 @@ struct QuantStage {
   View zero_point;
   View code_sums;
   SplitStats split;
+  std::optional<OperandStage<Stage::float_out>> float_out;  // in input_dtype, before `smooth`
 };
 
-// load -> [add, store the sum] -> [centre, normalise, weight, bias] -> [choose scale, quantise] ->
-// store
+// load -> [add, store the sum] -> [gate] -> [centre, normalise, weight, bias] -> [gate] -> ...
+// load -> activate -> ...
+// ... -> [choose scale, quantise] -> store
 struct RowTask {
   Grid grid;
   View x;
   std::optional<AddStage> add;
+  std::optional<ActivationStage> activation;
+  std::optional<GateStage> gate;  // never beside the add
   std::optional<NormStage> norm;
   std::optional<QuantStage> quant;
   View out;  // floats or codes; absent when only the sum, statistics or scales are wanted
 
   // What the stages after the add read.
   const View& input() const { return add ? add->sum : x; }
+};
+
+// z = scale * x, or softcap * tanh(scale * x / softcap). That may overflow, and its rounding would
+// show in every probability. So kernels and statistics hold u = z / gain, and multiply only the
+// differences of two: u = factor * x, which is exact, or with a cap tanh(factor * x).
+struct LogitRule {
+  float scale;
+  float softcap;  // 0: none
+  float factor;
+  float gain;
+};
+
+// Without an output it only picks the target's logit, for a shard's statistics.
+struct LossStage {
+  MORTAR_HOST_DEVICE Stage stage() const { return dloss ? Stage::loss_gradient : Stage::loss; }
+  View targets;
+  int64_t first_column;  // of this shard, as the targets count
+  int64_t ignore_index;
+  float label_smoothing;
+  float z_loss;
+  View out;    // optional beside dloss
+  View dloss;  // with it, the task's output is the logits' gradient
+};
+
+// measure the row, or read its statistics -> [store them] -> [loss] -> [store a value per column]
+struct SoftmaxTask {
+  static Stage stage() { return Stage::softmax; }
+  Grid grid;
+  View x;
+  LogitRule logits;
+  bool log = false;
+  SplitStats split;
+  std::optional<LossStage> loss;
+  View out;
 };
 
 struct CombineTask {

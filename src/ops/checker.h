@@ -111,10 +111,21 @@ class Checker {
   bool shape(const char* name, const mortar_tensor* tensor, const Shape& expected);
   bool broadcasts(const char* name, const mortar_tensor* tensor, const Shape& target);
 
+  // An optional float input of exactly this shape, and one that broadcasts to it.
+  bool like(const char* name, const mortar_tensor* tensor, const Shape& expected) {
+    return input(name, tensor, kFloats) && shape(name, tensor, expected);
+  }
+  bool beside(const char* name, const mortar_tensor* tensor, const Shape& target) {
+    return input(name, tensor, kFloats) && broadcasts(name, tensor, target);
+  }
+
   // An optional argument that means nothing without another.
+  bool goes_with(const char* name, bool is_given, const char* other, bool other_given) {
+    return !is_given || other_given ||
+           fail(Status::invalid_argument, "%s must go with %s, got none", name, other);
+  }
   bool goes_with(Named argument, const char* other, bool other_given) {
-    return argument.tensor == nullptr || other_given ||
-           fail(Status::invalid_argument, "%s must go with %s, got none", argument.name, other);
+    return goes_with(argument.name, argument.tensor != nullptr, other, other_given);
   }
 
   // No output shares memory with another tensor, unless it exactly replaces one that it may.

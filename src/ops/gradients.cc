@@ -43,14 +43,10 @@ bool lower_sums(Checker& check, std::array<Named, 2> gradients, const Shape& who
   return true;
 }
 
-bool like(Checker& check, Named input, const Shape& shape) {
-  return check.input(input.name, input.tensor, kFloats) &&
-         check.shape(input.name, input.tensor, shape);
-}
-
 bool check_split(Checker& check, const mortar_norm_backward_args& args, const Shape& rows) {
   const bool split = args.stats != nullptr;
-  const bool needs_sums = split && (args.dx != nullptr || args.dresidual != nullptr);
+  const bool needs_sums = split && (args.dx != nullptr || args.dresidual != nullptr ||
+                                    (args.dgate != nullptr && args.gate_first != 0));
   return check_stats(check, args.stats, core::stats_kind(NormKind{args.kind}), rows) &&
          check.goes_with({"row_sums", args.row_sums}, "stats", split) &&
          check.goes_with({"row_sums_out", args.row_sums_out}, "stats", split) &&
@@ -80,12 +76,11 @@ bool lower_heads(Checker& check, const mortar_qk_norm_rope_backward_args& args,
   const Shape per_head{2, {x.shape[kHeadAxis], x.shape[kColumnAxis]}};
   const bool valid =
       check.given(given.dy.name, given.dy.tensor) &&
-      like(check, given.dy, Shape::of(*given.x.tensor)) &&
+      check.like(given.dy.name, given.dy.tensor, Shape::of(*given.x.tensor)) &&
       check.output(given.dx.name, given.dx.tensor, kFloats, Shape::of(*given.x.tensor)) &&
       check.goes_with(given.weight, "the norm", args.norm != 0) &&
       check.goes_with(given.dweight, "the norm", args.norm != 0) &&
-      check.input(given.weight.name, given.weight.tensor, kFloats) &&
-      check.broadcasts(given.weight.name, given.weight.tensor, per_head);
+      check.beside(given.weight.name, given.weight.tensor, per_head);
   if (!valid) return false;
 
   const mortar_tensor dy = in_bshd(*given.dy.tensor, layout);
@@ -134,9 +129,11 @@ bool lower(Checker& check, const mortar_norm_backward_args& args, Backward& back
   if (axis < 0) axis += shape.rank;
   const bool valid =
       check.not_negative("eps", args.eps) && check.finite("weight_offset", args.weight_offset) &&
-      check.given("dy", args.dy) && like(check, {"dy", args.dy}, shape) &&
-      like(check, {"dsum", args.dsum}, shape) && check.input("weight", args.weight, kFloats) &&
-      check.broadcasts("weight", args.weight, shape) &&
+      check.given("dy", args.dy) && check.like("dy", args.dy, shape) &&
+      check.like("dsum", args.dsum, shape) && check.beside("weight", args.weight, shape) &&
+      check.beside("bias", args.bias, shape) &&
+      check.goes_with({"dgate", args.dgate}, "gate", args.gate != nullptr) &&
+      check.output("dgate", args.dgate, kFloats, shape) &&
       check.output("dx", args.dx, kFloats, shape) &&
       check.output("dresidual", args.dresidual, kFloats, shape) &&
       check_split(check, args, shape.first(axis));
@@ -145,9 +142,15 @@ bool lower(Checker& check, const mortar_norm_backward_args& args, Backward& back
   core::NormGradientTask& task = backward.norms[0].emplace();
   task.norm = {.kind = NormKind{args.kind}, .eps = args.eps, .weight_offset = args.weight_offset};
   Lowering lowering(task.grid, shape, axis);
+  if (!lower_gate(check, {args.gate, args.gate_kind, args.gate_first}, task.norm.kind,
+                  args.dsum != nullptr || args.dresidual != nullptr, shape, lowering, task.gate)) {
+    return false;
+  }
   lowering.bind(task.dy, args.dy);
   lowering.bind(task.x, args.x);
   lowering.bind(task.norm.weight, args.weight);
+  if (task.gate && !task.gate->first) lowering.bind(task.norm.bias, args.bias);
+  lowering.bind(task.dgate, args.dgate);
   lowering.bind(task.dsum, args.dsum);
   lowering.bind(task.dx, args.dx);
   lowering.bind(task.dx ? task.dresidual : task.dx, args.dresidual);
@@ -159,7 +162,30 @@ bool lower(Checker& check, const mortar_norm_backward_args& args, Backward& back
     return false;
   }
   lowering.merge_rows();
-  if (!task.dx && !task.sums && !task.row_sums_out) backward.norms[0].reset();
+  if (!task.dx && !task.dgate && !task.sums && !task.row_sums_out) backward.norms[0].reset();
+  return check.disjoint();
+}
+
+bool lower(Checker& check, const mortar_add_backward_args& args, Backward& backward) {
+  if (!check.rows("x", args.x, kFloats)) return false;
+  const Shape shape = Shape::of(*args.x);
+  const bool valid = check.given("dy", args.dy) && check.like("dy", args.dy, shape) &&
+                     check.given("x_scale", args.x_scale) &&
+                     check.beside("x_scale", args.x_scale, shape) &&
+                     check.output("dx", args.dx, kFloats, shape);
+  if (!valid) return false;
+
+  core::AddGradientTask& task = backward.add.emplace();
+  Lowering lowering(task.grid, shape, shape.rank - 1);
+  lowering.bind(task.dy, args.dy);
+  lowering.bind(task.x, args.x);
+  lowering.bind(task.x_scale, args.x_scale);
+  lowering.bind(task.dx, args.dx);
+  if (!lower_sums(check, {Named{"dx_scale", args.dx_scale}}, shape, shape.rank - 1, lowering,
+                  task.sums))
+    return false;
+  lowering.merge_rows();
+  if (!task.dx && !task.sums) backward.add.reset();
   return check.disjoint();
 }
 
@@ -178,7 +204,7 @@ bool lower(Checker& check, const mortar_apply_rope_backward_args& args, Backward
   if (args.dcos == nullptr && args.dsin == nullptr) return true;
 
   const Shape shape = Shape::of(*args.dy);
-  if (!check.given("x", args.x) || !like(check, {"x", args.x}, shape)) return false;
+  if (!check.given("x", args.x) || !check.like("x", args.x, shape)) return false;
   core::TableGradientTask& task = backward.tables.emplace();
   task.pairing = rotation.pairing;
   task.pairs = rotation.pairs;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 namespace mortar::ops {
 namespace {
@@ -69,6 +70,41 @@ void Lowering::merge_rows() {
     for (core::View* view : views) view->row_strides[kept] = view->row_strides[axis];
   }
   rows.rank = kept + 1;
+}
+
+void Lowering::even_out() {
+  constexpr int64_t kNarrow = 512;
+  constexpr int64_t kWide = 32768;
+  core::Axes& rows = grid_.rows;
+  const int last = rows.rank - 1;
+  const int64_t width = grid_.columns.count;
+  if (rows.count == 0 || (width > kNarrow && width <= kWide)) return;
+  const std::span views(views_.data(), count_);
+  const auto runs_on = [&](const core::View* view) {
+    return view->row_strides[last] == view->column_strides[0] * width;
+  };
+  if (width == 1) {
+    for (core::View* view : views) view->column_strides[0] = view->row_strides[last];
+  }
+  if (rows.shape[last] > 1 && !std::ranges::all_of(views, runs_on)) return;
+
+  int64_t lines = rows.shape[last];
+  int64_t columns = width;
+  for (const int64_t factor : {2, 3, 5, 7}) {
+    for (; columns <= kNarrow && lines % factor == 0; lines /= factor) columns *= factor;
+  }
+  // Halving comes last, so that rows stay whole vectors.
+  for (const int64_t factor : {7, 5, 3, 2}) {
+    for (; columns > kWide && columns % factor == 0; columns /= factor) lines *= factor;
+  }
+  if (columns <= kNarrow && lines * columns <= kWide) columns *= std::exchange(lines, 1);
+  rows.count = rows.count / rows.shape[last] * lines;
+  rows.shape[last] = lines;
+  grid_.columns = {1, columns, {columns}};
+  for (core::View* view : views) {
+    view->row_strides[last] = lines > 1 ? view->column_strides[0] * columns : 0;
+    view->dense = columns == 1 || view->column_strides[0] == size_of(view->dtype);
+  }
 }
 
 void Lowering::move_summed_last(const Shape& operand) {

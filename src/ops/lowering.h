@@ -27,6 +27,10 @@ class Lowering {
   // Folds together the row axes that every view steps through evenly.
   void merge_rows();
 
+  // Then, for a task that goes element by element: joins narrow rows, which would each cost a
+  // call's overhead, and cuts up very wide ones, which only one thread or block would work on.
+  void even_out();
+
   // Puts last the row axes along which `operand` is broadcast. Otherwise the order stays.
   void move_summed_last(const Shape& operand);
 

@@ -197,12 +197,43 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   return true;
 }
 
+bool lower_result(Checker& check, const RowResult& result, const mortar_tensor& x,
+                  const Replaceable& inputs, Lowering& lowering, core::RowTask& task) {
+  const Shape shape = Shape::of(x);
+  if (result.quant == nullptr) {
+    const bool valid = check.goes_with({"smooth", result.smooth}, "quant", false) &&
+                       check.goes_with({"float_out", result.float_out}, "quant", false) &&
+                       check.given("out", result.out) &&
+                       check.output("out", result.out, kFloats, shape, inputs);
+    if (valid) lowering.bind(task.out, result.out);
+    return valid;
+  }
+  if (result.out != nullptr) {
+    return check.fail(Status::invalid_argument, "one of out and quant must be null, got both");
+  }
+  if (!check.beside("smooth", result.smooth, shape) ||
+      !check.output("float_out", result.float_out, kFloats, shape, inputs)) {
+    return false;
+  }
+  const mortar_dtype seen =
+      result.float_out != nullptr ? result.float_out->dtype : result.out_dtype;
+  if (result.out_dtype != 0 && result.out_dtype != seen) {
+    return check.fail(Status::unsupported_dtype, "float_out must be %s as out_dtype asks, got %s",
+                      name_of(DType{result.out_dtype}), name_of(DType{seen}));
+  }
+  if (!lower_quant(check, result.quant, x, seen, lowering, task)) return false;
+  lowering.bind(task.quant->smooth, result.smooth);
+  if (result.float_out != nullptr)
+    lowering.bind(task.quant->float_out.emplace().view, result.float_out);
+  return true;
+}
+
 bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task) {
   mortar_quant quant;
   if (!check.read("quant", args.quant, quant)) return false;
   if (quant.values == nullptr) check.rename("choose_qparams");
-  if (!check.rows("x", args.x, kFloats) || !check.input("smooth", args.smooth, kFloats) ||
-      !check.broadcasts("smooth", args.smooth, Shape::of(*args.x))) {
+  if (!check.rows("x", args.x, kFloats) ||
+      !check.beside("smooth", args.smooth, Shape::of(*args.x))) {
     return false;
   }
   Lowering lowering(task.grid, Shape::of(*args.x), args.x->rank - 1);

@@ -31,16 +31,12 @@ bool refuse_tag(Checker& check, const char* name, const char* kind, float tag) {
       got != nullptr ? " statistics" : "");
 }
 
-bool lower_range(Checker& check, const mortar_partial_stats_args& args, int axis,
-                 Lowering& lowering, core::RowTask& task) {
-  if (axis != args.x->rank - 1) {
-    return check.fail(Status::unsupported, "axis must be the last for a range, got %d", *args.axis);
-  }
+bool lower_range(Checker& check, const mortar_partial_stats_args& args, Lowering& lowering,
+                 core::RowTask& task) {
   const Shape shape = Shape::of(*args.x);
   const mortar_dtype rounded_to = args.out_dtype != 0 ? args.out_dtype : args.x->dtype;
   if (!check.dtype("out_dtype", rounded_to, kFloats) ||
-      !check.input("smooth", args.smooth, kFloats) ||
-      !check.broadcasts("smooth", args.smooth, shape)) {
+      !check.beside("smooth", args.smooth, shape)) {
     return false;
   }
   core::QuantStage& quant = task.quant.emplace();
@@ -49,6 +45,24 @@ bool lower_range(Checker& check, const mortar_partial_stats_args& args, int axis
   lowering.bind(quant.smooth, args.smooth);
   lowering.bind_records(quant.split.partial, args.out);
   return true;
+}
+
+// Each kind has options of its own.
+bool check_options(Checker& check, const mortar_partial_stats_args& args, int axis) {
+  const auto kind = StatsKind{args.kind};
+  const auto only_for = [&](StatsKind owner, const char* names, bool given) {
+    return !given || kind == owner ||
+           check.fail(Status::invalid_argument, "%s must go with kind %s, got %s", names,
+                      word(owner), word(kind));
+  };
+  return only_for(StatsKind::range, "smooth and out_dtype",
+                  args.smooth != nullptr || args.out_dtype != 0) &&
+         only_for(StatsKind::softmax, "scale, softcap, targets and first_column",
+                  args.scale != nullptr || args.softcap != nullptr || args.targets != nullptr ||
+                      args.first_column != 0) &&
+         (axis == args.x->rank - 1 || (kind != StatsKind::range && kind != StatsKind::softmax) ||
+          check.fail(Status::unsupported, "axis must be the last for a %s, got %d", word(kind),
+                     *args.axis));
 }
 
 }  // namespace
@@ -62,7 +76,7 @@ bool check_stats(Checker& check, const mortar_tensor* stats, StatsKind kind, con
                               }));
 }
 
-bool lower(Checker& check, const mortar_partial_stats_args& args, core::RowTask& task) {
+bool lower(Checker& check, const mortar_partial_stats_args& args, PartialStats& stats) {
   int32_t axis = args.axis != nullptr ? *args.axis : -1;
   if (!check.option<StatsKind>("kind", args.kind) || !check.rows("x", args.x, kFloats, axis)) {
     return false;
@@ -70,17 +84,17 @@ bool lower(Checker& check, const mortar_partial_stats_args& args, core::RowTask&
   const Shape shape = Shape::of(*args.x);
   if (axis < 0) axis += shape.rank;
   if (!check.given("out", args.out) ||
-      !check.output("out", args.out, kF32, shape.first(axis).followed_by(MORTAR_STATS_WIDTH))) {
+      !check.output("out", args.out, kF32, shape.first(axis).followed_by(MORTAR_STATS_WIDTH)) ||
+      !check_options(check, args, axis)) {
     return false;
   }
+  if (StatsKind{args.kind} == StatsKind::softmax)
+    return lower_logit_stats(check, args, stats.softmax.emplace());
+  core::RowTask& task = stats.others;
   Lowering lowering(task.grid, shape, axis);
   lowering.bind(task.x, args.x);
   if (StatsKind{args.kind} == StatsKind::range) {
-    if (!lower_range(check, args, axis, lowering, task)) return false;
-  } else if (args.smooth != nullptr || args.out_dtype != 0) {
-    return check.fail(Status::invalid_argument,
-                      "smooth and out_dtype must go with kind range, got %s",
-                      word(StatsKind{args.kind}));
+    if (!lower_range(check, args, lowering, task)) return false;
   } else {
     core::NormStage& norm = task.norm.emplace();
     norm.kind = NormKind{args.kind};

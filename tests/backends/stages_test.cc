@@ -12,25 +12,25 @@
 namespace mortar::core {
 
 // A new optional stage of the row pipeline, which no back end knows.
-struct GateStage {
+struct NewStage {
   static constexpr Stage stage() { return Stage{40}; }
-  View gate;
+  View operand;
 };
 
-struct GatedTask : RowTask {
-  std::optional<GateStage> gated;
+struct ExtendedTask : RowTask {
+  std::optional<NewStage> extra;
 };
 
-MORTAR_MEMBERS(GateStage, gate)
-void walk_members(GatedTask& task, const auto& visit) {
+MORTAR_MEMBERS(NewStage, operand)
+void walk_members(ExtendedTask& task, const auto& visit) {
   walk(static_cast<RowTask&>(task), visit);
-  walk(task.gated, visit);
+  walk(task.extra, visit);
 }
 
-template <bool kHasGate>
-struct Lowered : GatedTask {
+template <bool kHasStage>
+struct Lowered : ExtendedTask {
   Lowered() {
-    if (kHasGate) gated.emplace();
+    if (kHasStage) extra.emplace();
   }
 };
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mortar
-from mortar import _core, _quantize, _rope, _stats
+from mortar import _activations, _core, _quantize, _rope, _stats
 from project import ROOT
 
 
@@ -24,6 +24,7 @@ def calls():
             name = "rms_norm" if callee == "norm" else callee.removeprefix("_core.")
             if name != callee and fields_of(name)[:1] in (
                 ["x"],
+                ["logits"],
                 ["rope"],
                 ["parts"],
                 ["quantized"],
@@ -39,7 +40,7 @@ def test_a_call_passes_the_fields_in_the_tables_order(operation, given):
 
 
 def test_every_operation_is_called():
-    assert len(list(calls())) == 13
+    assert len(list(calls())) == 16
 
 
 X = np.ones((1, 1, 1, 8), np.float32)
@@ -52,6 +53,7 @@ X = np.ones((1, 1, 1, 8), np.float32)
         (_rope.Table, lambda word: mortar.apply_rope(X, X, X, table=word)),
         (_rope.Angles, lambda word: mortar.Rope(8, angles=word)),
         (_rope.Layout, lambda word: mortar.Rope(8)(X, [0], layout=word)),
+        (_activations.Activation, lambda word: mortar.activate(X, kind=word)),
         (_stats.StatsKind, lambda word: mortar.partial_stats(X, word)),
         (
             _quantize.Scheme,

@@ -21,6 +21,11 @@ struct AnyNormArgs : NormArgs {
 struct AnyRotationArgs : RopeRotateArgs {
   bool shift = false;
 };
+// With what only its gradient needs.
+struct TrackedLossArgs : CrossEntropyArgs {
+  int64_t first_column = 0;
+  bool overwrite_logits = false;
+};
 
 }  // namespace mortar::plugin
 
@@ -33,6 +38,12 @@ template <>
 inline constexpr auto kFields<plugin::AnyRotationArgs> =
     std::tuple_cat(kFields<RopeRotateArgs>,
                    std::tuple(Field("shift", Role::option, &plugin::AnyRotationArgs::shift)));
+template <>
+inline constexpr auto kFields<plugin::TrackedLossArgs> = std::tuple_cat(
+    kFields<CrossEntropyArgs>,
+    std::tuple(
+        Field("first_column", Role::option, &plugin::TrackedLossArgs::first_column),
+        Field("overwrite_logits", Role::option, &plugin::TrackedLossArgs::overwrite_logits)));
 
 }  // namespace mortar::bindings
 
@@ -103,6 +114,10 @@ void any_rotation(const Context& context, const Rope& rope, const AnyRotationArg
   rope.shift(context, {args.x, args.positions, args.layout, args.out}, launch);
 }
 
+void loss(const Context& context, const TrackedLossArgs& args, const Launch& launch) {
+  cross_entropy(context, args, launch);
+}
+
 void tables(const Context& context, const Rope& rope, const RopeTablesArgs& args,
             const Launch& launch) {
   rope.tables(context, args, launch);
@@ -113,6 +128,9 @@ void tables(const Context& context, const Rope& rope, const RopeTablesArgs& args
 const auto& operators = *new std::array{
     Operator("norm", any_norm),
     Operator("add", add),
+    Operator("activate", activate),
+    Operator("softmax", softmax),
+    Operator("cross_entropy", loss),
     Operator("quantize", quantize),
     Operator("dequantize", dequantize),
     Operator("partial_stats", partial_stats),
@@ -122,6 +140,10 @@ const auto& operators = *new std::array{
     Operator("tables", tables),
     Operator("qk_norm_rope", qk_norm_rope),
     Operator("norm_backward", norm_backward),
+    Operator("add_backward", add_backward),
+    Operator("activate_backward", activate_backward),
+    Operator("softmax_backward", softmax_backward),
+    Operator("cross_entropy_backward", cross_entropy_backward),
     Operator("apply_rope_backward", apply_rope_backward),
     Operator("rope_backward", rope_backward),
     Operator("qk_norm_rope_backward", qk_norm_rope_backward),
@@ -156,6 +178,7 @@ Handle make(const Output& output, const Handle& source, Device device, Tensor& l
   }
   if (output.rule == Rule::groups && rank > 0)
     shape[rank - 1] = output.n > 0 ? shape[rank - 1] / output.n : 1;
+  if (output.rule == Rule::per_row && rank > 0) --rank;
   if (output.rule == Rule::statistic) std::fill(shape + axis, shape + rank, 1);
   if (output.rule == Rule::table || output.rule == Rule::axes_table) append(output.n);
   if (output.rule == Rule::record) {

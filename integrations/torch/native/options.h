@@ -30,7 +30,7 @@ struct Slot {
 
 // Any operation's struct of arguments.
 struct alignas(Tensor) AnyArgs {
-  std::byte bytes[16 * sizeof(Tensor)];
+  std::byte bytes[24 * sizeof(Tensor)];
 
   template <class T>
   T& at(ptrdiff_t offset = 0) {
@@ -42,6 +42,7 @@ enum class Rule : uint8_t {
   like,        // as torch.empty_like
   dense,       // the same shape, contiguous
   groups,      // a number for each group of n columns, or with 0 for each row
+  per_row,     // without the last axis
   statistic,   // with a size of 1 from axis n on
   record,      // statistics in place of the axes from n on
   combined,    // without the first axis

@@ -3,11 +3,13 @@
 from mortar import Quant, Quantized, synchronize
 
 from . import _release_1_0  # noqa: F401 - so that its files load
+from ._activations import activate
 from ._modules import LayerNorm, RMSNorm
 from ._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
 from ._patch import PatchReport, patch
 from ._quantize import choose_qparams, dequantize, quantize
 from ._rope import Rope, apply_rope, qk_norm_rope, rotary_position_embedding
+from ._softmax import cross_entropy, softmax
 from ._stats import combine_stats, partial_stats
 from ._torchao import choose_qparams_affine
 
@@ -18,6 +20,7 @@ __all__ = [
     "Quantized",
     "RMSNorm",
     "Rope",
+    "activate",
     "add",
     "add_layer_norm",
     "add_rms_norm",
@@ -25,6 +28,7 @@ __all__ = [
     "choose_qparams",
     "choose_qparams_affine",
     "combine_stats",
+    "cross_entropy",
     "dequantize",
     "l2_norm",
     "layer_norm",
@@ -34,5 +38,6 @@ __all__ = [
     "quantize",
     "rms_norm",
     "rotary_position_embedding",
+    "softmax",
     "synchronize",
 ]

@@ -16,21 +16,29 @@ from torch import Tensor
 from torch.autograd import Function
 
 from mortar._errors import error
+from mortar._torch import is_intercepted
 
 from ._operators import (
+    ACTIVATE,
+    ACTIVATE_BACKWARD,
     ADD,
+    ADD_BACKWARD,
     APPLY_ROPE,
     APPLY_ROPE_BACKWARD,
+    CROSS_ENTROPY,
+    CROSS_ENTROPY_BACKWARD,
     NORM,
     NORM_BACKWARD,
     QK_NORM_ROPE,
     QK_NORM_ROPE_BACKWARD,
     ROPE,
     ROPE_BACKWARD,
+    SOFTMAX,
+    SOFTMAX_BACKWARD,
     Operator,
     untracked_plain_norm,
 )
-from ._options import WORDS, Output, decode, encode
+from ._options import SUM, WORDS, Output, decode, encode
 
 Gradient = tuple[str, int, "torch.dtype | None"]
 """Its name, the input of the backward operator whose shape it has, and its dtype if wanted."""
@@ -50,14 +58,20 @@ def wanted(tensor: Tensor | None) -> torch.dtype | None:
     return tensor.dtype if tensor is not None and tensor.requires_grad else None
 
 
-_KEPT = ("kind", "eps", "weight_offset", "axis", "pairing", "table", "rotary_dim", "rope", "layout")
+def backward_values(forward: str) -> dict[str, Any]:
+    """The options that a backward call shares with this one."""
+    own = ("rounding", "out_dtype", "overwrite_logits")
+    return {
+        k: value
+        for k, value in decode(forward).values.items()
+        if not (k.endswith(own) or k.startswith("quant"))
+    }
 
 
 @lru_cache(1024)
 def _backward_text(forward: str, gradients: tuple[Gradient, ...]) -> str:
-    options = decode(forward)
     outputs = [Output(name, "like", i, WORDS[dtype]) for name, i, dtype in gradients if dtype]
-    return encode(options.operation, options.only(*_KEPT, "shift", "norm"), outputs)
+    return encode(decode(forward).operation, backward_values(forward), outputs)
 
 
 def gradients_of(
@@ -82,6 +96,15 @@ def with_whole_rows(row: Sequence[int], *operands: Any) -> Sequence[Any]:
     ]
 
 
+def _refuse_stats(text: str, stats: Tensor | None) -> None:
+    if stats is not None:
+        expected = "stats must be used under torch.no_grad(), or x be a DTensor"
+        raise error(
+            "unsupported",
+            f"{decode(text).operation}: {expected}, as the gradient needs the other ranks",
+        )
+
+
 # ---- Norms
 
 
@@ -93,8 +116,8 @@ def _norm_plan(forward: str, bias: Any, needs: tuple[bool, ...]) -> tuple[str, i
         Output("dweight", source=2),
         Output("dbias", "like", 2, WORDS.get(bias, "none")),
     )
-    options, places = decode(forward), count()
-    text = encode(options.operation, options.only(*_KEPT), list(compress(gradients, needs[1:])))
+    operation, places = decode(forward).operation, count()
+    text = encode(operation, backward_values(forward), list(compress(gradients, needs[1:])))
     return text, itemgetter(*(next(places) if need else -1 for need in needs))
 
 
@@ -111,45 +134,86 @@ class _Norm(Function):
         return in_order([*NORM_BACKWARD(text, dense(dy), *ctx.saved_tensors), None])
 
 
+def _through_add(needs: Sequence[bool], dsum: Any, x: Any, x_scale: Any) -> Sequence[Any]:
+    """The gradients of x and x_scale, from the sum's."""
+    if x_scale is None or dsum is None or not any(needs):
+        return dsum if needs[0] else None, None
+    gradients = (
+        ("dx", 1, x.dtype if needs[0] else None),
+        ("dx_scale", 2, x_scale.dtype if needs[1] else None),
+    )
+    return gradients_of(ADD_BACKWARD, SUM, gradients, dense(dsum), x, x_scale)
+
+
 class _FusedNorm(Function):
-    """With a residual, statistics or codes."""
+    """With a residual, a gate, statistics or codes. It takes all of the operator's inputs."""
 
     @staticmethod
     def forward(
         ctx: Any, text: str, x: Tensor, residual: Any, weight: Any, bias: Any, *rest: Any
     ) -> Any:
         results = NORM.untracked_new(text, x, residual, weight, bias, *rest)
-        names = decode(text).names
-        ctx.text, ctx.unused = text, [None] * len(rest)
+        names, (*_, x_scale, gate) = decode(text).names, rest
+        ctx.text = text
         ctx.y, ctx.sum = (
-            names.index(name) if name in names else None for name in NORM.differentiable
+            names.index(name) if name in names else None for name in ("out", "residual_out")
         )
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(
             *(r for i, r in enumerate(results) if i not in (ctx.y, ctx.sum))
         )
-        if ctx.y is not None:
-            ctx.save_for_backward(x if residual is None else results[ctx.sum], weight)
-            ctx.dtypes = wanted(x), wanted(residual), wanted(weight), wanted(bias)
+        of_norm = (
+            x if residual is None else results[ctx.sum],
+            weight,
+            gate,
+            None if gate is None else bias,
+        )
+        ctx.save_for_backward(
+            None if x_scale is None else x, x_scale, *(() if ctx.y is None else of_norm)
+        )
+        ctx.dtypes = [wanted(each) for each in (x, residual, weight, bias, gate)]
+        if x_scale is not None:  # then the norm gives only the sum's gradient
+            ctx.dtypes[:2] = residual.dtype, residual.dtype
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *dys: Any) -> Any:
         dy = None if ctx.y is None else dys[ctx.y]
-        dsum = None if ctx.sum is None else dys[ctx.sum]
-        if dy is None:
-            return None, dsum, dsum, None, None, *ctx.unused
-        x, residual, weight, bias = ctx.dtypes
-        shares = x == residual
-        gradients = (
-            ("dx", 1, x),
-            ("dresidual", 1, None if shares else residual),
-            ("dweight", 2, weight),
-            ("dbias", 2, bias),
+        dx = dresidual = dsum = None if ctx.sum is None else dys[ctx.sum]
+        dweight = dbias = dgate = None
+        term, x_scale, *of_norm = ctx.saved_tensors
+        if dy is not None:
+            x, residual, *others = ctx.dtypes
+            gradients = (
+                *(("dx", 1, x), ("dresidual", 1, None if x == residual else residual)),
+                *zip(("dweight", "dbias", "dgate"), (2, 2, 6), others, strict=True),
+            )
+            seen, weight, *gated = of_norm
+            inputs = (
+                dense(dy),
+                seen,
+                weight,
+                None if dsum is None else dense(dsum),
+                None,
+                None,
+                *gated,
+            )
+            dx, dresidual, dweight, dbias, dgate = gradients_of(
+                NORM_BACKWARD, ctx.text, gradients, *inputs
+            )
+            dresidual = dx if x == residual else dresidual
+        needs = ctx.needs_input_grad
+        dx, dx_scale = _through_add((needs[1], needs[-2]), dx, term, x_scale)
+        return (
+            None,
+            dx,
+            dresidual if needs[2] else None,
+            dweight,
+            dbias,
+            *[None] * 4,
+            dx_scale,
+            dgate,
         )
-        inputs = dense(dy), *ctx.saved_tensors, None if dsum is None else dense(dsum)
-        dx, dresidual, *affine = gradients_of(NORM_BACKWARD, ctx.text, gradients, *inputs)
-        return None, dx, dx if shares else dresidual, *affine, *ctx.unused
 
 
 plain_norm, _fused_norm = _apply_of(_Norm), _apply_of(_FusedNorm)
@@ -167,30 +231,133 @@ def _norm(
 ) -> Any:
     options = decode(text)
     values = options.values
-    if rest and rest[0] is not None and "quant" not in values:
-        expected = "stats must be used under torch.no_grad(), or x be a DTensor"
-        raise error(
-            "unsupported", f"{options.operation}: {expected}, as the gradient needs the other ranks"
-        )
+    if rest and "quant" not in values:
+        _refuse_stats(text, rest[0])
     row = x.shape[values["axis"] :]
     if not (
         (bias is None or (weight is not None and bias.shape == row))
         and (weight is None or weight.shape == row)
     ):
         weight, bias = trainable_affine(x, options.axis, options.weight_offset, weight, bias)
-    if len(options.names) == 1:
+    *quantizer, x_scale, gate = (*rest, *[None] * (6 - len(rest)))
+    if len(options.names) == 1 and all(each is None for each in rest):
         return (plain_norm(text, x, weight, bias),)
-    return _fused_norm(text, x, residual, weight, bias, *rest)
+    return _fused_norm(
+        text, x, residual, weight, bias, *quantizer, _trainable_scale(x, x_scale), gate
+    )
+
+
+def _trainable_scale(x: Tensor, x_scale: Any) -> Any:
+    return with_whole_rows(x.shape[-1:], x_scale)[0] if wanted(x_scale) else x_scale
 
 
 class _Add(Function):
     @staticmethod
-    def forward(ctx: Any, text: str, x: Tensor, residual: Tensor) -> Any:
-        return tuple(ADD.untracked_new(text, x, residual))
+    def forward(ctx: Any, text: str, x: Tensor, residual: Tensor, x_scale: Any) -> Any:
+        ctx.save_for_backward(None if x_scale is None else x, x_scale)
+        return tuple(ADD.untracked_new(text, x, residual, x_scale))
 
     @staticmethod
     def backward(ctx: Any, dsum: Tensor) -> Any:
-        return None, dsum, dsum
+        dx, dx_scale = _through_add(ctx.needs_input_grad[1::2], dsum, *ctx.saved_tensors)
+        return None, dx, dsum, dx_scale
+
+
+_tracked_add = _apply_of(_Add)
+
+
+def _add(text: str, x: Tensor, residual: Tensor, x_scale: Any = None) -> Any:
+    return _tracked_add(text, x, residual, _trainable_scale(x, x_scale))
+
+
+# ---- Activations
+
+
+class _Activate(Function):
+    @staticmethod
+    def forward(ctx: Any, text: str, x: Tensor, up: Any) -> Any:
+        ctx.save_for_backward(x, up)
+        ctx.text, ctx.gradients = text, (("dx", 1, wanted(x)), ("dup", 2, wanted(up)))
+        return tuple(ACTIVATE.untracked_new(text, x, up))
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return None, *gradients_of(
+            ACTIVATE_BACKWARD, ctx.text, ctx.gradients, dense(dy), *ctx.saved_tensors
+        )
+
+
+_tracked_activate = _apply_of(_Activate)
+
+
+def _activate(text: str, x: Tensor, up: Any = None, *rest: Any) -> Any:
+    if "quant" not in decode(text).values and (not rest or rest[-1] is None):
+        return _tracked_activate(text, x, up)
+    with torch.no_grad():
+        return ACTIVATE.untracked_new(text, x, up, *rest)
+
+
+# ---- Softmax and the loss
+
+
+class _Softmax(Function):
+    @staticmethod
+    def forward(ctx: Any, text: str, x: Tensor) -> Any:
+        (y,) = SOFTMAX.untracked_new(text, x)
+        ctx.save_for_backward(y)
+        ctx.text, ctx.gradients = text, (("dx", 1, x.dtype),)
+        return (y,)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return None, *gradients_of(
+            SOFTMAX_BACKWARD, ctx.text, ctx.gradients, dense(dy), *ctx.saved_tensors
+        )
+
+
+_tracked_softmax = _apply_of(_Softmax)
+
+
+def _softmax(text: str, x: Tensor, stats: Any = None) -> Any:
+    _refuse_stats(text, stats)
+    return _tracked_softmax(text, x)
+
+
+class _CrossEntropy(Function):
+    @staticmethod
+    def forward(ctx: Any, text: str, logits: Tensor, targets: Tensor, stats: Any) -> Any:
+        if stats is None:
+            loss, stats = CROSS_ENTROPY.untracked_new(
+                f"{text} stats_out=record,0,f32,-1", logits, targets
+            )
+        else:
+            (loss,) = CROSS_ENTROPY.untracked_new(text, logits, targets, stats)
+        ctx.save_for_backward(logits, targets, stats)
+        ctx.text = text
+        return (loss,)
+
+    @staticmethod
+    def backward(ctx: Any, dloss: Tensor) -> Any:
+        logits, targets, stats = ctx.saved_tensors
+        text = _backward_text(ctx.text, (("dlogits", 0, logits.dtype),))
+        # A compiler plans its own memory, and a second derivative still needs the logits.
+        is_plain = not (is_intercepted() or torch.is_grad_enabled()) and type(logits) is Tensor
+        if not (decode(ctx.text).overwrite_logits and is_plain):
+            return None, *CROSS_ENTROPY_BACKWARD(text, logits, targets, dloss, stats), None, None
+        dlogits = logits.detach()
+        CROSS_ENTROPY_BACKWARD.write(text, [dlogits], logits, targets, dloss, stats)
+        return None, dlogits, None, None
+
+
+_tracked_loss = _apply_of(_CrossEntropy)
+
+
+def _cross_entropy(text: str, logits: Tensor, targets: Tensor, stats: Any = None) -> Any:
+    options = decode(text)
+    if stats is not None and options.first_column is None:
+        expected = "first_column must be given beside stats, as the gradient needs it"
+        raise error("invalid_argument", f"{options.operation}: {expected}, got None")
+    return _tracked_loss(text, logits, targets, stats)
 
 
 # ---- RoPE
@@ -304,7 +471,10 @@ def _qk_norm_rope(
 
 
 NORM.with_gradient = _norm
-ADD.with_gradient = _apply_of(_Add)
+ADD.with_gradient = _add
+ACTIVATE.with_gradient = _activate
+SOFTMAX.with_gradient = _softmax
+CROSS_ENTROPY.with_gradient = _cross_entropy
 APPLY_ROPE.with_gradient = _apply_rope
 ROPE.with_gradient = _apply_of(_Rope)
 QK_NORM_ROPE.with_gradient = _qk_norm_rope

@@ -37,6 +37,127 @@ def _rounded(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:
     return tensor if dtype is None else tensor.to(dtype).to(tensor.dtype)
 
 
+def _refuse_split(o: Options, stats: object) -> None:
+    if stats is not None:
+        expected = "a split row must be used without a transform, and have one derivative"
+        raise error("unsupported", f"{o.operation}: {expected}, as the rest needs the other ranks")
+
+
+# ---- Activations
+
+_ROOT = math.sqrt(2 / math.pi)
+
+
+def _share(kind: str, alpha: float, x: Tensor) -> tuple[Tensor, Tensor]:
+    """What these kinds multiply x by, and its slope."""
+    if kind == "gelu":
+        z = x / math.sqrt(2)
+        return (1 + z.erf() if exports_onnx() else (-z).erfc()) / 2, (-z * z).exp() * _ROOT / 2
+    t = alpha * x if kind == "silu" else 2 * _ROOT * (x + 0.044715 * x * x * x)
+    rate = alpha if kind == "silu" else 2 * _ROOT * (1 + 3 * 0.044715 * x * x)
+    return t.sigmoid(), rate * t.sigmoid() * (-t).sigmoid()
+
+
+def _function(kind: str, x: Tensor, alpha: float = 1.0) -> tuple[Tensor, Tensor]:
+    """Its value and its slope."""
+    if kind == "sigmoid":
+        return x.sigmoid(), x.sigmoid() * (-x).sigmoid()
+    if kind == "relu":
+        return x.relu(), (x > 0).to(x.dtype)
+    if kind == "relu2":
+        return x.relu() * x.relu(), 2 * x.relu()
+    share, rise = _share(kind, alpha, x)
+    return x * share, share + x * rise
+
+
+def _at_most(x: Tensor, limit: float | None) -> Tensor:
+    """Whether `clamp` has a gradient on its limit depends on torch's version."""
+    return x if limit is None else x.masked_fill(x >= limit, limit)
+
+
+def _factor(o: Options, up: Tensor) -> Tensor:
+    clamped = -_at_most(-_at_most(_wide(up), o.up_limit), o.up_limit)
+    return clamped + o.up_offset if o.up_offset else clamped
+
+
+def activate(o: Options, x: Tensor, up: Any = None, *_: None) -> Results:
+    step, limited = x.dtype if o.rounding != "once" else None, _at_most(_wide(x), o.x_limit)
+    if o.rounding == "each_step" and o.kind == "silu":
+        a = limited * _rounded(_rounded(o.alpha * limited, step).sigmoid(), step)
+    else:
+        a = _function(o.kind, limited, o.alpha)[0]
+    a = _rounded(_at_most(a, o.activation_limit), step)
+    return {
+        "out": a
+        if up is None
+        else a * _rounded(_factor(o, up), step if o.rounding == "each_step" else None)
+    }
+
+
+def activate_backward(o: Options, dy: Tensor, x: Tensor, up: Any = None) -> Results:
+    def unless(gradient: Tensor, value: Tensor, limit: float | None) -> Tensor:
+        return gradient if limit is None else gradient.masked_fill(value >= limit, 0)
+
+    dy, x = _wide(dy), _wide(x)
+    a, slope = _function(o.kind, _at_most(x, o.x_limit), o.alpha)
+    dx = unless(unless(dy * slope, x, o.x_limit), a, o.activation_limit)
+    if up is None:
+        return {"dx": dx}
+    return {
+        "dx": dx * _factor(o, up),
+        "dup": unless(dy * _at_most(a, o.activation_limit), up.abs(), o.up_limit),
+    }
+
+
+# ---- Softmax and the loss
+
+
+def softmax(o: Options, x: Tensor, stats: Any = None) -> Results:
+    _refuse_split(o, stats)
+    z = _wide(x) * o.scale
+    return {"out": z.log_softmax(-1) if o.log else z.softmax(-1)}
+
+
+def softmax_backward(o: Options, dy: Tensor, y: Tensor, row_sums: Any = None) -> Results:
+    _refuse_split(o, row_sums if o.names == ["dx"] else o)
+    dy, y = _wide(dy), _wide(y)
+    if o.log:
+        return {"dx": o.scale * (dy - y.exp() * dy.sum(-1, keepdim=True))}
+    return {"dx": o.scale * y * (dy - (dy * y).sum(-1, keepdim=True))}
+
+
+class _Loss:
+    def __init__(self, o: Options, logits: Tensor, targets: Tensor) -> None:
+        self.ignored = (targets == o.ignore_index).unsqueeze(-1)
+        self.columns = targets.unsqueeze(-1).masked_fill(self.ignored, 0).long()
+        z = _wide(logits).masked_fill(self.ignored, 0) * o.scale
+        self.z = z if o.softcap is None else o.softcap * (z / o.softcap).tanh()
+        self.log_total = self.z.logsumexp(-1, keepdim=True)
+
+
+def cross_entropy(o: Options, logits: Tensor, targets: Tensor, stats: Any = None) -> Results:
+    _refuse_split(o, stats)
+    row = _Loss(o, logits, targets)
+    loss = row.log_total - (1 - o.label_smoothing) * row.z.gather(-1, row.columns)
+    if o.label_smoothing:
+        loss = loss - o.label_smoothing * row.z.mean(-1, keepdim=True)
+    if o.z_loss:
+        loss = loss + o.z_loss * row.log_total * row.log_total
+    return {"out": loss.masked_fill(row.ignored, 0).squeeze(-1)}
+
+
+def cross_entropy_backward(
+    o: Options, logits: Tensor, targets: Tensor, dloss: Tensor, _: Any = None
+) -> Results:
+    _refuse_split(o, o.first_column)
+    row, count = _Loss(o, logits, targets), logits.shape[-1]
+    is_target = (torch.arange(count, device=logits.device) == row.columns).to(row.z.dtype)
+    dz = (row.z - row.log_total).exp() * (1 + 2 * o.z_loss * row.log_total)
+    dz = dz - (1 - o.label_smoothing) * is_target - o.label_smoothing / count
+    slope = o.scale if o.softcap is None else o.scale * (1 - (row.z / o.softcap) ** 2)
+    return {"dlogits": (dloss.unsqueeze(-1) * dz * slope).masked_fill(row.ignored, 0)}
+
+
 # ---- Norms
 
 
@@ -70,30 +191,27 @@ class _Rows:
         return self.inv_std * ((g - self.total(g) if self.kind == "layer" else g) - self.n * slope)
 
 
-def _refuse_split(o: Options, stats: Tensor | None) -> None:
-    if stats is not None:
-        expected = "a split row must be used without a transform, and have one derivative"
-        raise error("unsupported", f"{o.operation}: {expected}, as the rest needs the other ranks")
+def add(o: Options, x: Tensor, residual: Tensor, x_scale: Any = None) -> Results:
+    term = x.float() if x_scale is None else _wide(x) * _wide(x_scale)
+    return {"out": (term + residual.float()).float().to(residual.dtype)}
 
 
-def add(o: Options, x: Tensor, residual: Tensor) -> Results:
-    return {"out": (x.float() + residual.float()).to(residual.dtype)}
+def add_backward(o: Options, dy: Tensor, x: Tensor, x_scale: Tensor) -> Results:
+    return {"dx": _wide(dy) * _wide(x_scale), "dx_scale": _wide(dy) * _wide(x)}
 
 
 def norm(
-    o: Options,
-    x: Tensor,
-    residual: Any = None,
-    weight: Any = None,
-    bias: Any = None,
-    stats: Any = None,
+    o: Options, x: Tensor, residual: Any = None, weight: Any = None, bias: Any = None, *rest: Any
 ) -> Results:
+    stats, _, _, _, x_scale, gate = (*rest, *[None] * (6 - len(rest)))
     _refuse_split(o, stats)
-    seen = x if residual is None else add(o, x, residual)["out"]
-    rows = _Rows(seen, o.kind, o.eps, o.axis)
-    y = rows.scaled(weight, o.weight_offset, bias, seen.dtype if o.rounding != "once" else None)
+    seen = x if residual is None else add(o, x, residual, x_scale)["out"]
+    step = seen.dtype if o.rounding != "once" else None
+    factor: Any = None if gate is None else _function(o.gate_kind, _wide(gate))[0]
+    rows = _Rows(_wide(seen) * factor if o.gate_first else seen, o.kind, o.eps, o.axis)
+    y = rows.scaled(weight, o.weight_offset, bias, step)
     return {
-        "out": y,
+        "out": y if gate is None or o.gate_first else _rounded(y, step) * factor,
         "residual_out": seen,
         "mean": rows.mean.detach(),
         "inv_std": rows.inv_std.detach(),
@@ -101,18 +219,23 @@ def norm(
 
 
 def norm_backward(
-    o: Options,
-    dy: Tensor,
-    x: Tensor,
-    weight: Any = None,
-    dsum: Any = None,
-    stats: Any = None,
-    _: Any = None,
+    o: Options, dy: Tensor, x: Tensor, weight: Any = None, dsum: Any = None, *rest: Any
 ) -> Results:
+    stats, _, gate, bias = (*rest, *[None] * (4 - len(rest)))
     _refuse_split(o, stats)
-    rows, dy = _Rows(x, o.kind, o.eps, o.axis), _wide(dy)
-    dx = rows.gradient(dy, weight, o.weight_offset) + (0 if dsum is None else dsum)
-    return {"dx": dx, "dresidual": dx, "dweight": dy * rows.n, "dbias": dy}
+    dy, x = _wide(dy), _wide(x)
+    factor, slope = (1, 0) if gate is None else _function(o.gate_kind, _wide(gate))
+    rows = _Rows(x * factor if o.gate_first else x, o.kind, o.eps, o.axis)
+    at_norm = dy if o.gate_first else dy * factor
+    dx = rows.gradient(at_norm, weight, o.weight_offset) + (0 if dsum is None else dsum)
+    results = {"dx": dx, "dresidual": dx, "dweight": at_norm * rows.n, "dbias": at_norm}
+    if o.gate_first:
+        return results | {"dx": dx * factor, "dgate": dx * x * slope}
+    return results | (
+        {}
+        if gate is None
+        else {"dgate": dy * rows.scaled(weight, o.weight_offset, bias, None) * slope}
+    )
 
 
 # ---- RoPE

@@ -92,12 +92,15 @@ class Shards:
             tensor = tensor.to_local(grad_placements=[_placement(code) for code in gradient])
         local: Tensor = tensor
         for mesh_axis, axis in enumerate(cuts):
-            if axis >= 0:  # as torch.chunk does
-                size = local.shape[axis]
-                share = -(-size // self.mesh.size(mesh_axis))
-                start = min(share * self.mesh.get_local_rank(mesh_axis), size)
-                local = local.narrow(axis, start, min(share, size - start))
+            if axis >= 0:
+                local = local.narrow(axis, *self._piece(local.shape[axis], mesh_axis))
         return local
+
+    def _piece(self, size: int, mesh_axis: int) -> tuple[int, int]:
+        """This rank's start and size, as torch.chunk cuts."""
+        share = -(-size // self.mesh.size(mesh_axis))
+        start = min(share * self.mesh.get_local_rank(mesh_axis), size)
+        return start, min(share, size - start)
 
     def refuse(self, reason: str, status: str = "invalid_argument") -> None:
         raise error(status, f"{self.operation}: {reason}")
@@ -107,6 +110,14 @@ class Shards:
         placements = enumerate(self.whole.placements)
         first_axis %= max(self.whole.dim(), 1)
         return [i for i, each in placements if isinstance(each, Shard) and each.dim >= first_axis]
+
+    def first_column(self) -> int:
+        """The place of this rank's first column among the whole tensor's."""
+        first, size = 0, self.whole.shape[-1]
+        for mesh_axis in self.splitting(-1):
+            start, size = self._piece(size, mesh_axis)
+            first += start
+        return first
 
     def like_x(self, local: Tensor) -> Tensor:
         return self.placed(local, self.whole.shape)

@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from mortar import Quant, Quantized
+from mortar._activations import Activation
 from mortar._arrays import DTypeLike
 from mortar._norms import NormRounding
 from mortar._torch import is_intercepted
@@ -20,10 +21,11 @@ from ._options import SUM, Output, encode, float_word, integer, real, remember, 
 from ._quantize import (
     as_quant,
     as_quantized,
-    describe_quantizer,
+    code_outputs,
+    describe_ending,
+    float_out_of,
     settings_of,
     static_parameters,
-    tensors_of,
 )
 
 if TYPE_CHECKING:
@@ -39,30 +41,41 @@ class _Options(TypedDict, total=False):
     rounding: NormRounding
     axis: int
     stats: Tensor | None
+    smooth: Tensor | None
+    float_out: Tensor | None
     out_dtype: DTypeLike | None
+
+
+class _GatedOptions(_Options, total=False):
+    gate: Tensor | None
+    gate_kind: Activation
+    gate_first: bool
+
+
+class _AddOptions(_Options, total=False):
+    x_scale: Tensor | None
 
 
 @remembered
 def describe_norm(options: tuple[Any, ...], quantizer: Any = None, rule: str = "like") -> str:
     """The outputs are y or its codes, then the sum, and then the statistics."""
-    operation, eps, weight_offset, rounding, axis, return_stats, out_dtype = options
+    operation, eps, weight_offset, rounding, axis, return_stats, out_dtype, *gate = options
     kind, axis = "layer" if "layer" in operation else "rms", integer(operation, "axis", axis)
+    ending, outputs = describe_ending(operation, quantizer, out_dtype, rule)
     values = {
         "kind": kind,
         "eps": real(operation, "eps", eps),
         "weight_offset": real(operation, "weight_offset", weight_offset),
         "rounding": word(operation, "rounding", rounding, NormRounding),
         "axis": axis,
+        "gate_kind": word(operation, "gate_kind", gate[0], Activation) if gate else None,
+        "gate_first": bool(gate[1]) if gate else None,
     }
-    outputs = [Output("out", rule, 0, float_word(operation, out_dtype))]
-    if quantizer is not None:
-        quant, outputs = describe_quantizer(operation, quantizer, out_dtype, "quantized")
-        values = {**values, **quant}
     if operation.startswith("add"):
         outputs.append(Output("residual_out", source=1))
     for name in (["mean", "inv_std"] if kind == "layer" else ["inv_std"]) if return_stats else []:
         outputs.append(Output(name, "statistic", 0, "f32", axis))
-    return encode(operation, values, outputs)
+    return encode(operation, {**values, **ending}, outputs)
 
 
 _texts: dict[tuple[Any, ...], str] = {}
@@ -71,7 +84,7 @@ _texts: dict[tuple[Any, ...], str] = {}
 def _plain(options: tuple[Any, ...], x: Tensor, weight: Any, bias: Any) -> Any:
     """The usual eager call, with as little Python as will do. `_norm` explains any error."""
     if is_compiling() or forward_ad._current_level >= 0:
-        return _norm(options, x, None, weight, bias, None, None, None, None)
+        return _norm(options, x, None, weight, bias)
     try:
         text = _texts[options]
         if not (is_grad_enabled() and _any_requires_grad(x, weight, bias)):
@@ -89,7 +102,7 @@ def _plain(options: tuple[Any, ...], x: Tensor, weight: Any, bias: Any) -> Any:
         remember(_texts, options, describe_norm(options))
     except (TypeError, AttributeError, RuntimeError):
         pass
-    return _norm(options, x, None, weight, bias, None, None, None, None)
+    return _norm(options, x, None, weight, bias)
 
 
 def _norm(
@@ -98,34 +111,42 @@ def _norm(
     residual: Tensor | None,
     weight: Tensor | None,
     bias: Tensor | None,
-    stats: Tensor | None,
-    quant: Quant | str | None,
-    out: Any,
-    residual_out: Tensor | None,
+    stats: Tensor | None = None,
+    quant: Quant | str | None = None,
+    smooth: Tensor | None = None,
+    float_out: Tensor | None = None,
+    out: Any = None,
+    residual_out: Tensor | None = None,
+    x_scale: Tensor | None = None,
+    gate: Tensor | None = None,
 ) -> Any:
+    operation, settings, static, ending = options[0], None, (None, None), ""
+    outputs: list[Any] = [out]
+    if quant is not None:
+        quant = as_quant(quant)
+        settings = settings_of(operation, quant, out)
+        outputs, static = code_outputs(settings, out), static_parameters(quant, x)
+    elif out is not None and options[6] is not None:
+        check_out_dtype(operation, out, options[6])
+    if float_out is not None:
+        ending, out_dtype = float_out_of(operation, float_out, options[6])
+        options = (*options[:6], out_dtype, *options[7:])
     # An input that is left out costs the dispatcher less than a None.
     inputs: tuple[Any, ...] = (x, residual, weight)
-    if bias is not None or stats is not None:
+    if not (static[0] is static[1] is smooth is x_scale is gate is None):
+        inputs = (x, residual, weight, bias, stats, *static, smooth, x_scale, gate)
+    elif bias is not None or stats is not None:
         inputs = (x, residual, weight, bias, stats)
-    if quant is None:
-        text, count = describe_norm(options), 1
-    else:
-        quant = as_quant(quant)
-        settings = settings_of(options[0], quant, out)
-        text, count = describe_norm(options, settings), 2 + bool(settings[1]) + bool(settings[2])
-        if quant.scale is not None or quant.zero_point is not None:
-            inputs = (x, residual, weight, bias, stats, *static_parameters(quant, x))
-    if out is None and residual_out is None:
+    text, count = describe_norm(options, settings), len(outputs)
+    if out is None and residual_out is None and float_out is None:
         results = call(NORM, text, *inputs)
     else:
-        if quant is None and options[6] is not None:
-            check_out_dtype(options[0], out, options[6])
-        outputs: list[Any] = [out] * count if quant is None or out is None else tensors_of(out)
         if residual is not None:
             outputs.append(residual_out)
         if options[5]:
-            outputs += [None, None] if "layer" in options[0] else [None]
-        results = write(NORM, text, outputs, *inputs)
+            outputs += [None, None] if "layer" in operation else [None]
+        last = [] if float_out is None else [float_out]
+        results = write(NORM, text + ending, outputs + last, *inputs)[: len(outputs)]
     y = results[0] if quant is None else as_quantized(results, quant, out)
     return y if len(results) == count else (y, *results[count:])
 
@@ -138,7 +159,7 @@ def rms_norm(
     *,
     bias: Tensor | None = ...,
     out: Tensor | None = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_GatedOptions],
 ) -> Tensor: ...
 @overload
 def rms_norm(
@@ -149,7 +170,7 @@ def rms_norm(
     bias: Tensor | None = ...,
     quant: Quant | str,
     out: Quantized | None = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_GatedOptions],
 ) -> Quantized: ...
 @overload
 def rms_norm(
@@ -161,13 +182,16 @@ def rms_norm(
     return_stats: bool = ...,
     quant: Quant | str | None = ...,
     out: Any = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_GatedOptions],
 ) -> Any: ...
 def rms_norm(
     x: Tensor,
     weight: Tensor | None = None,
     eps: float = 1e-6,
     *,
+    gate: Tensor | None = None,
+    gate_kind: Activation = "silu",
+    gate_first: bool = False,
     bias: Tensor | None = None,
     weight_offset: float = 0.0,
     rounding: NormRounding = "once",
@@ -175,6 +199,8 @@ def rms_norm(
     stats: Tensor | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
+    smooth: Tensor | None = None,
+    float_out: Tensor | None = None,
     out: Tensor | Quantized | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Tensor | Quantized | tuple[Tensor | Quantized, ...]:
@@ -184,11 +210,15 @@ def rms_norm(
     Returns y, or with `return_stats` the pair (y, inv_std). With `quant`, y is a `Quantized`.
     x, the weight and the bias get gradients, though not through codes or statistics. `out` and
     `stats`, the combined statistics of a split row, are refused where a gradient is needed.
+
+    The activation `gate_kind` of `gate` multiplies the result, as in Qwen3.5, or with `gate_first`
+    x, as in Mamba2. With `quant`, `float_out` gets the floats, before `smooth`.
     """
     options = "rms_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
-    if stats is None and quant is None and out is None and not return_stats:
+    if stats is quant is smooth is float_out is out is gate is None and not return_stats:
         return _plain(options, x, weight, bias)  # type: ignore[no-any-return]
-    return _norm(options, x, None, weight, bias, stats, quant, out, None)  # type: ignore[no-any-return]
+    gated = options if gate is None else (*options, gate_kind, gate_first)
+    return _norm(gated, x, None, weight, bias, stats, quant, smooth, float_out, out, gate=gate)  # type: ignore[no-any-return]
 
 
 @overload
@@ -236,6 +266,8 @@ def layer_norm(
     stats: Tensor | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
+    smooth: Tensor | None = None,
+    float_out: Tensor | None = None,
     out: Tensor | Quantized | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Tensor | Quantized | tuple[Tensor | Quantized, ...]:
@@ -244,9 +276,9 @@ def layer_norm(
     The options and gradients are `rms_norm`'s. With `return_stats` it gives (y, mean, inv_std).
     """
     options = "layer_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
-    if stats is None and quant is None and out is None and not return_stats:
+    if stats is quant is smooth is float_out is out is None and not return_stats:
         return _plain(options, x, weight, bias)  # type: ignore[no-any-return]
-    return _norm(options, x, None, weight, bias, stats, quant, out, None)  # type: ignore[no-any-return]
+    return _norm(options, x, None, weight, bias, stats, quant, smooth, float_out, out)  # type: ignore[no-any-return]
 
 
 @overload
@@ -259,7 +291,7 @@ def add_rms_norm(
     bias: Tensor | None = ...,
     out: Tensor | None = ...,
     residual_out: Tensor | None = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_AddOptions],
 ) -> tuple[Tensor, Tensor]: ...
 @overload
 def add_rms_norm(
@@ -272,7 +304,7 @@ def add_rms_norm(
     quant: Quant | str,
     out: Quantized | None = ...,
     residual_out: Tensor | None = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_AddOptions],
 ) -> tuple[Quantized, Tensor]: ...
 @overload
 def add_rms_norm(
@@ -286,7 +318,7 @@ def add_rms_norm(
     quant: Quant | str | None = ...,
     out: Any = ...,
     residual_out: Tensor | None = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_AddOptions],
 ) -> Any: ...
 def add_rms_norm(
     x: Tensor,
@@ -294,6 +326,7 @@ def add_rms_norm(
     weight: Tensor | None = None,
     eps: float = 1e-6,
     *,
+    x_scale: Tensor | None = None,
     bias: Tensor | None = None,
     weight_offset: float = 0.0,
     rounding: NormRounding = "once",
@@ -301,6 +334,8 @@ def add_rms_norm(
     stats: Tensor | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
+    smooth: Tensor | None = None,
+    float_out: Tensor | None = None,
     out: Tensor | Quantized | None = None,
     residual_out: Tensor | None = None,
     out_dtype: DTypeLike | None = None,
@@ -312,7 +347,20 @@ def add_rms_norm(
     """
     options = "add_rms_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
     residual = require_tensor("add_rms_norm", "residual", residual)
-    return _norm(options, x, residual, weight, bias, stats, quant, out, residual_out)  # type: ignore[no-any-return]
+    return _norm(
+        options,
+        x,
+        residual,
+        weight,
+        bias,
+        stats,
+        quant,
+        smooth,
+        float_out,
+        out,
+        residual_out,
+        x_scale,
+    )  # type: ignore[no-any-return]
 
 
 @overload
@@ -325,7 +373,7 @@ def add_layer_norm(
     *,
     out: Tensor | None = ...,
     residual_out: Tensor | None = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_AddOptions],
 ) -> tuple[Tensor, Tensor]: ...
 @overload
 def add_layer_norm(
@@ -338,7 +386,7 @@ def add_layer_norm(
     quant: Quant | str,
     out: Quantized | None = ...,
     residual_out: Tensor | None = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_AddOptions],
 ) -> tuple[Quantized, Tensor]: ...
 @overload
 def add_layer_norm(
@@ -352,7 +400,7 @@ def add_layer_norm(
     quant: Quant | str | None = ...,
     out: Any = ...,
     residual_out: Tensor | None = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_AddOptions],
 ) -> Any: ...
 def add_layer_norm(
     x: Tensor,
@@ -361,12 +409,15 @@ def add_layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
     *,
+    x_scale: Tensor | None = None,
     weight_offset: float = 0.0,
     rounding: NormRounding = "once",
     axis: int = -1,
     stats: Tensor | None = None,
     return_stats: bool = False,
     quant: Quant | str | None = None,
+    smooth: Tensor | None = None,
+    float_out: Tensor | None = None,
     out: Tensor | Quantized | None = None,
     residual_out: Tensor | None = None,
     out_dtype: DTypeLike | None = None,
@@ -374,7 +425,20 @@ def add_layer_norm(
     """`add` and then `layer_norm`, in one pass, with the options and results of `add_rms_norm`."""
     options = "add_layer_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
     residual = require_tensor("add_layer_norm", "residual", residual)
-    return _norm(options, x, residual, weight, bias, stats, quant, out, residual_out)  # type: ignore[no-any-return]
+    return _norm(
+        options,
+        x,
+        residual,
+        weight,
+        bias,
+        stats,
+        quant,
+        smooth,
+        float_out,
+        out,
+        residual_out,
+        x_scale,
+    )  # type: ignore[no-any-return]
 
 
 @remembered
@@ -404,9 +468,12 @@ def l2_norm(
     return write(NORM, text, [out], *inputs)[0]
 
 
-def add(x: Tensor, residual: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`x + residual` in f32, rounded to the residual's dtype. `out` may be either input."""
+def add(
+    x: Tensor, residual: Tensor, *, x_scale: Tensor | None = None, out: Tensor | None = None
+) -> Tensor:
+    """`residual + x_scale * x` in f32, rounded to the residual's dtype. `out` may be either."""
     require_tensor("add", "residual", residual)
+    inputs = (x, residual) if x_scale is None else (x, residual, x_scale)
     if out is None:
-        return call(ADD, SUM, x, residual)[0]
-    return write(ADD, SUM, [out], x, residual)[0]
+        return call(ADD, SUM, *inputs)[0]
+    return write(ADD, SUM, [out], *inputs)[0]

@@ -128,9 +128,7 @@ class Operator:
                 "invalid_argument", f"{options.operation}: {expected}, got one that requires it"
             )
         if options.quant:
-            y, *rest = self.by_formula(options.before_quantizer(), *inputs[:5])
-            static = inputs[5:7]
-            return [*QUANTIZE.new(options.as_quantizer(), y.detach(), *static), *rest]
+            return self.apart(options, inputs, self.by_formula, QUANTIZE.new)
         results = self.formula(options, *inputs)
 
         def finished(output: Any) -> Tensor:
@@ -141,6 +139,25 @@ class Operator:
             return result.contiguous() if output.rule == "dense" else result
 
         return [finished(output) for output in options.outputs]
+
+    def apart(
+        self,
+        options: Options,
+        inputs: Sequence[Any],
+        first: Callable[..., Any],
+        quantize: Callable[..., Any],
+    ) -> list[Tensor]:
+        """A call with `quant`, as two: its own work in floats, and then the quantiser."""
+        end = self.inputs.index("smooth") + 1
+        own = [*inputs, *[None] * (len(self.inputs) - len(inputs))]
+        of_quantizer, own[end - 3 : end] = own[end - 3 : end], [None] * 3
+        y, *rest = first(options.before_quantizer(), *own)
+        codes = quantize(
+            options.as_quantizer(),
+            y.detach(),
+            *(each if each is None else each.detach() for each in of_quantizer),
+        )
+        return [*codes, *rest, *([y] if "float_out" in options.names else [])]
 
     # ---- What the dispatcher calls
 
@@ -232,10 +249,13 @@ def _sample(tensors: Sequence[Any], axes: Sequence[int | None], i: int) -> list[
     return [t if axis is None else t.select(axis, i) for t, axis in zip(tensors, axes, strict=True)]
 
 
-_SUMMED = ("dweight", "dbias", "dcos", "dsin", "dq_weight", "dk_weight")
+_SUMMED = ("dx_scale", "dweight", "dbias", "dcos", "dsin", "dq_weight", "dk_weight")
 
-NORM = Operator("norm", ["out", "residual_out"])
+NORM = Operator("norm", ["out", "residual_out", "float_out"])
 ADD = Operator("add", ["out"])
+ACTIVATE = Operator("activate", ["out", "float_out"])
+SOFTMAX = Operator("softmax", ["out"])
+CROSS_ENTROPY = Operator("cross_entropy", ["out"])
 QUANTIZE = Operator("quantize")
 DEQUANTIZE = Operator("dequantize", ["out"])  # it has no formula, so a gradient is refused
 PARTIAL_STATS = Operator("partial_stats")
@@ -244,7 +264,11 @@ APPLY_ROPE = Operator("apply_rope", ["out"])
 ROPE = Operator("rope", ["out"])
 TABLES = Operator("tables")
 QK_NORM_ROPE = Operator("qk_norm_rope", ["q_out", "k_out", "k_cache", "v_cache"])
-NORM_BACKWARD = Operator("norm_backward", ["dx", "dresidual", *_SUMMED])
+NORM_BACKWARD = Operator("norm_backward", ["dx", "dresidual", "dgate", *_SUMMED])
+ADD_BACKWARD = Operator("add_backward", ["dx", "dx_scale"])
+ACTIVATE_BACKWARD = Operator("activate_backward", ["dx", "dup"])
+SOFTMAX_BACKWARD = Operator("softmax_backward", ["dx"])
+CROSS_ENTROPY_BACKWARD = Operator("cross_entropy_backward", ["dlogits"])
 APPLY_ROPE_BACKWARD = Operator("apply_rope_backward", ["dx", *_SUMMED])
 ROPE_BACKWARD = Operator("rope_backward", ["dx"])
 QK_NORM_ROPE_BACKWARD = Operator("qk_norm_rope_backward", ["dq", "dk", *_SUMMED])

@@ -44,6 +44,8 @@ class Output(NamedTuple):
     def shape_beside(self, shape: Sequence[int]) -> Sequence[int]:
         if self.rule == "groups" and len(shape) > 0:
             return (*shape[:-1], shape[-1] // self.n if self.n > 0 else 1)
+        if self.rule == "per_row":
+            return shape[:-1]
         if self.rule == "statistic":
             return (*shape[: self.n], *[1] * len(shape[self.n :]))
         if self.rule == "record":
@@ -70,12 +72,15 @@ def outputs_of(text: str) -> list[Output]:
     return [Output(name, rule, int(i), dtype, int(n)) for name, rule, i, dtype, n in fields]
 
 
-def _value(name: str, word: str) -> Any:
-    if name in ("eps", "weight_offset"):
-        return float(word)
-    if name in ("axis", "rotary_dim", "group_size", "quant.group_size"):
-        return int(word)
-    return word == "True" if name in ("norm", "shift") else word
+_READERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(
+        ("eps", "weight_offset", "scale", "softcap", "label_smoothing", "z_loss"), float
+    ),
+    **dict.fromkeys(("alpha", "x_limit", "activation_limit", "up_limit", "up_offset"), float),
+    **dict.fromkeys(("axis", "rotary_dim", "group_size", "quant.group_size"), int),
+    **dict.fromkeys(("ignore_index", "first_column"), int),
+    **dict.fromkeys(("norm", "shift", "log", "gate_first", "overwrite_logits"), "True".__eq__),
+}
 
 
 class Options:
@@ -86,7 +91,7 @@ class Options:
         self.names = [output.name for output in self.outputs]
         self.operation, *words = text.split()
         pairs = (word.split("=") for word in words if "," not in word)
-        self.values = {name: _value(name, word) for name, word in pairs}
+        self.values = {name: _READERS.get(name, str)(word) for name, word in pairs}
 
     def __getattr__(self, name: str) -> Any:
         return self.values.get(name)
@@ -96,15 +101,19 @@ class Options:
         return {k: value for k, value in self.values.items() if k.partition(".")[0] in names}
 
     def as_quantizer(self) -> str:
-        """A quantising norm's last stage, as a call of its own."""
+        """A fused call's last stage, as a call of its own."""
         codes = [each for each in self.outputs if each.name.startswith("quantized.")]
         renamed = [each._replace(name=each.name.replace("quantized", "out")) for each in codes]
         return encode(self.operation, self.only("quant"), renamed)
 
     def before_quantizer(self) -> str:
-        """The rest of it."""
-        rest = [each for each in self.outputs if not each.name.startswith("quantized.")]
-        values = self.only("kind", "eps", "weight_offset", "rounding", "axis")
+        """The rest of it. Its first output is what `float_out` would get."""
+        rest = [
+            each for each in self.outputs if not each.name.startswith(("quantized.", "float_out"))
+        ]
+        values = {
+            k: value for k, value in self.values.items() if not k.startswith(("quant", "out_dtype"))
+        }
         return encode(
             self.operation, values, [Output("out", dtype=self.out_dtype or "none"), *rest]
         )
@@ -173,6 +182,10 @@ def real(operation: str, name: str, given: Any) -> float:
     if not isinstance(given, int | float) and not hasattr(given, "__float__"):
         raise wrong_type(f"{operation}: {name} must be a number, got {given!r}")
     return float(_specialised(float(given)))
+
+
+def real_or_none(operation: str, name: str, given: Any) -> float | None:
+    return None if given is None else real(operation, name, given)
 
 
 def integer(operation: str, name: str, given: Any) -> int:

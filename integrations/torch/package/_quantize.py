@@ -11,7 +11,7 @@ from mortar._arrays import DTypeLike
 from mortar._errors import error
 from mortar._quantize import Scheme, check_quantized
 
-from ._arguments import as_tensor, check_out_dtype, pair
+from ._arguments import as_tensor, check_out_dtype, pair, require_tensor
 from ._calls import call, write
 from ._operators import DEQUANTIZE, QUANTIZE
 from ._options import Output, encode, float_word, integer, real, remembered, size, word
@@ -57,6 +57,29 @@ def describe_quantizer(
             if d
         ),
     ]
+
+
+def describe_ending(
+    operation: str,
+    settings: tuple[Any, ...] | None,
+    out_dtype: DTypeLike | None,
+    rule: str = "like",
+) -> tuple[dict[str, Any], list[Output]]:
+    """The options and the first outputs of a call that ends in floats, or in a quantiser."""
+    if settings is None:
+        return {}, [Output("out", rule, 0, float_word(operation, out_dtype))]
+    return describe_quantizer(operation, settings, out_dtype, "quantized")
+
+
+def float_out_of(operation: str, float_out: Any, out_dtype: DTypeLike | None) -> tuple[str, str]:
+    """What a call's text gains for this last output, and the call's out_dtype."""
+    dtype = require_tensor(operation, "float_out", float_out).dtype
+    name = float_word(operation, dtype, "float_out")
+    return f" float_out=like,0,{name},0", name if out_dtype is None else out_dtype
+
+
+def code_outputs(settings: tuple[Any, ...], out: Quantized | None) -> list[Any]:
+    return [None] * (2 + bool(settings[1]) + bool(settings[2])) if out is None else tensors_of(out)
 
 
 def static_parameters(quant: Quant, x: Tensor) -> tuple[Tensor | None, Tensor | None]:

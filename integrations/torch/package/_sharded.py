@@ -15,7 +15,7 @@ from mortar._core import STATS_WIDTH
 from mortar._errors import error
 
 from . import _operators as local
-from ._autograd import dense, trainable_affine, wanted
+from ._autograd import backward_values, dense, gradients_of, trainable_affine, wanted
 from ._formulas import spectrum_of
 from ._mesh import Operand, Shards
 from ._options import COMBINED, SUM, WORDS, Options, Output, decode, encode
@@ -94,12 +94,12 @@ def _tables(o: Options, positions: Any) -> list[Tensor]:
 # ---- Rows that may be split
 
 
-def _whole_rows(shards: Shards, x: Tensor, values: dict[str, Any], smooth: Any = None) -> Tensor:
+def _whole_rows(shards: Shards, x: Tensor, values: dict[str, Any], *others: Any) -> Tensor:
     """The combined statistics. Uneven shards may leave a rank none of the row."""
     axis = values["axis"]
     if math.prod(x.shape[axis:]) > 0:
         text = encode(shards.operation, values, [Output("out", "record", 0, "f32", axis)])
-        (own,) = local.PARTIAL_STATS(text, x, smooth)
+        (own,) = local.PARTIAL_STATS(text, x, *others)
     else:
         own = x.new_zeros((*x.shape[:axis], STATS_WIDTH), dtype=torch.float32)
     return local.COMBINE_STATS(COMBINED, shards.all_gather(own, shards.splitting(axis)))[0]
@@ -120,43 +120,53 @@ def _cut_back(tensor: Tensor, like: Tensor) -> Tensor:
 class _SplitNorm(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        text: str,
-        add_up: Callable[[Tensor], Tensor],
-        x: Tensor,
-        weight: Any,
-        bias: Any,
-        stats: Tensor,
+        ctx: Any, text: str, add_up: Callable[[Tensor], Tensor], stats: Tensor, *operands: Any
     ) -> Any:
-        ctx.save_for_backward(x, weight, stats)
-        ctx.options, ctx.add_up, ctx.dtypes = decode(text), add_up, (wanted(weight), wanted(bias))
-        results = local.NORM(text, x, None, weight, bias, stats)
+        x, gate, weight, bias = operands
+        ctx.save_for_backward(x, weight, stats, gate, None if gate is None else bias)
+        ctx.text, ctx.add_up, ctx.dtypes = text, add_up, [wanted(each) for each in operands]
+        results = local.NORM(text, x, None, weight, bias, stats, *[None] * 4, gate)
         ctx.mark_non_differentiable(*results[1:])
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, *unused: Tensor) -> Any:
-        x, weight, stats = ctx.saved_tensors
-        o, inputs = ctx.options, (dense(dy), x, weight, None, stats)
-        describe = partial(encode, o.operation, o.only("kind", "eps", "weight_offset", "axis"))
-        named = zip(("dweight", "dbias"), ctx.dtypes, strict=True)
-        affine = [Output(name, "like", 2, WORDS[dtype]) for name, dtype in named if dtype]
+        x, weight, stats, *gated = ctx.saved_tensors
+        inputs = dense(dy), x, weight, None, stats
+        gradients = tuple(
+            zip(("dx", "dgate", "dweight", "dbias"), (1, 6, 2, 2), ctx.dtypes, strict=True)
+        )
+        affine = [
+            Output(name, "like", i, WORDS[dtype]) for name, i, dtype in gradients[2:] if dtype
+        ]
         two_per_row = Output("row_sums_out", "groups", 4, "f32", STATS_WIDTH // 2)
-        *sums, row_sums = local.NORM_BACKWARD(describe([*affine, two_per_row]), *inputs)
-        dx = None
-        if ctx.needs_input_grad[2]:
-            (dx,) = local.NORM_BACKWARD(
-                describe([Output("dx", source=1)]), *inputs, ctx.add_up(row_sums)
+        text = encode(decode(ctx.text).operation, backward_values(ctx.text), [*affine, two_per_row])
+        *sums, row_sums = local.NORM_BACKWARD(text, *inputs, None, *gated)
+        of_rows: Sequence[Any] = None, None
+        if any(ctx.dtypes[:2]):
+            of_rows = gradients_of(
+                local.NORM_BACKWARD, ctx.text, gradients[:2], *inputs, ctx.add_up(row_sums), *gated
             )
-        return None, None, dx, *(sums.pop(0) if dtype else None for dtype in ctx.dtypes), None
+        return (
+            None,
+            None,
+            None,
+            *of_rows,
+            *(sums.pop(0) if dtype else None for dtype in ctx.dtypes[2:]),
+        )
 
 
 def _split_norm(o: Options, shards: Shards) -> list[Tensor]:
     axis = o.axis % shards.whole.dim() - shards.whole.dim()
-    x, residual, weight, bias = (_widened(each, axis) for each in (shards.x, *shards.others))
-    seen = x if residual is None else local.ADD(SUM, x, residual)[0]
+    x, residual, weight, bias, x_scale, gate = (
+        _widened(each, axis) for each in (shards.x, *shards.others)
+    )
+    seen = measured = x if residual is None else local.ADD(SUM, x, residual, x_scale)[0]
+    if o.gate_first:
+        product = encode(o.operation, {"kind": o.gate_kind}, [Output("out", dtype="f32")])
+        (measured,) = local.ACTIVATE(product, gate.detach(), x.detach())
     kind = {"kind": o.kind.removesuffix("_floor"), "axis": axis}
-    stats = _whole_rows(shards, _cut_back(seen, shards.x), kind)
+    stats = _whole_rows(shards, _cut_back(measured, shards.x), kind)
     y, *statistics = (each for each in o.outputs if each.name != "residual_out")
     text = encode(
         o.operation, o.values, [y._replace(dtype=WORDS[y.dtype_beside([x])]), *statistics]
@@ -164,7 +174,7 @@ def _split_norm(o: Options, shards: Shards) -> list[Tensor]:
     if local.needs_gradient(weight, bias):
         weight, bias = trainable_affine(seen, axis, o.weight_offset, weight, bias)
     add_up = partial(shards.all_reduce, mesh_axes=shards.splitting(axis))
-    normed, *rest = _SplitNorm.apply(text, add_up, seen, weight, bias, stats)
+    normed, *rest = _SplitNorm.apply(text, add_up, stats, seen, gate, weight, bias)
     return [  # type: ignore[no-any-return]
         _cut_back(each, shards.x) for each in ([normed] if residual is None else [normed, seen])
     ] + rest
@@ -176,10 +186,22 @@ def _refuse_stats(o: Options, stats: Tensor | None) -> None:
         raise error("unsupported", f"{o.operation}: stats must be None for a DTensor, got {got}")
 
 
-def _norm(
-    o: Options, x: Tensor, residual: Any, weight: Any, bias: Any, stats: Any, *static: Any
-) -> list[Tensor]:
-    operands = ("residual", residual, None), ("weight", weight, None), ("bias", bias, None)
+def _apart(operator: local.Operator, o: Options, inputs: Sequence[Any]) -> list[Tensor]:
+    """A static scale may have to be cut, or a range exchanged. The quantiser sees to both."""
+
+    def run(name: str, text: str, *given: Any) -> list[Tensor]:
+        return _RULES[name](decode(text), *given)
+
+    return operator.apart(o, inputs, partial(run, operator.name), partial(run, "quantize"))
+
+
+def _beside_x(**operands: Any) -> list[Operand]:
+    return [(name, tensor, None) for name, tensor in operands.items()]
+
+
+def _norm(o: Options, *inputs: Any) -> list[Tensor]:
+    x, residual, weight, bias, stats, *quantizer, x_scale, gate = inputs
+    operands = _beside_x(residual=residual, weight=weight, bias=bias, x_scale=x_scale, gate=gate)
     shards = Shards(o.operation, 0, ("x", x), *operands)
     _refuse_stats(o, stats)
     if not -x.dim() <= o.axis < x.dim():
@@ -187,18 +209,38 @@ def _norm(
             f"axis must be from {-x.dim()} to {x.dim() - 1}, got {o.axis}", "out_of_range"
         )
     splitting = shards.splitting(o.axis)
-    # A static scale may have to be cut, which quantising on its own sees to.
-    if o.quant and (splitting or any(each is not None for each in static)):
-        y, *rest = _norm(decode(o.before_quantizer()), x, residual, weight, bias, None)
-        return [*_quantize(decode(o.as_quantizer()), y.detach(), *static), *rest]
-    results = _split_norm(o, shards) if splitting else local.NORM(o.text, shards.x, *shards.others)
-    return _placed(shards, o, results, splitting)
+    if o.quant and (splitting or any(each is not None for each in quantizer)):
+        return _apart(local.NORM, o, inputs)
+    _refuse_alone(o, quantizer[-1])
+    if splitting:
+        return _placed(shards, o, _split_norm(o, shards), splitting)
+    results = local.NORM(o.text, shards.x, *shards.others[:3], *[None] * 4, *shards.others[3:])
+    return _placed(shards, o, results, [])
 
 
-def _add(o: Options, x: Tensor, residual: Tensor) -> list[Tensor]:
-    shards = Shards(o.operation, 0, ("x", x), ("residual", residual, None))
-    (total,) = local.ADD(o.text, *(_widened(each, -1) for each in (shards.x, *shards.others)))
-    return [shards.like_x(_cut_back(total, shards.x))]
+def _refuse_alone(o: Options, smooth: Tensor | None) -> None:
+    if not o.quant and (smooth is not None or "float_out" in o.names):
+        raise error(
+            "invalid_argument", f"{o.operation}: smooth and float_out must go with quant, got none"
+        )
+
+
+def _by_element(operator: local.Operator, o: Options, shards: Shards) -> list[Tensor]:
+    results = operator(o.text, *(_widened(each, -1) for each in (shards.x, *shards.others)))
+    return _placed(shards, o, results, [])
+
+
+def _add(o: Options, x: Tensor, residual: Tensor, x_scale: Any) -> list[Tensor]:
+    operands = _beside_x(residual=residual, x_scale=x_scale)
+    return _by_element(local.ADD, o, Shards(o.operation, 0, ("x", x), *operands))
+
+
+def _activate(o: Options, x: Tensor, up: Any, *quantizer: Any) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("x", x), ("up", up, None))
+    if o.quant and (shards.splitting(-1) or any(each is not None for each in quantizer)):
+        return _apart(local.ACTIVATE, o, (x, up, *quantizer))
+    _refuse_alone(o, quantizer[-1])
+    return _by_element(local.ACTIVATE, o, shards)
 
 
 def _placed(
@@ -218,8 +260,57 @@ def _placed(
 
 
 def _statistics(o: Options, *unused: Any) -> list[Tensor]:
-    expected = "tensors must be local, as the norms exchange a DTensor's statistics themselves"
+    expected = "tensors must be local, as the operations exchange a DTensor's statistics themselves"
     raise error("invalid_argument", f"{o.operation}: {expected}, got a DTensor")
+
+
+# ---- Softmax and the loss
+
+
+class _SplitSoftmax(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, text: str, add_up: Callable[[Tensor], Tensor], x: Tensor, stats: Tensor
+    ) -> Any:
+        y = _cut_back(local.SOFTMAX(text, _widened(x, -1), stats)[0], x)
+        ctx.save_for_backward(y)
+        ctx.text, ctx.add_up, ctx.dtype = text, add_up, x.dtype
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        inputs = [_widened(each, -1) for each in (dense(dy), *ctx.saved_tensors)]
+        text = encode(
+            "softmax", backward_values(ctx.text), [Output("row_sums_out", "groups", 0, "f32")]
+        )
+        row_sums = ctx.add_up(*local.SOFTMAX_BACKWARD(text, *inputs))
+        dx: Any = gradients_of(
+            local.SOFTMAX_BACKWARD, ctx.text, (("dx", 1, ctx.dtype),), *inputs, row_sums
+        )[0]
+        return None, None, _cut_back(dx, dy), None
+
+
+def _softmax(o: Options, x: Tensor, stats: Any) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("x", x))
+    _refuse_stats(o, stats)
+    if not (splitting := shards.splitting(-1)):
+        return [shards.like_x(*local.SOFTMAX(o.text, shards.x))]
+    stats = _whole_rows(shards, shards.x, {"kind": "softmax", "axis": -1, "scale": o.scale})
+    add_up = partial(shards.all_reduce, mesh_axes=splitting)
+    return [shards.like_x(_SplitSoftmax.apply(o.text, add_up, shards.x, stats))]
+
+
+def _cross_entropy(o: Options, logits: Tensor, targets: Tensor, stats: Any) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("logits", logits), ("targets", targets, range(targets.dim())))
+    _refuse_stats(o, stats)
+    text, splitting = o.text, shards.splitting(-1)
+    if splitting:
+        place = {"first_column": shards.first_column() if shards.x.shape[-1] > 0 else 0}
+        values = {"kind": "softmax", "axis": -1, **o.only("scale", "softcap"), **place}
+        stats = _whole_rows(shards, shards.x, values, None, *shards.others)
+        text = encode(o.operation, o.values | place, o.outputs)
+    (losses,) = local.CROSS_ENTROPY(text, _widened(shards.x, -1), *shards.others, stats)
+    return [shards.placed(losses, logits.shape[:-1], dict.fromkeys(splitting, Replicate()))]
 
 
 # ---- Quantisation
@@ -273,6 +364,9 @@ def _dequantize(
 _RULES: dict[str, Callable[..., list[Tensor]]] = {
     "norm": _norm,
     "add": _add,
+    "activate": _activate,
+    "softmax": _softmax,
+    "cross_entropy": _cross_entropy,
     "quantize": _quantize,
     "dequantize": _dequantize,
     "partial_stats": _statistics,

@@ -12,20 +12,35 @@ from mortar._arrays import DTypeLike
 from mortar._errors import error
 from mortar._stats import StatsKind
 
-from ._arguments import require_tensor
+from ._arguments import as_indices, require_tensor
 from ._calls import call, write
 from ._operators import COMBINE_STATS, PARTIAL_STATS
-from ._options import COMBINED, Output, encode, float_word, integer, remembered, word
+from ._options import (
+    COMBINED,
+    Output,
+    encode,
+    float_word,
+    integer,
+    real,
+    real_or_none,
+    remembered,
+    word,
+)
 
 
 @remembered
-def _describe(kind: StatsKind, axis: int, out_dtype: DTypeLike | None) -> str:
-    operation = "partial_stats"
+def _describe(
+    kind: StatsKind, axis: int, out_dtype: DTypeLike | None, of_logits: tuple[Any, ...]
+) -> str:
+    operation, (scale, softcap, first_column) = "partial_stats", of_logits
     axis = integer(operation, "axis", axis)
     values = {
         "kind": word(operation, "kind", kind, StatsKind),
         "axis": axis,
         "out_dtype": float_word(operation, out_dtype),
+        "scale": real(operation, "scale", scale),
+        "softcap": real_or_none(operation, "softcap", softcap),
+        "first_column": integer(operation, "first_column", first_column),
     }
     return encode(operation, values, [Output("out", "record", 0, "f32", axis)])
 
@@ -36,18 +51,25 @@ def partial_stats(
     *,
     axis: int = -1,
     smooth: Tensor | None = None,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    targets: Tensor | Sequence[int] | None = None,
+    first_column: int = 0,
     out: Tensor | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> Tensor:
     """What the other ranks need of this shard's rows: f32, with shape `x.shape[:axis] + (8,)`.
 
-    The kind "range" is for the quantisers, and takes their `smooth` and `out_dtype`. The result
-    has no gradient. For one, pass a DTensor to the norm.
+    The kind "range" is for the quantisers, and takes their `smooth` and `out_dtype`. "softmax"
+    takes the `scale` and `softcap` of `softmax` or `cross_entropy`. The loss also needs its
+    `targets`, and the place of this shard's `first_column` in the whole row.
+
+    The result has no gradient. For one, pass a DTensor to the operation itself.
     """
-    text = _describe(kind, axis, out_dtype)
+    text = _describe(kind, axis, out_dtype, (scale, softcap, first_column))
     if out is None:
-        return call(PARTIAL_STATS, text, x, smooth)[0]
-    return write(PARTIAL_STATS, text, [out], x, smooth)[0]
+        return call(PARTIAL_STATS, text, x, smooth, as_indices(targets))[0]
+    return write(PARTIAL_STATS, text, [out], x, smooth, as_indices(targets))[0]
 
 
 def combine_stats(parts: Tensor | Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:

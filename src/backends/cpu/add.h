@@ -10,8 +10,9 @@ namespace mortar::cpu {
 class Adder final : public Source {
  public:
   // `read_later`: another stage follows. The scratch is for the copy, and may be empty.
-  Adder(const Kernels& kernels, const core::RowTask& task, Source& x, bool read_later,
-        std::span<std::byte> scratch);
+  // `x_scale` may be null.
+  Adder(const Kernels& kernels, const core::RowTask& task, Source& x, Source* x_scale,
+        bool read_later, std::span<std::byte> scratch);
 
   int64_t max_elements() const override {
     return std::min({x_.max_elements(), sums_.max_elements(), max_copied_});
@@ -32,6 +33,7 @@ class Adder final : public Source {
   const Kernels& kernels_;
   const core::Grid& grid_;
   Source& x_;
+  Source* x_scale_;
   Tile copy_;  // without data where the sums are read back
   int64_t max_copied_;
   int64_t first_row_ = 0;

@@ -56,22 +56,28 @@ constexpr Isa kIsas[] = {
     {"portable", kernels_portable, always},
 };
 
-constexpr core::Features kServed = [] {
-  using enum core::Stage;
-  return core::Features{{add, norm, quantize, dequantize, combine_stats, rope, position_angles,
-                         table_angles, kv_cache, norm_gradient, rope_gradient, table_gradient},
-                        core::DTypes::up_to(DType::int64),
-                        core::Schemes::up_to(Scheme::onnx)};
-}();
+constexpr core::Features kServed{core::Stages::up_to(core::Stage::loss_gradient),
+                                 core::DTypes::up_to(DType::int64),
+                                 core::Schemes::up_to(Scheme::onnx)};
 
 // The two views that hold most of a task's bytes.
 auto bulk_of(const core::RowTask& task) { return std::tie(task.x, task.out); }
+auto bulk_of(const core::SoftmaxTask& task) { return std::tie(task.x, task.out); }
 auto bulk_of(const core::CombineTask& task) { return std::tie(task.parts, task.out); }
 auto bulk_of(const core::DequantizeTask& task) { return std::tie(task.values, task.out); }
 auto bulk_of(const core::HeadTask& task) { return std::tie(task.x, task.out); }
 auto bulk_of(const core::QkvTask& task) { return bulk_of(task.q); }
 auto bulk_of(const core::TablesTask& task) { return std::tie(task.cos, task.sin); }
 auto bulk_of(const core::NormGradientTask& task) { return std::tie(task.dy, task.x); }
+auto bulk_of(const core::AddGradientTask& task) { return std::tie(task.dy, task.x); }
+auto bulk_of(const core::ActivationGradientTask& task) { return std::tie(task.dy, task.x); }
+auto bulk_of(const core::SoftmaxGradientTask& task) { return std::tie(task.dy, task.y); }
+
+// How many times as long a task takes as moving those bytes does, roughly.
+int64_t effort_of(const core::RowTask& task) { return task.activation || task.gate ? 3 : 1; }
+int64_t effort_of(const core::SoftmaxTask&) { return 3; }
+int64_t effort_of(const core::ActivationGradientTask&) { return 4; }
+int64_t effort_of(const auto&) { return 1; }
 
 // A token's heads stay on one thread to share its angles, unless there are plenty to go round.
 int64_t rows_together(const core::HeadTask& task) { return task.heads() < 512 ? task.heads() : 1; }
@@ -102,8 +108,8 @@ class Cpu final : public core::Backend {
     if constexpr (!std::is_same_v<Task, core::TableGradientTask>) {  // which is only sums
       const auto [first, second] = bulk_of(task);
       const int64_t rows = rows_together(task);
-      const int64_t bytes =
-          rows * task.grid.columns.count * (size_of(first.dtype) + size_of(second.dtype));
+      const int64_t bytes = std::min(rows * task.grid.columns.count, core::kMinChunkBytes) *
+                            (size_of(first.dtype) + size_of(second.dtype)) * effort_of(task);
       core::for_each_chunk(schedule, task.grid.rows.count / rows, bytes,
                            [&](int64_t begin, int64_t end) {
                              cpu::run(isa_.kernels, task, begin * rows, end * rows);

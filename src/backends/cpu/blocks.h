@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <span>
 
 #include "backends/cpu/kernels.h"
@@ -25,6 +26,8 @@ struct Block {
   Extent extent;
   int axis_from_end = 0;
 
+  bool operator==(const Block&) const = default;
+
   Block columns(int64_t first, int64_t count) const {
     return {row, first, {extent.rows, count}, axis_from_end};
   }
@@ -41,9 +44,9 @@ constexpr uint64_t first_bits(int64_t count) {
   return count == 0 ? 0 : ~uint64_t{0} >> (64 - count);
 }
 
-// Calls visit(first, count) for each run of set bits.
+// Calls visit(first, count) for each streak of set bits.
 template <class Visit>
-void for_each_run(uint64_t bits, const Visit& visit) {
+void for_each_streak(uint64_t bits, const Visit& visit) {
   while (bits != 0) {
     const int first = std::countr_zero(bits);
     const int count = std::countr_one(bits >> first);
@@ -87,6 +90,19 @@ void for_each_block(const Block& whole, int64_t max_columns, const Visit& visit)
   for (int64_t column = whole.column; column < end; column += max_columns) {
     visit(whole.columns(column, std::min(max_columns, end - column)));
   }
+}
+
+// Both, for a task that makes one pass.
+template <class Visit>
+void for_each_block(const core::Grid& grid, int64_t begin, int64_t end, int64_t max_elements,
+                    const Visit& visit) {
+  for_each_band(grid, begin, end, rows_per_band(grid.columns.count, max_elements),
+                [&](const Block& band) { for_each_block(band, max_elements, visit); });
+}
+
+// A kernel that rounds to bf16 must see no NaN with a payload.
+inline float canonical_f32(double value) {
+  return std::isnan(value) ? NAN : static_cast<float>(value);
 }
 
 // Whether a kernel that writes only f32 or `native` can write this dtype.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/stage.h"
+#include "backends/cpu/tiles.h"
 
 namespace mortar::cpu {
 
@@ -18,6 +18,32 @@ class Identity final : public Stage {
  private:
   const Kernels& kernels_;
   Source& x_;
+};
+
+// A stage's rows, stored in an output and read back from there.
+class Stored final : public Source {
+ public:
+  Stored(const Kernels& kernels, const core::Grid& grid, Stage& stage, const core::View& view)
+      : Source(view.dtype),
+        stage_(stage),
+        out_(kernels, grid, view, grid.columns.count, false),
+        back_(kernels, grid, view, view.dtype) {}
+
+  int64_t max_elements() const override {
+    return std::min(stage_.max_elements(), out_.max_elements());
+  }
+  void begin(const Block& band) override {
+    stage_.begin(band);
+    for_each_block(band, max_elements(), [&](const Block& block) {
+      out_.write(block, [&](const Tile& tile) { stage_.write(block, tile); });
+    });
+  }
+  Tile read(const Block& block, Pass) override { return back_.read(block, Pass::none); }
+
+ private:
+  Stage& stage_;
+  Writer out_;
+  Reader back_;
 };
 
 // A kernel of simd/elementwise.h. The dtypes of y and of what is written are x's or f32.

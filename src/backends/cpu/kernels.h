@@ -64,6 +64,8 @@ struct Tile {
 struct Extent {
   int64_t rows;
   int64_t columns;
+
+  bool operator==(const Extent&) const = default;
 };
 
 // The first 16-bit dtype among some, or else f32.
@@ -79,10 +81,10 @@ struct Affine {
   Tile weight;
   Tile bias;
   float weight_offset = 0;
-  bool round_before_weight = false;
+  DType rounds_to = DType::none;  // before the weight: x's dtype, unless x is f32
 
   Affine from(int64_t row, int64_t column = 0) const {
-    return {weight.from(row, column), bias.from(row, column), weight_offset, round_before_weight};
+    return {weight.from(row, column), bias.from(row, column), weight_offset, rounds_to};
   }
 };
 
@@ -183,6 +185,9 @@ using BinaryKernel = void(const Tile& x, const Tile& y, const Tile& out, Extent 
 using NormalizeInF64 = void(const Tile& x, const Tile& out, Extent extent,
                             const core::RowStatistics* statistics, const Affine& affine);
 
+struct ActivationKernels;
+struct SoftmaxKernels;
+
 // A kernel can prefetch the next band as it reads this one. Where a row takes two passes, each of
 // them prefetches half of it. Groups are numbered in row-major order.
 struct Kernels {
@@ -201,6 +206,9 @@ struct Kernels {
   // The same for terms of one dtype, and in the same loop the sum's moments about 0.
   void (*add_and_sum)(const Tile& x, const Tile& residual, const Tile& sum, const Tile& copy,
                       Extent extent, bool centre, Moments* moments);
+  // The same as `add` for residual + scale * x, in any mix of dtypes.
+  void (*add_scaled)(const Tile& x, const Tile& scale, const Tile& residual, const Tile& sum,
+                     const Tile& copy, Extent extent);
   BinaryKernel* multiply;
 
   // Adds to moments[row]. Without `centre`, the pivot is 0 and only the squares are summed.
@@ -260,6 +268,12 @@ struct Kernels {
   // Adds a row at a time. The tiles are f32 with slack. The pairing is not quarter.
   void (*table_sums)(const Tile& dy, const Tile& x, Extent extent, Pairing pairing,
                      TableSums& sums);
+  // In any mix of dtypes. Both results are optional, and dscale is added to a row at a time.
+  void (*scale_gradient)(const Tile& dy, const Tile& x, const Tile& scale, const Tile& dx,
+                         Extent extent, float* dscale);
+
+  const ActivationKernels& activation;
+  const SoftmaxKernels& softmax;
 };
 
 // The build defines those that suit its architecture.

@@ -20,12 +20,14 @@ bool is_extreme(const core::RowMoments& row) {
 }  // namespace
 
 Normalizer::Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm,
-                       Source& x, DType out)
+                       Source& x, DType out, DType counts_as)
     : kernels_(kernels),
       grid_(grid),
       norm_(norm),
       x_(x),
       out_(out),
+      rounds_to_(!norm.round_before_weight ? DType::none
+                                           : (counts_as != DType::none ? counts_as : x.dtype)),
       narrow_(narrow_dtype({x.dtype, out, norm.weight.dtype})),
       weight_(kernels, grid, norm.weight, affine_dtype(norm, narrow_)),
       bias_(kernels, grid, norm.bias, affine_dtype(norm, narrow_)),
@@ -105,7 +107,7 @@ void Normalizer::measure_here(const Block& band, bool summed) {
     if (is_faint || !rule_.try_scale_in_f32(variance, scales_[i], statistics_[i]))
       f64_rows_ |= uint64_t{1} << i;
   }
-  for_each_run(left_over, [&](int64_t first, int64_t count) {
+  for_each_streak(left_over, [&](int64_t first, int64_t count) {
     std::array<core::RowMoments, kTileRows> moments;
     sum_in_f64(rows_of(grid_, band, first, count), moments.data());
     scale_from(moments.data(), first, count);
@@ -155,10 +157,10 @@ void Normalizer::begin(const Block& band) {
 
 void Normalizer::write(const Block& block, const Tile& out) {
   if (f64_rows_ == 0) return write_fast_path(block, out, scales_.data());
-  for_each_run(first_bits(block.extent.rows) & ~f64_rows_, [&](int64_t first, int64_t count) {
+  for_each_streak(first_bits(block.extent.rows) & ~f64_rows_, [&](int64_t first, int64_t count) {
     write_fast_path(rows_of(grid_, block, first, count), out.from(first, 0), &scales_[first]);
   });
-  for_each_run(f64_rows_, [&](int64_t first, int64_t count) {
+  for_each_streak(f64_rows_, [&](int64_t first, int64_t count) {
     const Block rows = rows_of(grid_, block, first, count);
     auto* kernel = across_rows_ ? kernels_.normalize_narrow : kernels_.normalize_in_f64;
     kernel(x_.read(rows, Pass::none), out.from(first, 0), rows.extent, &statistics_[first],
@@ -180,7 +182,7 @@ Progress Normalizer::write_run(const Block& rows, RunTiles run) {
 
 Affine Normalizer::affine(const Block& block) {
   return {weight_.read(block, Pass::none), bias_.read(block, Pass::none), norm_.weight_offset,
-          norm_.round_before_weight};
+          rounds_to_};
 }
 
 void Normalizer::write_fast_path(const Block& block, const Tile& out, const RowScale* scales) {

@@ -11,12 +11,13 @@ namespace mortar::cpu {
 // The norm stage, a band at a time: one pass from memory for the sums, and one from the cache.
 class Normalizer final : public Stage {
  public:
-  // With no `out`, only the scales are wanted, and narrow rows get them too.
+  // With no `out`, the scales are wanted, and narrow rows get them too. It can then write f32.
+  // Rows of f32 may count as another dtype, for the rounding before the weight.
   Normalizer(const Kernels& kernels, const core::Grid& grid, const core::NormStage& norm, Source& x,
-             DType out);
+             DType out, DType counts_as = DType::none);
 
   int64_t max_elements() const override {
-    if (!writes_natively(narrow_, out_)) return kTileElements;
+    if (out_ != DType::none && !writes_natively(narrow_, out_)) return kTileElements;
     return std::min({x_.max_elements(), weight_.max_elements(), bias_.max_elements()});
   }
 
@@ -50,6 +51,7 @@ class Normalizer final : public Stage {
   const core::NormStage& norm_;
   Source& x_;
   DType out_;
+  DType rounds_to_;
   DType narrow_;  // the kernel's one dtype beside f32
   Reader weight_;
   Reader bias_;

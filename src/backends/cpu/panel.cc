@@ -5,9 +5,8 @@
 namespace mortar::cpu {
 namespace {
 
-bool needs_panel(const core::View* view) { return view != nullptr && is_strided(*view); }
-
-void point_at(const core::Grid& grid, const Tile& panel, core::View& view) {
+void point_at(const core::Grid& grid, const Tile& panel, const core::View& own) {
+  auto& view = const_cast<core::View&>(own);
   view.data = panel.data;
   view.dense = true;
   view.row_strides[0] = panel.stride;
@@ -23,35 +22,35 @@ void point_at(const core::Grid& grid, const Tile& panel, core::View& view) {
 Panels::Panels(const Kernels& kernels, const core::Grid& grid, const BulkViews& views,
                std::span<std::byte> scratch)
     : kernels_(kernels), grid_(grid), views_(views) {
-  const core::View& x = *views.inputs[0];
-  const core::View& out = *views.outputs[0];
+  const core::View* x = views.inputs[0];
+  const core::View* out = views.outputs[0];
   for (const core::View* output : views.outputs) {
     const auto is_it = [&](const core::View* in) {
       return in != nullptr && in->data == output->data;
     };
-    if (output != nullptr && is_strided(x) && output->dense && output->dtype == x.dtype &&
+    if (output != nullptr && is_strided(x) && output->dense && output->dtype == x->dtype &&
         std::ranges::none_of(views.inputs, is_it)) {
       holder_ = output;
     }
   }
 
   const bool in_place =
-      holder_ == nullptr && is_strided(x) && is_strided(out) && out.dtype == x.dtype;
+      holder_ == nullptr && is_strided(x) && is_strided(out) && out->dtype == x->dtype;
   const auto for_each_panel = [&](const auto& visit) {
     for (size_t i = holder_ != nullptr ? 1 : 0; i < inputs_.size(); ++i) {
-      if (needs_panel(views.inputs[i])) visit(inputs_[i], views.inputs[i]->dtype);
+      if (is_strided(views.inputs[i])) visit(inputs_[i], views.inputs[i]->dtype);
     }
     for (size_t i = in_place ? 1 : 0; i < outputs_.size(); ++i) {
-      if (needs_panel(views.outputs[i])) visit(outputs_[i], views.outputs[i]->dtype);
+      if (is_strided(views.outputs[i])) visit(outputs_[i], views.outputs[i]->dtype);
     }
   };
   const int64_t width = grid.columns.count;
   int64_t row_bytes = 0;
   for_each_panel([&](Tile&, DType dtype) { row_bytes += width * size_of(dtype); });
   // Two whole cache lines of each column of a transposed view, where so many rows fit.
-  const int64_t line_rows = 2 * kCacheLine / size_of(x.dtype);
+  const int64_t line_rows = 2 * kCacheLine / size_of(x != nullptr ? x->dtype : DType::f32);
   const int64_t wanted = std::max(line_rows, 2 * kBandElements / width);
-  const int64_t room = std::ssize(scratch) - 4 * kCacheLine;
+  const int64_t room = std::max<int64_t>(std::ssize(scratch) - 5 * kCacheLine, 0);
   rows_ = static_cast<int64_t>(std::bit_floor(
       static_cast<uint64_t>(row_bytes == 0 ? wanted : std::min(wanted, room / row_bytes))));
 

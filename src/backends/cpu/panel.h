@@ -9,9 +9,11 @@ namespace mortar::cpu {
 
 // The views that hold most of a task's bytes. Any may be null or absent.
 struct BulkViews {
-  std::array<core::View*, 3> inputs;
-  std::array<core::View*, 2> outputs;  // either may replace the first input
+  std::array<const core::View*, 3> inputs;
+  std::array<const core::View*, 2> outputs;  // either may replace the first input
 };
+
+inline bool is_strided(const core::View* view) { return view != nullptr && *view && !view->dense; }
 
 class Panels {
  public:
@@ -21,7 +23,7 @@ class Panels {
   // 0 where a row is too wide for the scratch.
   int64_t rows() const { return rows_; }
 
-  // Fills the inputs' panels, and points the band's own views at all the panels.
+  // Fills the inputs' panels, and points the band's own views, which are not const, at the panels.
   void load(const Block& band, const BulkViews& own) const;
   void store(const Block& band) const;
 
@@ -41,6 +43,10 @@ class Panels {
 template <class Task>
 Task narrowed(const Task& task, const Block& band) {
   Task part = task;
+  if constexpr (requires { part.rotation; }) {  // these have grids of their own, and are not used
+    part.rotation.reset();
+    for (core::View& sum : part.sums.out) sum.data = nullptr;
+  }
   part.grid.rows = {1, band.extent.rows, {band.extent.rows}};
   core::walk(part, [&]<class Member>(Member&& view) {
     if constexpr (std::is_same_v<Member, core::View&>) {
@@ -54,9 +60,13 @@ Task narrowed(const Task& task, const Block& band) {
 
 // Calls run(task, begin, end) on rows [begin, end), with dense views wherever the scratch allows.
 template <class Task, class Run>
-void run_in_panels(const Kernels& kernels, Task& task, BulkViews (*bulk_of)(Task&), int64_t begin,
-                   int64_t end, std::span<std::byte> scratch, const Run& run) {
-  const Panels panels(kernels, task.grid, bulk_of(task), scratch);
+void run_in_panels(const Kernels& kernels, const Task& task, BulkViews (*bulk_of)(const Task&),
+                   int64_t begin, int64_t end, std::span<std::byte> scratch, const Run& run) {
+  const BulkViews views = bulk_of(task);
+  if (std::ranges::none_of(views.inputs, is_strided) &&
+      std::ranges::none_of(views.outputs, is_strided))
+    return run(task, begin, end);
+  const Panels panels(kernels, task.grid, views, scratch);
   if (panels.rows() == 0) return run(task, begin, end);
   for_each_band(task.grid, begin, end, panels.rows(), [&](const Block& band) {
     Task part = narrowed(task, band);
@@ -65,7 +75,5 @@ void run_in_panels(const Kernels& kernels, Task& task, BulkViews (*bulk_of)(Task
     panels.store(band);
   });
 }
-
-inline bool is_strided(const core::View& view) { return view && !view.dense; }
 
 }  // namespace mortar::cpu

@@ -135,8 +135,7 @@ Quantizer::Quantizer(const Kernels& kernels, const core::RowTask& task, Source& 
       // Codes that are to be summed must not be streamed, and a period of 1 has them buffered.
       out_(kernels, task.grid, task.out, quant_.code_sums ? 1 : quant_.group_size,
            should_bypass(task.grid, task.out)),
-      max_elements_(task.out ? std::min(x_.max_elements(), out_.max_elements())
-                             : x_.max_elements()),
+      max_elements_(std::min(x_.max_elements(), out_.max_elements())),
       blocks_(task.grid.columns.count, quant_.group_size, max_elements_) {}
 
 void Quantizer::run(const Block& band) {

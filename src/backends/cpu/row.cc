@@ -1,5 +1,6 @@
-// The row pipeline:  load -> [add] -> [normalise] -> [smooth] -> [quantise] -> store
+// The row pipeline, as core::RowTask draws it.
 
+#include "backends/cpu/activation.h"
 #include "backends/cpu/add.h"
 #include "backends/cpu/elementwise.h"
 #include "backends/cpu/norm.h"
@@ -7,23 +8,71 @@
 #include "backends/cpu/panel.h"
 #include "backends/cpu/pipelines.h"
 #include "backends/cpu/quantize.h"
+#include "core/gpu.h"
 
 namespace mortar::cpu {
 namespace {
 
+bool reads_zipped(const core::RowTask& task) {
+  return task.activation && are_zipped(task.grid, task.x, task.activation->up);
+}
+
+// The input beside x, if there is one.
+const core::View* partner_of(const core::RowTask& task) {
+  if (task.activation) return &task.activation->up;
+  if (task.gate) return &task.gate->view;
+  return task.add ? &task.add->residual : nullptr;
+}
+
+// The stages share what the promised stack has left.
+struct Rooms {
+  Rooms(const core::RowTask& task, std::span<std::byte> scratch) : rest(scratch) {
+    constexpr int64_t kBand = kBandElements * sizeof(float);
+    const int64_t row = task.grid.columns.count * int64_t{sizeof(float)};
+    if (task.gate) gated = take(task.gate->first ? std::clamp(row, kBand / 2, kBand) : kBand / 2);
+    if (!task.quant) return;
+    const core::QuantStage& quant = *task.quant;
+    const bool changes = task.norm || task.activation || quant.input_dtype != task.input().dtype;
+    // An activation is too dear to compute twice, so its row may take more than a band.
+    const int64_t held =
+        task.grid.columns.count * size_of(quant.smooth ? DType::f32 : quant.input_dtype);
+    if (quant.smooth || (changes && !quant.float_out))
+      quantized = take(task.activation && held <= std::ssize(rest) ? std::max(held, kBand) : kBand);
+  }
+
+  std::span<std::byte> take(int64_t bytes) {
+    const int64_t lines = core::divide_up(bytes, kCacheLine);
+    const std::span taken = rest.first(std::min<size_t>(lines * kCacheLine, rest.size()));
+    rest = rest.subspan(taken.size());
+    return taken;
+  }
+
+  std::span<std::byte> gated;      // the rows between a gate and the norm
+  std::span<std::byte> quantized;  // those that the quantiser reads
+  std::span<std::byte> rest;       // for panels, or else a copy of the sums
+};
+
 class RowPipeline {
  public:
-  // One scratch holds the rows that the quantiser reads, and the other a copy of the sums.
-  RowPipeline(const Kernels& kernels, const core::RowTask& task, std::span<std::byte> for_rows,
-              std::span<std::byte> for_sums)
+  RowPipeline(const Kernels& kernels, const core::RowTask& task, const Rooms& rooms)
       : kernels_(kernels),
         task_(task),
         grid_(task.grid),
-        for_rows_(for_rows),
-        x_(kernels, grid_, task.x, task.x.dtype) {
-    if (task.add) source_ = &adder_.emplace(kernels, task, x_, task.norm || task.quant, for_sums);
+        rooms_(rooms),
+        x_(kernels, grid_, task.x, task.x.dtype, reads_zipped(task)) {
+    if (task.add) {
+      Reader* scale = task.add->x_scale ? &read_operand(task.add->x_scale->view) : nullptr;
+      source_ = &adder_.emplace(kernels, task, x_, scale, task.norm || task.quant, rooms.rest);
+    }
+    if (const auto& stage = task.activation)
+      last_ = &activator_.emplace(kernels, stage->rule, x_, read_operand(stage->up),
+                                  reads_zipped(task));
     const DType dtype = task.quant ? task.quant->input_dtype : task.out.dtype;
-    if (task.norm) last_ = &norm_.emplace(kernels, grid_, *task.norm, *source_, dtype);
+    if (task.norm) add_norm(dtype);
+    if (task.quant && task.quant->float_out) {
+      source_ = &floats_.emplace(kernels, grid_, *last_, task.quant->float_out->view);
+      last_ = nullptr;
+    }
     if (task.quant && task.quant->smooth) {
       const core::View& smooth = task.quant->smooth;
       Reader& factors =
@@ -42,6 +91,30 @@ class RowPipeline {
   }
 
  private:
+  Reader& read_operand(const core::View& view) {
+    return operand_.emplace(kernels_, grid_, view, view.dtype, reads_zipped(task_));
+  }
+
+  void add_gate(Source& gated) {
+    last_ = &activator_.emplace(kernels_, core::ActivationRule{task_.gate->kind},
+                                read_operand(task_.gate->view), gated);
+  }
+
+  void add_norm(DType dtype) {
+    const core::NormStage& norm = *task_.norm;
+    if (!task_.gate) {
+      last_ = &norm_.emplace(kernels_, grid_, norm, *source_, dtype);
+    } else if (task_.gate->first) {
+      add_gate(x_);
+      last_ = &norm_.emplace(kernels_, grid_, norm, rows_as(DType::f32, gated_, rooms_.gated),
+                             dtype, x_.dtype);
+    } else {
+      const DType between = norm.round_before_weight ? x_.dtype : DType::f32;
+      last_ = &norm_.emplace(kernels_, grid_, norm, x_, between);
+      add_gate(rows_as(between, gated_, rooms_.gated));
+    }
+  }
+
   // What the stages so far give, for a further one to read.
   Source& rows_as(DType dtype, Optional<Buffer>& buffer, std::span<std::byte> scratch) {
     if (last_ == nullptr && source_->dtype == dtype) return *source_;
@@ -51,7 +124,8 @@ class RowPipeline {
 
   void quantize(int64_t begin, int64_t end) {
     Optional<Buffer> buffer;
-    Source& rows = rows_as(smoother_ ? DType::f32 : task_.quant->input_dtype, buffer, for_rows_);
+    Source& rows =
+        rows_as(smoother_ ? DType::f32 : task_.quant->input_dtype, buffer, rooms_.quantized);
     Quantizer quantizer(kernels_, task_, rows);
     // A busy core drops some of the add's prefetches, so the quantiser's passes ask for x again.
     const bool prefetches = adder_ && buffer && task_.x.dense && task_.x.dtype == rows.dtype;
@@ -63,9 +137,10 @@ class RowPipeline {
   }
 
   void store(int64_t begin, int64_t end) {
-    const core::View& residual = task_.add ? task_.add->residual : task_.x;
-    Writer out(kernels_, grid_, task_.out, grid_.columns.count,
-               should_bypass(grid_, task_.out, {&task_.x, &residual}));
+    const core::View* partner = partner_of(task_);
+    Writer out(
+        kernels_, grid_, task_.out, grid_.columns.count,
+        should_bypass(grid_, task_.out, {&task_.x, partner != nullptr ? partner : &task_.x}));
     const int64_t max_elements = std::min(last_->max_elements(), out.max_elements());
     const int64_t band_rows = rows_per_band(grid_.columns.count, max_elements);
     const auto store_band = [&](const Block& band) {
@@ -74,7 +149,7 @@ class RowPipeline {
         out.write(block, [&](const Tile& tile) { last_->write(block, tile); });
       });
     };
-    const bool in_runs = norm_ && task_.x.dense && max_elements == kAnySize &&
+    const bool in_runs = norm_ && !task_.gate && task_.x.dense && max_elements == kAnySize &&
                          norm_->can_write_runs() && (!adder_ || adder_->can_lend());
     if (!in_runs) return for_each_band(grid_, begin, end, band_rows, store_band);
     for_each_band(grid_, begin, end, kAnySize, [&](const Block& all) {
@@ -102,12 +177,16 @@ class RowPipeline {
   const Kernels& kernels_;
   const core::RowTask& task_;
   const core::Grid& grid_;
-  std::span<std::byte> for_rows_;
+  const Rooms& rooms_;
   Reader x_;
   Source* source_ = &x_;
-  Stage* last_ = nullptr;  // of those after `source_`
+  Stage* last_ = nullptr;     // of those after `source_`
+  Optional<Reader> operand_;  // x_scale, up or the gate
   Optional<Adder> adder_;
+  Optional<Activator> activator_;
+  Optional<Buffer> gated_;
   Optional<Normalizer> norm_;
+  Optional<Stored> floats_;
   Optional<Identity> identity_;
   Optional<Buffer> unsmoothed_;
   Scratch<> for_unsmoothed_;
@@ -115,33 +194,26 @@ class RowPipeline {
   Optional<Elementwise> smoother_;
 };
 
-BulkViews bulk_of(core::RowTask& task) {
-  return {{&task.x, task.add ? &task.add->residual : nullptr},
-          {&task.out, task.add ? &task.add->sum : nullptr}};
+BulkViews bulk_of(const core::RowTask& task) {
+  if (reads_zipped(task)) return {{}, {&task.out}};
+  return {{&task.x, partner_of(task)}, {&task.out, task.add ? &task.add->sum : nullptr}};
 }
 
 // Out of line, so that the stack holds one pipeline.
 [[gnu::noinline]] void run_rows(const Kernels& kernels, const core::RowTask& task, int64_t begin,
-                                int64_t end, std::span<std::byte> for_rows,
-                                std::span<std::byte> for_sums) {
-  RowPipeline(kernels, task, for_rows, for_sums).run(begin, end);
+                                int64_t end, const Rooms& rooms) {
+  RowPipeline(kernels, task, rooms).run(begin, end);
 }
 
 }  // namespace
 
 void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64_t end) {
-  Scratch<12 << 10> scratch;  // what the promised stack has left
-  const bool strided = is_strided(task.x) || is_strided(task.out) ||
-                       (task.add && (is_strided(task.add->residual) || is_strided(task.add->sum)));
-  const bool buffers = task.quant && (task.norm || task.quant->smooth ||
-                                      task.quant->input_dtype != task.input().dtype);
-  const std::span for_rows = scratch.all().first(buffers ? kBandElements * sizeof(float) : 0);
-  const std::span rest = scratch.all().subspan(for_rows.size());
-  if (!strided) return run_rows(kernels, task, begin, end, for_rows, rest);
-  core::RowTask rows = task;
-  run_in_panels(kernels, rows, bulk_of, begin, end, rest,
+  Scratch<12 << 10> scratch;
+  Rooms rooms(task, scratch.all());
+  run_in_panels(kernels, task, bulk_of, begin, end, rooms.rest,
                 [&](const core::RowTask& part, int64_t first, int64_t last) {
-                  run_rows(kernels, part, first, last, for_rows, {});
+                  if (&part != &task) rooms.rest = {};
+                  run_rows(kernels, part, first, last, rooms);
                 });
 }
 

@@ -2,6 +2,8 @@
 // and a Buffer makes it a source in turn, so any stage can read any other.
 #pragma once
 
+#include <utility>
+
 #include "backends/cpu/blocks.h"
 
 namespace mortar::cpu {
@@ -72,7 +74,7 @@ class Buffer final : public Source {
       return prefetching(tile, lead_, pass, block.column, width_);
     }
     const Tile tile = tile_of(block.extent.columns);
-    stage_.write(block, tile);
+    if (std::exchange(last_, block) != block) stage_.write(block, tile);
     return tile;
   }
 
@@ -89,6 +91,7 @@ class Buffer final : public Source {
   bool holds_band_;
   int64_t first_row_ = 0;
   int64_t lead_ = 0;
+  Block last_{};  // in the scratch, where that holds no band
 };
 
 }  // namespace mortar::cpu

@@ -59,10 +59,12 @@ class Operand {
 // An absent view gives tiles without data.
 class Reader final : public Operand, public Source {
  public:
-  Reader(const Kernels& kernels, const core::Grid& grid, const core::View& view, DType as)
+  // `zipped`: its kernel steps over every other column itself.
+  Reader(const Kernels& kernels, const core::Grid& grid, const core::View& view, DType as,
+         bool zipped = false)
       : Operand(kernels, grid, view),
         Source(as),
-        direct_(view.dense && view.dtype == as),
+        direct_((view.dense || zipped) && view.dtype == as),
         cold_(bytes_of(grid, view) >= kMinColdBytes) {}
 
   int64_t max_elements() const override {
@@ -135,7 +137,7 @@ class Writer : public Operand {
 
   // The most elements that one write may have.
   int64_t max_elements() const {
-    return view_.dense && method_ != Method::buffered ? kAnySize : kTileElements;
+    return !view_ || (view_.dense && method_ != Method::buffered) ? kAnySize : kTileElements;
   }
 
   // For a kernel to write, where a write may have any size.
@@ -146,9 +148,10 @@ class Writer : public Operand {
     return place;
   }
 
-  // fill(tile) must write the whole block, in the view's dtype.
+  // fill(tile) must write the whole block, in the view's dtype. An absent view's tile has no data.
   template <class Fill>
   void write(const Block& block, const Fill& fill) {
+    if (!view_) return fill(Tile{});
     if (!view_.dense) {
       const Tile in_scratch = scratch_.tile(view_.dtype, block.extent.columns);
       fill(in_scratch);

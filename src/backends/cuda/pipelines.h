@@ -15,6 +15,9 @@ void launch(const Launcher& launcher, const core::TablesTask& task);
 void launch(const Launcher& launcher, const core::NormGradientTask& task);
 void launch(const Launcher& launcher, const core::TableGradientTask& task);
 
+// A task that has no overload above has no declared stage either, and so never comes here.
+void launch(const Launcher&, const auto&) {}
+
 int64_t workspace_bytes(const core::ColumnSums& sums);
 
 NormRule rule_of(const core::NormStage& norm, int64_t width);

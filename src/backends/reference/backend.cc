@@ -5,6 +5,7 @@
 #include "backends/reference/norm.h"
 #include "backends/reference/quantize.h"
 #include "backends/reference/rope.h"
+#include "backends/reference/softmax.h"
 
 namespace mortar::reference {
 namespace {
@@ -12,21 +13,31 @@ namespace {
 void run_row(const core::RowTask& task, int64_t row) {
   const core::Grid& grid = task.grid;
   if (task.add) add(task, row);
+  const NormInput input{grid, task.input(), row, task.gate ? &*task.gate : nullptr};
   std::optional<core::NormedRow> normed;
-  if (task.norm) normed.emplace(measure(grid, *task.norm, task.input(), row));
+  if (task.norm) normed.emplace(measure(*task.norm, input));
   const auto value = [&](int64_t column) {
-    const double x = grid.load(task.input(), row, column);
-    return normed ? (*normed)(column, x) : x;
+    if (task.activation) return activated(task, row, column);
+    if (!normed) return input(column);
+    const double y = (*normed)(column, input(column));
+    return task.gate && !task.gate->first
+               ? normed->rounded(y) * gate_at(grid, *task.gate, row, column).value
+               : y;
   };
-  if (task.quant) return quantize(task, row, value);
-  for (int64_t column = 0; task.out && column < grid.columns.count; ++column) {
-    grid.store(task.out, row, column, value(column));
-  }
+  const auto store = [&](const core::View& out) {
+    for (int64_t column = 0; out && column < grid.columns.count; ++column)
+      grid.store(out, row, column, value(column));
+  };
+  if (!task.quant) return store(task.out);
+  if (!task.quant->float_out) return quantize(task, row, value);
+  const core::View& floats = task.quant->float_out->view;
+  store(floats);
+  quantize(task, row, [&](int64_t column) { return grid.load(floats, row, column); });
 }
 
 void run_row(const core::HeadTask& task, int64_t row) {
   std::optional<core::NormedRow> normed;
-  if (task.norm) normed.emplace(measure(task.grid, *task.norm, task.x, row));
+  if (task.norm) normed.emplace(measure(*task.norm, {task.grid, task.x, row}));
   rotate(task, row, [&](int64_t column) {
     const double x = task.grid.load(task.x, row, column);
     return normed ? core::round_to(task.x.dtype, (*normed)(column, x)) : x;
@@ -47,16 +58,25 @@ void run_row(const core::QkvTask& task, int64_t token) {
 using reference::add_gradients;
 void add_gradients(const core::NormGradientTask& task, int64_t row, double* dweight,
                    double* dbias) {
+  if (task.gate) return add_gated_gradients(task, row, dweight, dbias);
   if (task.rotation) run_row(*task.rotation, row);
-  core::RowGradient{task, row, measure(task.grid, task.norm, task.x, row).statistics}.run(dweight,
-                                                                                          dbias);
+  core::RowGradient{task, row, measure(task.norm, {task.grid, task.x, row}).statistics}.run(dweight,
+                                                                                            dbias);
 }
 
 void run_row(const core::NormGradientTask& task, int64_t row) {
   add_gradients(task, row, nullptr, nullptr);
 }
 
-void run_row(const core::CombineTask& task, int64_t row) { core::combine(task, row); }
+void run_row(const core::AddGradientTask& task, int64_t row) {
+  add_gradients(task, row, nullptr, nullptr);
+}
+void run_row(const core::ActivationGradientTask& task, int64_t row) { write_gradients(task, row); }
+void run_row(const core::SoftmaxGradientTask& task, int64_t row) { write_gradients(task, row); }
+void run_row(const core::SoftmaxTask& task, int64_t row) { SoftmaxRow(task, row).run(); }
+void run_row(const core::CombineTask& task, int64_t row) {
+  core::combine(task, row, [](double t) { return std::exp(t); });
+}
 void run_row(const core::DequantizeTask& task, int64_t row) { dequantize(task, row); }
 void run_row(const core::TablesTask& task, int64_t row) { fill_tables(task, row); }
 
@@ -76,13 +96,9 @@ void run_task(const Task& task, const core::Schedule& schedule) {
   }
 }
 
-constexpr core::Features kServed = [] {
-  using enum core::Stage;
-  return core::Features{{add, norm, quantize, dequantize, combine_stats, rope, position_angles,
-                         table_angles, kv_cache, norm_gradient, rope_gradient, table_gradient},
-                        core::DTypes::up_to(DType::int64),
-                        core::Schemes::up_to(Scheme::onnx)};
-}();
+constexpr core::Features kServed{core::Stages::up_to(core::Stage::loss_gradient),
+                                 core::DTypes::up_to(DType::int64),
+                                 core::Schemes::up_to(Scheme::onnx)};
 
 class Reference final : public core::Backend {
  public:

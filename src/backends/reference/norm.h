@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/reference/activation.h"
 #include "core/normed_row.h"
 
 namespace mortar::reference {
@@ -8,19 +9,33 @@ namespace mortar::reference {
 inline void add(const core::RowTask& task, int64_t row) {
   const core::Grid& grid = task.grid;
   for (int64_t column = 0; column < grid.columns.count; ++column) {
-    const double sum = grid.load(task.x, row, column) + grid.load(task.add->residual, row, column);
+    const auto& x_scale = task.add->x_scale;
+    const double x =
+        grid.load(task.x, row, column) * (x_scale ? grid.load(x_scale->view, row, column) : 1);
+    const double sum = x + grid.load(task.add->residual, row, column);
     grid.store(task.add->sum, row, column, core::round_to(DType::f32, sum));
   }
 }
 
-// Measures a row of x, and stores the statistics that the stage asks for.
-inline core::NormedRow measure(const core::Grid& grid, const core::NormStage& norm,
-                               const core::View& x, int64_t row) {
-  const core::RowMoments moments =
-      norm.split.combined ? core::StatsRecord(grid, norm.split.combined, row).moments()
-                          : core::moments_of(norm.kind, grid.columns.count, [&](int64_t column) {
-                              return grid.load(x, row, column);
-                            });
+// What a norm reads: x, or with a gate that comes first their product.
+struct NormInput {
+  const core::Grid& grid;
+  const core::View& x;
+  int64_t row;
+  const core::GateStage* gate = nullptr;
+
+  double operator()(int64_t column) const {
+    const double value = grid.load(x, row, column);
+    return gate != nullptr && gate->first ? value * gate_at(grid, *gate, row, column).value : value;
+  }
+};
+
+// Measures a row, and stores the statistics that the stage asks for.
+inline core::NormedRow measure(const core::NormStage& norm, const NormInput& input) {
+  const auto& [grid, x, row, gate] = input;
+  const core::RowMoments moments = norm.split.combined
+                                       ? core::StatsRecord(grid, norm.split.combined, row).moments()
+                                       : core::moments_of(norm.kind, grid.columns.count, input);
   if (norm.split.partial) {
     core::StatsRecord(grid, norm.split.partial, row)
         .store(core::tag_of(core::stats_kind(norm.kind)), moments);

@@ -44,6 +44,7 @@ HWY_INLINE V round_to_f16(V v) {
 
 template <class D>
 HWY_INLINE void deal_even_odd(D, hn::Vec<D>&, hn::Vec<D>&) {}
+HWY_INLINE void gather_even_odd(V&, V&) {}
 
 #else
 
@@ -285,6 +286,12 @@ HWY_INLINE V round_to(V v) {
     return from_bits(hn::And(hn::Add(bits_of(v), nudge), bits(0xFFFF0000)));
   }
   return v;
+}
+
+// The same for any NaN, and a dtype that is only known now.
+HWY_INLINE V round_to(DType dtype, V v) {
+  if (dtype == DType::bf16) return round_to<BF16>(canonical_nan(v));
+  return dtype == DType::f16 ? round_to<F16>(v) : v;
 }
 
 inline void stream(const std::byte* from, std::byte* to, int64_t bytes) {

@@ -9,8 +9,14 @@
 #include "backends/cpu/simd/norm_run.h"
 #include "backends/cpu/simd/quantize.h"
 #include "backends/cpu/simd/rope.h"
+#include "backends/cpu/simd/scaled_add.h"
 
 namespace mortar::cpu {
+
+namespace HWY_NAMESPACE {
+extern const ActivationKernels kActivationKernels;
+extern const SoftmaxKernels kSoftmaxKernels;
+}  // namespace HWY_NAMESPACE
 
 namespace simd = HWY_NAMESPACE;
 
@@ -21,6 +27,7 @@ const Kernels MORTAR_KERNELS = {
     .fence = simd::fence,
     .add = simd::add,
     .add_and_sum = simd::add_and_sum,
+    .add_scaled = simd::add_scaled,
     .multiply = simd::binary<simd::Product>,
     .moments = simd::moments,
     .try_scale_in_f32 = simd::try_scale_in_f32,
@@ -45,6 +52,9 @@ const Kernels MORTAR_KERNELS = {
     .gradient_sums = simd::gradient_sums,
     .gradient = simd::gradient,
     .table_sums = simd::table_sums,
+    .scale_gradient = simd::scale_gradient,
+    .activation = simd::kActivationKernels,
+    .softmax = simd::kSoftmaxKernels,
 };
 
 }  // namespace mortar::cpu

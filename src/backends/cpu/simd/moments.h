@@ -11,20 +11,6 @@ namespace mortar::cpu::HWY_NAMESPACE {
 
 enum class Centre { none, zero, pivot };
 
-template <Order kOrder>
-HWY_INLINE void zero_past(Part part, V& a, V& b) {
-  const int64_t in_a =
-      kOrder == Order::natural ? std::min(part.count, lanes()) : (part.count + 1) / 2;
-  a = hn::IfThenElseZero(hn::FirstN(df, in_a), a);
-  b = hn::IfThenElseZero(hn::FirstN(df, part.count - in_a), b);
-}
-
-HWY_INLINE void trade(V& a, V& b) {
-  const V first = a;
-  a = b;
-  b = first;
-}
-
 // The f32 sums of a unit's lanes. Vectors can't be members on every target, so these are
 // references.
 struct UnitSums {
@@ -60,7 +46,7 @@ HWY_INLINE void sum_block(const Row& x, int64_t begin, int64_t end, float pivot,
     if constexpr (kCentre == Centre::pivot) {
       a = hn::Sub(a, splat(pivot));
       b = hn::Sub(b, splat(pivot));
-      if constexpr (std::is_same_v<Count, Part>) zero_past<kOrder>(count, a, b);
+      fill_past<kOrder>(count, 0, a, b);
     }
     own.sum_a = hn::Add(own.sum_a, a);
     own.sum_b = hn::Add(own.sum_b, b);

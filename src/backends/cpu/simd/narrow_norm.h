@@ -80,10 +80,10 @@ inline void measure_narrow(NormRule rule, const Tile& x, Extent extent, bool cen
 inline void normalize_narrow(const Tile& x, const Tile& out, Extent extent,
                              const core::RowStatistics* statistics, const Affine& affine) {
   constexpr int64_t kMaxColumns = 16;
-  using Scratch = Columns<kMaxUnit * kMaxColumns>;
-  Scratch scratch[4];
+  using Piece = Columns<kMaxUnit * kMaxColumns>;
+  Piece scratch[4];
   auto* loop = choose_in_f64<true>(x, out, affine);
-  const int64_t capacity = Scratch::max_rows(extent.columns);
+  const int64_t capacity = Piece::max_rows(extent.columns);
   for (int64_t row = 0; row < extent.rows; row += capacity) {
     const StatisticsArrays arrays(statistics + row, std::min(capacity, extent.rows - row));
     for (int64_t column = 0; column < extent.columns; column += kMaxColumns) {
@@ -94,7 +94,7 @@ inline void normalize_narrow(const Tile& x, const Tile& out, Extent extent,
       operands.bias = scratch[1].load(operands.bias, piece);
       const Tile to = scratch[2].tile(out.dtype, piece);
       loop(scratch[3].load(x.from(row, column), piece), to,
-           {piece.columns, Scratch::padded(piece.rows)}, arrays, operands);
+           {piece.columns, Piece::padded(piece.rows)}, arrays, operands);
       move(to.transposed(), out.from(row, column).strided(), piece, size_of(out.dtype));
     }
   }

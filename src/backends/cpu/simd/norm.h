@@ -1,5 +1,5 @@
 // n = fma(x - pivot, scale, shift);  y = fma(n, weight + offset, bias), rounded once on store.
-// With round_before_weight, n and n * weight are each rounded to x's type as well.
+// With `rounds_to`, n and n * weight are each rounded to that as well.
 // Reads x twice, the second time from the cache, and writes y once.
 #pragma once
 
@@ -45,21 +45,25 @@ template <uint32_t kSteps, class X, class W, class Out, class Row>
 HWY_INLINE auto normalized(Row x, int64_t row, RowScale scale, const Affine& affine,
                            uint32_t steps) {
   return [x, weight = affine.weight.row<W>(row), bias = affine.bias.row<W>(row), scale,
-          offset = affine.weight_offset, steps](int64_t i, auto count, V& a, V& b) MORTAR_INLINED {
+          offset = affine.weight_offset, rounds_to = affine.rounds_to,
+          steps](int64_t i, auto count, V& a, V& b) MORTAR_INLINED {
     constexpr Order kOrder = kCheapOrder<X, W, Out>;
     const auto has = [&](Steps step) { return ((kSteps == kAny ? steps : kSteps) & step) != 0; };
     const auto canonical = [](V y) MORTAR_INLINED {
       constexpr bool kToBf16 = std::is_same_v<X, BF16> || std::is_same_v<Out, BF16>;
       return kToBf16 && kCheapOrder<X, W> == Order::natural ? canonical_nan(y) : y;
     };
+    const auto rounded = [&](V y) MORTAR_INLINED {
+      return std::is_same_v<X, float> ? round_to(rounds_to, y) : round_to<X>(y);
+    };
     const auto finish = [&](V n, V gain, V shift) MORTAR_INLINED {
       if (has(kPivot)) n = hn::Sub(n, splat(scale.pivot));
       n = fused(n, splat(scale.scale), splat(scale.shift));
       if (has(kOffset)) gain = hn::Add(gain, splat(offset));
-      if (has(kStepwise)) n = round_to<X>(n);
+      if (has(kStepwise)) n = rounded(n);
       if (!has(kBias)) return has(kWeight) ? hn::Mul(n, gain) : n;
       if (!has(kStepwise)) return fused(n, gain, shift);
-      return hn::Add(round_to<X>(canonical(hn::Mul(n, gain))), shift);
+      return hn::Add(rounded(canonical(hn::Mul(n, gain))), shift);
     };
     V gain_a = splat(1);
     V gain_b = gain_a;
@@ -103,7 +107,7 @@ inline uint32_t steps_of(const Affine& affine) {
   if (affine.weight.data != nullptr)
     steps |= affine.weight_offset != 0 ? kWeight | kOffset : kWeight;
   if (affine.bias.data != nullptr) steps |= kBias;
-  if (affine.round_before_weight) steps |= kStepwise;
+  if (affine.rounds_to != DType::none) steps |= kStepwise;
   return steps;
 }
 

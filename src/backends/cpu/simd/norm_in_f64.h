@@ -117,15 +117,12 @@ HWY_NOINLINE void rows_in_f64(const Tile x, const Tile out, Extent extent,
     if constexpr (kSteps == kAny) return with_float_type(tile.dtype, body);
     body(T{});
   };
-  const auto ready_for = []([[maybe_unused]] const Tile& tile, VD y) MORTAR_INLINED {
-    const bool is_f32 = kSteps == kAny ? tile.dtype == DType::f32 : std::is_same_v<T, float>;
+  const auto ready_for = []([[maybe_unused]] DType dtype, VD y) MORTAR_INLINED {
+    const bool is_f32 = kSteps == kAny ? dtype == DType::f32 : std::is_same_v<T, float>;
     return is_f32 ? y : round_to_odd(y);
   };
   const auto canonical = [](V v) MORTAR_INLINED { return kSteps == kAny ? canonical_nan(v) : v; };
-  const auto rounded = [&](V v) MORTAR_INLINED {
-    with_type(x, [&]<class X>(X) MORTAR_INLINED { v = round_to<X>(canonical(v)); });
-    return v;
-  };
+  const DType step = affine.rounds_to;
   for (int64_t row = 0; row < extent.rows; ++row) {
     const double mean = kAcross ? 0 : statistics.means[row];
     const double inv_std = kAcross ? 0 : statistics.inv_stds[row];
@@ -142,17 +139,18 @@ HWY_NOINLINE void rows_in_f64(const Tile x, const Tile out, Extent extent,
       const bool shifts = (steps & kBias) != 0;
       const auto at_once = [&](int64_t lane, VD v, VD w, VD b) MORTAR_INLINED {
         const VD y = weighed(centred(lane, v), w);
-        return ready_for(out, shifts ? hn::Add(y, b) : y);
+        return ready_for(out.dtype, shifts ? hn::Add(y, b) : y);
       };
       if ((steps & kStepwise) == 0) return in_f64(at_once, value, gain, bias);
       const auto first = [&](int64_t lane, VD v)
-                             MORTAR_INLINED { return ready_for(x, centred(lane, v)); };
-      const auto second = [&](int64_t, VD n, VD w)
-                              MORTAR_INLINED { return ready_for(shifts ? x : out, weighed(n, w)); };
+                             MORTAR_INLINED { return ready_for(step, centred(lane, v)); };
+      const auto second = [&](int64_t, VD n, VD w) MORTAR_INLINED {
+        return ready_for(shifts ? step : out.dtype, weighed(n, w));
+      };
       const auto third = [&](int64_t, VD y, VD b)
-                             MORTAR_INLINED { return ready_for(out, hn::Add(y, b)); };
-      const V y = in_f64(second, rounded(in_f64(first, value)), gain);
-      return shifts ? in_f64(third, rounded(y), bias) : y;
+                             MORTAR_INLINED { return ready_for(out.dtype, hn::Add(y, b)); };
+      const V y = in_f64(second, round_to(step, in_f64(first, value)), gain);
+      return shifts ? in_f64(third, round_to(step, y), bias) : y;
     };
     const auto at = [&](int64_t i, auto count) MORTAR_INLINED {
       const auto load_from = [&](const Tile& tile, V& a, V& b) MORTAR_INLINED {

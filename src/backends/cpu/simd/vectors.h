@@ -1,6 +1,7 @@
 // Kernels step through a row in units of two f32 vectors. This file has the units and their tails.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cfloat>
 #include <cmath>
@@ -61,8 +62,27 @@ struct Part {
 HWY_INLINE Whole cached(Whole) { return {}; }
 HWY_INLINE Part cached(Part part) { return part; }
 
+// Sets the lanes that hold no column.
+template <Order kOrder>
+HWY_INLINE void fill_past(Part part, float filler, V& a, V& b) {
+  const int64_t in_a =
+      kOrder == Order::natural ? std::min(part.count, lanes()) : (part.count + 1) / 2;
+  a = hn::IfThenElse(hn::FirstN(df, in_a), a, splat(filler));
+  b = hn::IfThenElse(hn::FirstN(df, part.count - in_a), b, splat(filler));
+}
+
+template <Order>
+HWY_INLINE void fill_past(Whole, float, V&, V&) {}
+
+HWY_INLINE void trade(V& a, V& b) {
+  const V first = a;
+  a = b;
+  b = first;
+}
+
+constexpr bool kIsX86 = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
 // Arm cores notice runs of whole lines by themselves.
-constexpr bool kStreams = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+constexpr bool kStreams = kIsX86;
 
 // AVX2's units are so short that the loop and its prefetches would cost a fifth of the time.
 constexpr int64_t kUnitsPerStep = HWY_TARGET == HWY_AVX2 ? 2 : 1;
@@ -219,6 +239,17 @@ HWY_INLINE V fused(V a, V b, V c) {
 // a * b - c, likewise.
 HWY_INLINE V fused_minus(V a, V b, V c) {
   return HWY_TARGET == HWY_SCALAR ? fused(a, b, hn::Neg(c)) : hn::MulSub(a, b, c);
+}
+
+// These two keep a NaN, as x86's own instructions do with their second operand.
+HWY_INLINE V at_most(V v, float limit) {
+  return kIsX86 ? hn::Min(splat(limit), v)
+                : hn::IfThenElse(hn::Gt(v, splat(limit)), splat(limit), v);
+}
+
+HWY_INLINE V at_least(V v, float limit) {
+  return kIsX86 ? hn::Max(splat(limit), v)
+                : hn::IfThenElse(hn::Lt(v, splat(limit)), splat(limit), v);
 }
 
 // Calls body(T{}) with the type that a float dtype is stored as.

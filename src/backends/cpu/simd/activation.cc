@@ -1,0 +1,232 @@
+// y = min(f(min(x, x_limit)), activation_limit) * (clamp(up) + up_offset), and its gradients, in
+// f32 and rounded once on store. The named roundings also round the first factor, or both.
+// Each reads its inputs once, and writes once.
+#include "backends/cpu/activation.h"
+
+#include "backends/cpu/simd/curves.h"
+#include "backends/cpu/simd/lines.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mortar::cpu::HWY_NAMESPACE {
+
+namespace {
+
+// One row of a TilePair.
+template <class T>
+class LinePair {
+ public:
+  HWY_INLINE LinePair(const TilePair& pair, int64_t row)
+      : zipped_(pair.zipped),
+        swapped_(zipped_ && pair.second.data < pair.first.data),
+        first_(swapped_ ? pair.second : pair.first, row),
+        second_(pair.second, row) {}
+
+  // Leaves the second's vectors as they are if it is absent.
+  template <class Count>
+  HWY_INLINE void load(int64_t i, Count count, V& a, V& b, V& second_a, V& second_b) const {
+    if (!zipped_) {
+      first_.load(i, count, a, b);
+      if (second_) second_.load(i, count, second_a, second_b);
+      return;
+    }
+    first_.template load<Order::even_odd>(2 * i, half(count, 0), a, second_a);
+    first_.template load<Order::even_odd>(2 * i + unit(), half(count, 1), b, second_b);
+    if constexpr (Line<T>::kOrder == Order::even_odd) {
+      deal_even_odd(df, a, b);
+      deal_even_odd(df, second_a, second_b);
+    }
+    unswap(a, b, second_a, second_b);
+  }
+
+  template <class Count>
+  HWY_INLINE void store(int64_t i, Count count, V a, V b, V second_a, V second_b) const {
+    if (!zipped_) {
+      if (first_) first_.store(i, count, a, b);
+      if (second_) second_.store(i, count, second_a, second_b);
+      return;
+    }
+    unswap(a, b, second_a, second_b);
+    if constexpr (Line<T>::kOrder == Order::even_odd) {
+      gather_even_odd(a, b);
+      gather_even_odd(second_a, second_b);
+    }
+    first_.template store<Order::even_odd>(2 * i, half(count, 0), a, second_a);
+    first_.template store<Order::even_odd>(2 * i + unit(), half(count, 1), b, second_b);
+  }
+
+  template <bool kToWrite>
+  HWY_INLINE void prefetch(int64_t i, size_t columns) const {
+    if (zipped_) return first_.template prefetch<kToWrite>(2 * i, 2 * columns);
+    first_.template prefetch<kToWrite>(i, columns);
+    second_.template prefetch<kToWrite>(i, columns);
+  }
+
+ private:
+  // A unit of each takes two units of a zipped row.
+  static HWY_INLINE Whole half(Whole, int64_t) { return {}; }
+  static HWY_INLINE Part half(Part part, int64_t which) {
+    return {std::clamp<int64_t>(2 * part.count - which * unit(), 0, unit())};
+  }
+
+  HWY_INLINE void unswap(V& a, V& b, V& second_a, V& second_b) const {
+    if (!swapped_) return;
+    trade(a, second_a);
+    trade(b, second_b);
+  }
+
+  bool zipped_;
+  bool swapped_;
+  Line<T> first_;
+  Line<T> second_;
+};
+
+class Limits {
+ public:
+  // Nothing reaches a limit of NaN, not even an infinity. Adding -0 changes nothing.
+  HWY_INLINE explicit Limits(const core::ActivationRule& rule)
+      : apply(rule.has_limits_or_offset()),
+        x(or_nan(rule.x_limit)),
+        activation(or_nan(rule.activation_limit)),
+        up(or_nan(rule.up_limit)),
+        offset_(rule.up_offset != 0 ? rule.up_offset : -0.0F) {}
+
+  HWY_INLINE V factor(V value) const {
+    return hn::Add(at_least(at_most(value, up), -up), splat(offset_));
+  }
+
+  const bool apply;
+  const float x;
+  const float activation;
+  const float up;
+
+ private:
+  static float or_nan(float limit) { return limit < INFINITY ? limit : NAN; }
+
+  float offset_;
+};
+
+template <class Curve, class T>
+HWY_NOINLINE void activate_rows(const TilePair in, const Tile out, Extent extent,
+                                const core::ActivationRule rule) {
+  const Curve f(rule, in.first.dtype);
+  const Limits limits(rule);
+  const bool has_up = in.second.data != nullptr;
+  const auto rounded = [dtype = in.first.dtype](V v) MORTAR_INLINED {
+    return std::is_same_v<T, Mixed> ? round_to(dtype, v) : round_to<T>(v);
+  };
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const LinePair<T> from(in, row);
+    const Line<T> to(out, row);
+    for_each_unit(extent.columns, out.streams, prefetches(to, from),
+                  [&](int64_t i, auto count) MORTAR_INLINED {
+                    V a;
+                    V b;
+                    V up_a = splat(1);
+                    V up_b = up_a;
+                    const auto both = [](V& first, V& second, const auto& step) MORTAR_INLINED {
+                      first = step(first);
+                      second = step(second);
+                    };
+                    from.load(i, count, a, b, up_a, up_b);
+                    if (limits.apply)
+                      both(a, b, [&](V x) MORTAR_INLINED { return at_most(x, limits.x); });
+                    both(a, b, [&](V x) MORTAR_INLINED { return f.value(x); });
+                    if (limits.apply) {
+                      both(a, b, [&](V x) MORTAR_INLINED { return at_most(x, limits.activation); });
+                      both(up_a, up_b, [&](V up) MORTAR_INLINED { return limits.factor(up); });
+                    }
+                    if (rule.rounding != Rounding::once) {
+                      both(a, b, rounded);
+                      if (rule.rounding == Rounding::each_step) both(up_a, up_b, rounded);
+                    }
+                    to.store(i, count, has_up ? hn::Mul(a, up_a) : a,
+                             has_up ? hn::Mul(b, up_b) : b);
+                  });
+  }
+}
+
+template <class Curve, class T>
+HWY_NOINLINE void gradient_rows(const Tile dy, const TilePair in, const TilePair out, Extent extent,
+                                const core::ActivationRule rule) {
+  const Curve f(rule, in.first.dtype);
+  const Limits limits(rule);
+  const auto agrees = [](const Tile& tile) { return tile.streams || tile.data == nullptr; };
+  // x and up become their gradients.
+  const auto differentiate = [&](V given, V& x, V& up) MORTAR_INLINED {
+    V slope;
+    const V value = f.value(limits.apply ? at_most(x, limits.x) : x, slope);
+    if (!limits.apply) {
+      x = hn::Mul(hn::Mul(given, up), slope);
+      up = hn::Mul(given, value);
+      return;
+    }
+    const auto is_flat =
+        hn::Or(hn::Ge(x, splat(limits.x)), hn::Ge(value, splat(limits.activation)));
+    x = hn::IfThenZeroElse(is_flat, hn::Mul(hn::Mul(given, limits.factor(up)), slope));
+    up = hn::IfThenZeroElse(hn::Ge(hn::Abs(up), splat(limits.up)),
+                            hn::Mul(given, at_most(value, limits.activation)));
+  };
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const Line<T> given(dy, row);
+    const LinePair<T> from(in, row);
+    const LinePair<T> to(out, row);
+    for_each_unit(extent.columns, agrees(out.first) && agrees(out.second),
+                  prefetches(to, given, from), [&](int64_t i, auto count) MORTAR_INLINED {
+                    V a;
+                    V b;
+                    V up_a = splat(1);
+                    V up_b = up_a;
+                    V dy_a;
+                    V dy_b;
+                    from.load(i, count, a, b, up_a, up_b);
+                    given.load(i, count, dy_a, dy_b);
+                    differentiate(dy_a, a, up_a);
+                    differentiate(dy_b, b, up_b);
+                    to.store(i, count, a, b, up_a, up_b);
+                  });
+  }
+}
+
+// Calls body(std::type_identity<Curve>{}).
+template <class Body>
+HWY_INLINE void with_curve(const core::ActivationRule& rule, const Body& body) {
+  using std::type_identity;
+  switch (rule.kind) {
+    case Activation::silu:
+      return rule.alpha == 1 ? body(type_identity<Silu>{}) : body(type_identity<Swish>{});
+    case Activation::gelu: return body(type_identity<Gelu>{});
+    case Activation::gelu_tanh: return body(type_identity<GeluTanh>{});
+    case Activation::relu:
+    case Activation::relu2: return body(type_identity<Relu>{});
+    case Activation::sigmoid: return body(type_identity<Sigmoid>{});
+  }
+}
+
+void activate(const TilePair& in, const Tile& out, Extent extent,
+              const core::ActivationRule& rule) {
+  with_common_type(in.first.dtype, {in.second.dtype, out.dtype}, [&]<class T>(T) MORTAR_INLINED {
+    if constexpr (!std::is_same_v<T, float>) {
+      if (rule.kind == Activation::silu && rule.rounding == Rounding::each_step)
+        return activate_rows<StepwiseSwish, T>(in, out, extent, rule);
+    }
+    with_curve(rule, [&]<class Curve>(std::type_identity<Curve>)
+                         MORTAR_INLINED { activate_rows<Curve, T>(in, out, extent, rule); });
+  });
+}
+
+void gradient(const Tile& dy, const TilePair& in, const TilePair& out, Extent extent,
+              const core::ActivationRule& rule) {
+  with_common_type(dy.dtype, {in.first.dtype, in.second.dtype, out.first.dtype, out.second.dtype},
+                   [&]<class T>(T) MORTAR_INLINED {
+                     with_curve(rule, [&]<class Curve>(std::type_identity<Curve>) MORTAR_INLINED {
+                       gradient_rows<Curve, T>(dy, in, out, extent, rule);
+                     });
+                   });
+}
+
+}  // namespace
+
+extern const ActivationKernels kActivationKernels = {activate, gradient};
+
+}  // namespace mortar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
