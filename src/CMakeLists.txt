@@ -67,6 +67,10 @@ if(NOT SKBUILD) # a wheel can't hold the symbolic links
   set_target_properties(mortar PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
 endif()
 
+# Their arithmetic is long chains, which a core overlaps only if their steps come in turn.
+set_source_files_properties(backends/cpu/simd/activation.cc backends/cpu/simd/softmax.cc PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
 set(MORTAR_ISAS avx512 avx2 sve neon CACHE STRING "The instruction sets to build beside portable")
 
 function(mortar_add_kernels isa highway_target)
@@ -74,7 +78,8 @@ function(mortar_add_kernels isa highway_target)
     return()
   endif()
   add_library(mortar_${isa} OBJECT
-    backends/cpu/simd/kernels.cc backends/cpu/simd/activation.cc backends/cpu/simd/softmax.cc)
+    backends/cpu/simd/kernels.cc backends/cpu/simd/activation.cc
+    backends/cpu/simd/scaled_add.cc backends/cpu/simd/softmax.cc)
   target_include_directories(mortar_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(mortar_${isa} PRIVATE mortar_highway)
   target_compile_definitions(mortar_${isa} PRIVATE

@@ -21,7 +21,11 @@ ROOT = Path(__file__).parents[2]
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m cpu", description=__doc__)
     add = parser.add_argument
-    add("--only", choices=["grid", "awkward", "threads", "stress"], help="stress runs only so")
+    add(
+        "--only",
+        choices=["grid", "activations", "awkward", "threads", "stress"],
+        help="stress runs only so",
+    )
     add("--avx2", action="store_true", help="hold Mortar and the peers that allow it to AVX2")
     add("--operation", action="append", help="by default all; may be repeated, as the next three")
     add("--dtype", action="append")
@@ -59,31 +63,44 @@ def build_ggml(avx2: bool) -> Path:
 def main() -> None:
     options = parse_arguments()
     set_up_fairly(options.avx2)
-    onednn = OneDnn(ROOT / "build" / "onednn") if options.only in (None, "grid") else None
+    has_grid = options.only in (None, "grid", "activations")
+    onednn = OneDnn(ROOT / "build" / "onednn") if has_grid else None
     import torch
 
     from . import awkward, grid, on_ggml, report, scaling
-    from .work import DTYPES, FORMULAS, SHAPES, Work
+    from .work import DTYPES, GRIDS, Work
 
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
     cores = len(os.sched_getaffinity(0))
-    kinds = list(itertools.product(options.operation or FORMULAS, options.dtype or DTYPES))
-    if unknown := [kind for kind in kinds if kind[0] not in FORMULAS or kind[1] not in DTYPES]:
-        sys.exit(f"The operations are {list(FORMULAS)} in {list(DTYPES)}, got {unknown[0]}")
-    shapes = [shape for shape in SHAPES if shape[0] in (options.tokens or shape[:1])]
+    operations = [name for each in GRIDS.values() for name in each.operations]
+    if unknown := {*(options.operation or ()), *(options.dtype or ())} - {*operations, *DTYPES}:
+        sys.exit(f"The operations are {operations} in {list(DTYPES)}, got {unknown.pop()}")
     output = report.Output(ROOT, options.publish, options.avx2)
+
+    def kinds_of(name: str) -> list[tuple[str, str]]:
+        chosen = [each for each in GRIDS[name].operations if each in (options.operation or [each])]
+        return list(itertools.product(chosen, options.dtype or GRIDS[name].dtypes))
 
     if onednn is not None:
         ggml = Ggml(options.ggml or build_ggml(options.avx2))
         print(grid.HEADING)
-        cells = []
-        for kind, shape in itertools.product(kinds, shapes):
-            work = Work(*kind, *shape)
-            for threads in options.threads or sorted({1, cores}):
-                cells.append(grid.measure(work, threads, ggml, onednn, options.rounds))
-                print(cells[-1], flush=True)
-        output.grid(cells, f"oneDNN {onednn.version()}, ggml {on_ggml.describe(ggml)}")
+        for name in [options.only] if options.only else GRIDS:
+            shapes = [
+                each for each in GRIDS[name].shapes if each[0] in (options.tokens or each[:1])
+            ]
+            cells = []
+            for kind, shape in itertools.product(kinds_of(name), shapes):
+                work = Work(*kind, *shape)
+                for threads in options.threads or sorted({1, cores}):
+                    cells.append(grid.measure(work, threads, ggml, onednn, options.rounds))
+                    print(cells[-1], flush=True)
+            if cells:
+                output.grid(
+                    name, cells, f"oneDNN {onednn.version()}, ggml {on_ggml.describe(ggml)}"
+                )
+    if not (kinds := kinds_of("grid")):
+        return
     if options.only in (None, "awkward"):
         cases = []
         for kind in kinds:

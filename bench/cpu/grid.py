@@ -15,7 +15,7 @@ from .on_onednn import OneDnn
 from .work import Work
 
 HEADING = (
-    f"{'the work, and threads':38} {'us':>9} {'speed-up over the best peer':29} time over a copy's"
+    f"{'the work, and threads':42} {'us':>9} {'speed-up over the best peer':29} time over a copy's"
 )
 
 
@@ -32,7 +32,7 @@ class Cell(NamedTuple):
 
     def __str__(self) -> str:
         work = (
-            f"{self.operation:18} {self.dtype:4} {self.tokens:4} x {self.width:<5} {self.threads}"
+            f"{self.operation:22} {self.dtype:4} {self.tokens:4} x {self.width:<5} {self.threads}"
         )
         ratios = f"{self.speed_up} {self.best_peer:11} {self.to_copy}"
         return f"{work} {self.microseconds['mortar']:9.1f} {ratios}"
@@ -41,11 +41,13 @@ class Cell(NamedTuple):
 def measure(work: Work, threads: int, ggml: Ggml, onednn: OneDnn, rounds: int) -> Cell:
     mortar.set_num_threads(threads)
     peers = dict(on_torch.contestants(work, threads))
-    peers["onnxruntime"] = on_onnxruntime.contestant(work, threads)
-    if on_its_own := on_ggml.contestant(ggml, work, threads):
-        peers["ggml"] = on_its_own
-    if on_its_own := onednn.contestant(work, EPS):
-        peers["onednn"] = on_its_own
+    if work.dy is None:  # the others have no backward pass
+        runtimes = {
+            "onnxruntime": on_onnxruntime.contestant(work, threads),
+            "ggml": on_ggml.contestant(ggml, work, threads),
+            "onednn": onednn.contestant(work, EPS),
+        }
+        peers |= {name: each for name, each in runtimes.items() if each is not None}
     contestants = {"mortar": on_mortar.contestant(work), **peers}
     for name, contestant in contestants.items():
         work.check(name, contestant)
@@ -57,7 +59,7 @@ def measure(work: Work, threads: int, ggml: Ggml, onednn: OneDnn, rounds: int) -
     medians = {name: statistics.median(each) * 1e6 for name, each in times.items()}
     best, copy = (min(group, key=medians.__getitem__) for group in (peers, yardsticks))
     return Cell(
-        *(work.operation, work.dtype, work.tokens, work.width, threads),
+        *(work.name, work.dtype, work.tokens, work.width, threads),
         microseconds=medians,
         best_peer=best,
         speed_up=Ratio.of(times[best], times["mortar"]),

@@ -12,9 +12,15 @@ from torch import Tensor
 from harness.formulas import EPS
 from harness.ggml import TYPES, Ggml
 
-from .work import ROTATED, Contestant, Work
+from .work import NORMS_AND_ROPE, ROTATED, Contestant, Work
 
 NEOX = 2
+ACTIVATIONS = {
+    "activate": "swiglu_split",
+    "activate:gelu_tanh": "geglu_split",
+    "rms_norm:gate": "rms_norm",
+    "softmax": "soft_max",
+}
 
 
 def describe(ggml: Ggml) -> str:
@@ -60,6 +66,10 @@ class Graph:
             tensor,
         )
 
+    def as_f32(self, tensor: Tensor) -> Any:
+        node = self.view(tensor)
+        return node if tensor.dtype == torch.float32 else self.node("cast", node, TYPES["float32"])
+
     def chain(
         self, x: Tensor, out: Tensor, steps: list[tuple[Any, ...]], dtype: torch.dtype
     ) -> None:
@@ -76,12 +86,21 @@ class Graph:
         self.ggml.call("build_forward_expand", self.graph, last)
 
 
-def contestant(ggml: Ggml, work: Work, threads: int) -> Contestant | None:
-    """It has no quantiser for whole rows, and no RoPE for an odd head. It forms its own angles."""
-    is_rope = "rope" in work.operation
-    if work.outputs[0].dtype == torch.int8 or (is_rope and work.head != ROTATED):
-        return None
-    graph = Graph(ggml, threads)
+def add_activation(graph: Graph, work: Work) -> None:
+    x, *others = (graph.as_f32(tensor) for tensor in work.inputs)
+    if work.operation == "rms_norm:gate":
+        normed = graph.node("mul_inplace", graph.node("rms_norm", x, EPS), others[1])
+        node = graph.node("swiglu_split", others[0], normed)
+    else:
+        node = graph.node(ACTIVATIONS[work.operation], x, *others)
+    out = work.outputs[0]
+    last = (
+        graph.place(node, out) if work.dtype == "f32" else graph.node("cpy", node, graph.view(out))
+    )
+    graph.ggml.call("build_forward_expand", graph.graph, last)
+
+
+def add_norm_or_rope(graph: Graph, work: Work) -> None:
     rope = ("rope", graph.view(work.positions.int()), ROTATED, NEOX)
     for index, out in enumerate(work.outputs):
         vectors = [t for t in work.inputs if t.dim() == 1 and t.is_floating_point()][index:]
@@ -95,7 +114,17 @@ def contestant(ggml: Ggml, work: Work, threads: int) -> Contestant | None:
         in_f16 = work.operation not in steps and work.dtype == "f16"
         dtype = torch.float16 if in_f16 else torch.float32
         graph.chain(work.inputs[index], out, steps.get(work.operation, [rope]), dtype)
-    ggml.call("backend_alloc_ctx_tensors", graph.context, graph.backend)  # only views are left
+
+
+def contestant(ggml: Ggml, work: Work, threads: int) -> Contestant | None:
+    """It has no quantiser for whole rows, and no RoPE for an odd head. It forms its own angles."""
+    is_served = work.operation in NORMS_AND_ROPE or work.operation in ACTIVATIONS
+    is_odd = "rope" in work.operation and work.head != ROTATED
+    if not is_served or work.outputs[0].dtype == torch.int8 or is_odd:
+        return None
+    graph = Graph(ggml, threads)
+    (add_activation if work.operation in ACTIVATIONS else add_norm_or_rope)(graph, work)
+    ggml.call("backend_alloc_ctx_tensors", graph.context, graph.backend)
     call = partial(ggml.library["ggml_backend_graph_compute"], graph.backend, graph.graph)
     vars(call)["graph"] = graph  # keeps it alive
     return work.writer(call)

@@ -1,4 +1,4 @@
-"""oneDNN's layer normalisation, through its C API. It has no RoPE and no dynamic quantiser."""
+"""oneDNN's norms, activations and softmax, through its C API."""
 
 import ctypes
 from ctypes import byref, c_float, c_int, c_int64, c_void_p
@@ -14,7 +14,9 @@ if TYPE_CHECKING:  # the library must load before PyTorch does
 TYPES = {"torch.float16": 1, "torch.bfloat16": 2, "torch.float32": 3}
 CPU, IN_ORDER, FORWARD_INFERENCE, UNIMPLEMENTED = 1, 1, 96, 3
 USE_SCALE, USE_SHIFT, RMS_NORM = 0x2, 0x4, 0x20
-SOURCE, DESTINATION, SCALE, SHIFT = 1, 17, 51, 52
+SOURCE, DESTINATION, SCALE, SHIFT, FIRST_POST_OP_SOURCE = 1, 17, 51, 52, 32768 | 2
+MULTIPLY, ACCURATE_SOFTMAX = 0x1FFF1, 0x30000
+ACTIVATIONS = {"activate": 0x2C, "activate:gelu_tanh": 0x2B}
 
 
 class Argument(ctypes.Structure):
@@ -49,22 +51,52 @@ class OneDnn:
         address = c_void_p(tensor.data_ptr())
         return self.create("memory_create", self.layout(tensor), self.engine, address)
 
-    def contestant(self, work: "Work", eps: float) -> "Contestant | None":
-        """It runs on PyTorch's OpenMP threads. An L2 norm is an RMSNorm with a constant weight."""
-        if work.operation not in ("rms_norm", "layer_norm", "l2_norm"):
-            return None
+    def describe_norm(self, work: "Work", eps: float, tensors: dict[int, "Tensor"]) -> c_void_p:
+        """An L2 norm is an RMSNorm with a constant weight."""
         x, *vectors = work.inputs
         if work.operation == "l2_norm":
             vectors, eps = [x[0].float().new_full([work.width], work.width**-0.5)], 0.0
-        tensors = {SOURCE: x, DESTINATION: work.outputs[0]}
         tensors |= zip((SCALE, SHIFT), (vector.float() for vector in vectors), strict=False)
         flags = USE_SCALE | (USE_SHIFT if work.operation == "layer_norm" else RMS_NORM)
+        return self.create(
+            "layer_normalization_forward_primitive_desc_create",
+            *(self.engine, FORWARD_INFERENCE, self.layout(x), self.layout(x), None),
+            *(c_float(eps), flags, None),
+        )
+
+    def describe_activation(self, work: "Work", tensors: dict[int, "Tensor"]) -> c_void_p:
+        """The product with `up` is a post-op."""
+        layout, steps, attributes = (
+            self.layout(work.inputs[0]),
+            self.create("post_ops_create"),
+            self.create("primitive_attr_create"),
+        )
+        tensors[FIRST_POST_OP_SOURCE] = work.inputs[1]
+        self.library.dnnl_post_ops_append_binary(steps, MULTIPLY, layout)
+        self.library.dnnl_primitive_attr_set_post_ops(attributes, steps)
+        return self.create(
+            "eltwise_forward_primitive_desc_create",
+            *(self.engine, FORWARD_INFERENCE, ACTIVATIONS[work.operation], layout, layout),
+            *(c_float(1), c_float(0), attributes),
+        )
+
+    def describe_softmax(self, work: "Work") -> c_void_p:
+        layout = self.layout(work.inputs[0])
+        options = FORWARD_INFERENCE, ACCURATE_SOFTMAX, layout, layout, 1, None
+        return self.create("softmax_forward_primitive_desc_create", self.engine, *options)
+
+    def contestant(self, work: "Work", eps: float) -> "Contestant | None":
+        """It runs on PyTorch's OpenMP threads."""
+        tensors = {SOURCE: work.inputs[0], DESTINATION: work.outputs[0]}
         try:
-            description = self.create(
-                "layer_normalization_forward_primitive_desc_create",
-                *(self.engine, FORWARD_INFERENCE, self.layout(x), self.layout(x), None),
-                *(c_float(eps), flags, None),
-            )
+            if work.operation in ("rms_norm", "layer_norm", "l2_norm"):
+                description = self.describe_norm(work, eps, tensors)
+            elif work.operation in ACTIVATIONS:
+                description = self.describe_activation(work, tensors)
+            elif work.operation == "softmax":
+                description = self.describe_softmax(work)
+            else:
+                return None
         except NotImplementedError:  # for this dtype on this CPU
             return None
         given = [Argument(role, self.memory(tensor)) for role, tensor in tensors.items()]

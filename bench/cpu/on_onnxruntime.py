@@ -23,6 +23,15 @@ INT8 = """size = Abs ({0}) last = Constant <value_ints=[-1]> () most = ReduceMax
     wide = Cast <to=1> (most) top = Constant <value_float=127.0> () y1 = Div (wide, top)
     flat = Reshape (y1, last) step = CastLike (flat, {0})
     y0 = QuantizeLinear <axis=0, output_dtype=3> ({0}, step)"""
+SILU = "f = com.microsoft.QuickGelu <alpha=1.0> ({0})"
+GPT_OSS = """zero = Constant <value_ints=[0]> () one = Constant <value_ints=[1]> ()
+    two = Constant <value_ints=[2]> () end = Constant <value_ints=[1000000]> ()
+    even = Slice (x0, zero, end, one, two) odd = Slice (x0, one, end, one, two)
+    top = Constant <value_float=7.0> () bottom = Neg (top) offset = Constant <value_float=1.0> ()
+    gate = Min (even, top) f = com.microsoft.QuickGelu <alpha=1.702> (gate)
+    up = Clip (odd, bottom, top) factor = Add (up, offset) y0 = Mul (f, factor)"""
+LOSS = """losses = SoftmaxCrossEntropyLoss <reduction="none"> (x0, x1)
+    last = Constant <value_ints=[-1]> () y0 = Unsqueeze (losses, last)"""
 
 
 def code(tensor: Tensor) -> int:
@@ -51,6 +60,16 @@ def nodes(work: Work) -> str:
         "rope": f"y0 = {rope} (x0, x2, x3, x1)",
         "quantize": INT8.format("x0"),
         "add_rms_norm:int8": f"n, unused, unused_too, y2 = {skip} (x0, x1, x2) {INT8.format('n')}",
+        "activate": f"{SILU.format('x0')} y0 = Mul (f, x1)",
+        "activate:gelu_tanh": 'f = Gelu <approximate="tanh"> (x0) y0 = Mul (f, x1)',
+        "activate:gpt_oss": GPT_OSS,
+        "activate:int8": f"{SILU.format('x0')} n = Mul (f, x1) {INT8.format('n')}",
+        "rms_norm:gate": f"""n = RMSNormalization <epsilon={EPS}> (x0, x2)
+            {SILU.format("x1")} y0 = Mul (f, n)""",
+        "add_layer_norm:x_scale": f"""scaled = Mul (x0, x2) y0, unused, unused_too, y1 =
+            com.microsoft.SkipLayerNormalization <epsilon={EPS}> (scaled, x1, x3, x4)""",
+        "softmax": "y0 = Softmax (x0)",
+        "cross_entropy": LOSS,
     }[work.operation]
 
 

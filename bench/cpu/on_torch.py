@@ -1,11 +1,11 @@
 """Eager PyTorch, torch.compile and torchao. They make their own outputs, in reused memory."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch import config
 from torchao.quantization import quant_primitives as ao
 
 from harness.formulas import normed
@@ -29,10 +29,10 @@ def contestants(work: Work, threads: int) -> Iterator[tuple[str, Contestant]]:
     """Each cell is compiled for its own shape and threads."""
     torch.set_num_threads(threads)
     torch.compiler.reset()
+    config.donated_buffer = False  # a backward pass is run many times
     formula = FORMULAS[work.operation]
     functions = {"eager": formula, "compile": torch.compile(formula, dynamic=False, fullgraph=True)}
     if work.operation in TORCHAO:
         functions["torchao"] = TORCHAO[work.operation]
     for name, function in functions.items():
-        call = partial(function, *work.inputs)
-        yield name, Contestant(call, call)
+        yield name, work.caller(function)

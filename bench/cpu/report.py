@@ -110,14 +110,15 @@ class Output:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.avx2 = avx2
 
-    def grid(self, cells: list[Cell], peers: str) -> None:
+    def grid(self, name: str, cells: list[Cell], peers: str) -> None:
+        prefix = "" if name == "grid" else f"{name}-"
         sections = {
-            "summary": summary(cells, peers, "avx2" if self.avx2 else mortar.isas()[0]),
-            "operations": by_operation(cells),
-            "losers": losers(cells),
+            f"{prefix}summary": summary(cells, peers, "avx2" if self.avx2 else mortar.isas()[0]),
+            f"{prefix}operations": by_operation(cells),
+            f"{prefix}losers": losers(cells),
         }
-        self._write("grid", [cell._asdict() for cell in cells], sections)
-        if not self.avx2:
+        self._write(name, [cell._asdict() for cell in cells], sections)
+        if name == "grid" and not self.avx2:
             draw(cells, (self.docs or self.folder) / "speed.svg")
 
     def awkward(self, cases: list[Case]) -> None:

@@ -1,13 +1,14 @@
 """The grid of work: each cell's tensors, its formula, and what a contestant must make of them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from harness.formulas import EPS, as_int8, normed, rotated
+from harness.formulas import EPS, as_int8, gpt_oss, normed, rotated
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 ODD_WIDTH = 1161  # 9 heads of 129, of which 128 are rotated
@@ -16,6 +17,9 @@ SHAPES = [
     *((512, width) for width in (128, 896, ODD_WIDTH, 16384)),
 ]
 ROTATED, BASE = 128, 10000.0
+VOCABULARY = 32000
+
+Formula = Callable[..., tuple[Tensor, ...]]
 
 
 class Head(NamedTuple):
@@ -35,7 +39,7 @@ def qk_norm_rope(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 # A peer looks a position up in tables that were made beforehand, as serving engines do.
-FORMULAS: dict[str, Callable[..., tuple[Tensor, ...]]] = {
+NORMS_AND_ROPE: dict[str, Formula] = {
     "rms_norm": lambda x, weight: (normed(x, weight),),
     "layer_norm": lambda x, w, b: (functional.layer_norm(x, w.shape, w, b, EPS),),
     "l2_norm": lambda x: (functional.normalize(x, dim=-1, eps=EPS),),
@@ -45,6 +49,37 @@ FORMULAS: dict[str, Callable[..., tuple[Tensor, ...]]] = {
     "add_rms_norm:int8": lambda x, r, w: (*as_int8(normed(total := x + r, w)), total),
     "qk_norm_rope": qk_norm_rope,
 }
+ACTIVATIONS: dict[str, Formula] = {
+    "activate": lambda x, up: (functional.silu(x) * up,),
+    "activate:gelu_tanh": lambda x, up: (functional.gelu(x, approximate="tanh") * up,),
+    "activate:gpt_oss": lambda projection: (gpt_oss(projection),),
+    "activate:int8": lambda x, up: as_int8(functional.silu(x) * up),
+    "rms_norm:gate": lambda x, gate, weight: (normed(x, weight) * functional.silu(gate),),
+    "add_layer_norm:x_scale": lambda x, r, s, w, b: (
+        functional.layer_norm(total := r + s * x, w.shape, w, b, EPS),
+        total,
+    ),
+    "softmax": lambda x: (x.softmax(-1),),
+    "cross_entropy": lambda x, targets: (
+        functional.cross_entropy(x, targets, reduction="none")[:, None],
+    ),
+}
+FORMULAS = NORMS_AND_ROPE | ACTIVATIONS
+BACKWARD = [
+    f"{name}:backward" for name in ("activate", "rms_norm:gate", "softmax", "cross_entropy")
+]
+
+
+class Grid(NamedTuple):
+    operations: list[str]
+    dtypes: list[str]
+    shapes: list[tuple[int, int]]
+
+
+GRIDS = {
+    "grid": Grid([*NORMS_AND_ROPE], [*DTYPES], SHAPES),
+    "activations": Grid([*ACTIVATIONS, *BACKWARD], ["f32", "bf16"], SHAPES[:4]),
+}
 
 
 class Work:
@@ -53,18 +88,30 @@ class Work:
     def __init__(
         self, operation: str, dtype: str, tokens: int, width: int, head: Head | None = None
     ) -> None:
-        self.operation, self.dtype, self.tokens, self.width = operation, dtype, tokens, width
+        self.name, self.operation = operation, operation.removesuffix(":backward")
+        self.dtype, self.tokens = dtype, tokens
+        self.width = VOCABULARY if self.operation == "cross_entropy" else width
         self.head, self.rotated = head or Head(ROTATED + (width % ROTATED != 0), ROTATED)
         self.group_size: int | None = None
         self.positions = torch.arange(tokens)
         self.inputs = self._draw_inputs()
-        x = self.inputs[0]
-        self.outputs = [torch.zeros_like(x)]
-        if operation == "qk_norm_rope":
-            self.outputs.append(torch.zeros_like(self.inputs[1]))
-        elif operation in ("quantize", "add_rms_norm:int8"):
-            codes = [torch.zeros_like(x, dtype=torch.int8), torch.zeros(tokens, 1)]
-            self.outputs = codes if operation == "quantize" else codes + self.outputs
+        self.outputs = self._new_outputs()
+        self.dy = self._draw(*self.outputs[0].shape) if operation in BACKWARD else None
+
+    def _new_outputs(self) -> list[Tensor]:
+        x, per_row = self.inputs[0], torch.zeros(self.tokens, 1)
+        if self.operation == "cross_entropy":
+            return [per_row]
+        y = (
+            x.new_zeros(self.tokens, self.width)
+            if self.operation == "activate:gpt_oss"
+            else torch.zeros_like(x)
+        )
+        if self.operation in ("qk_norm_rope", "add_layer_norm:x_scale"):
+            return [y, torch.zeros_like(self.inputs[1])]
+        if self.operation == "quantize" or self.operation.endswith("int8"):
+            return [y.to(torch.int8), per_row, *[y] * self.operation.startswith("add")]
+        return [y]
 
     def _draw(self, *shape: int) -> Tensor:
         """Drawing every number of the largest tensors would take longer than timing them."""
@@ -89,8 +136,14 @@ class Work:
             "apply_rope": [q],
             "rope": [q],
             "qk_norm_rope": [q, k, (self.head,), (self.head,)],
+            **{name: [rows, rows] for name in ("activate", "activate:gelu_tanh", "activate:int8")},
+            "activate:gpt_oss": [(self.tokens, 2 * self.width)],
+            "rms_norm:gate": [q[1:], q[1:], (self.head,)],
+            "add_layer_norm:x_scale": [rows, rows, row, row, row],
         }
         drawn = [self._draw(*shape) for shape in special.get(self.operation, [rows])]
+        if self.operation == "cross_entropy":
+            return [*drawn, self.positions * 37 % self.width]
         if self.operation == "apply_rope":
             return drawn + [table[:, None] for table in self._tables()]
         return [*drawn, self.positions, *self._tables()] if "rope" in self.operation else drawn
@@ -104,9 +157,23 @@ class Work:
 
         return Contestant(call, results)
 
+    def caller(self, function: Formula) -> Contestant:
+        """A contestant that makes its own outputs. Backward, only that pass is timed."""
+        if self.dy is None:
+            call = partial(function, *self.inputs)
+            return Contestant(call, call)
+        given = [each.detach().requires_grad_(each.is_floating_point()) for each in self.inputs]
+        with torch.enable_grad():
+            (y,) = function(*given)
+        leaves = [each for each in given if each.requires_grad]
+        call = partial(torch.autograd.grad, y, leaves, self.dy.to(y.dtype), retain_graph=True)
+        return Contestant(call, lambda: call()[:1])
+
     def bytes_moved(self) -> int:
         """With every operand read or written once. Positions stand for the peers' tables."""
         needed = self.inputs[:-2] if self.operation in ("rope", "qk_norm_rope") else self.inputs
+        if self.dy is not None:  # the inputs' gradients, and dy in place of the output
+            needed = needed * 2
         return sum(tensor.nbytes for tensor in needed + self.outputs)
 
     def _sample(self, tensor: Tensor) -> Tensor:
@@ -124,9 +191,14 @@ class Work:
         inputs = [self._sample(tensor) for tensor in self.inputs]
         if self.operation in ("rope", "qk_norm_rope"):
             inputs[-3] = torch.arange(len(inputs[-3]))
-        wanted = FORMULAS[self.operation](*inputs)
+        with torch.set_grad_enabled(self.dy is not None):
+            wanted = FORMULAS[self.operation](
+                inputs[0].requires_grad_(self.dy is not None), *inputs[1:]
+            )
+        if self.dy is not None:
+            wanted = torch.autograd.grad(wanted, inputs[0], self._sample(self.dy))
         for got, want in zip(contestant.results(), wanted, strict=True):
             share = 0.002 if self.dtype == "f32" and want.is_floating_point() else 0.02
             error = (self._sample(got).double() - want).abs().max() / want.abs().max()
             if not error <= share:
-                raise AssertionError(f"{name} is off by {error:.3g} in {self.operation}")
+                raise AssertionError(f"{name} is off by {error:.3g} in {self.name}")

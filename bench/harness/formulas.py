@@ -19,6 +19,11 @@ def normed(x: Tensor, weight: Tensor) -> Tensor:
     return functional.rms_norm(x, weight.shape, weight, EPS)
 
 
+def gpt_oss(projection: Tensor) -> Tensor:
+    x, up = projection[..., 0::2].clamp(max=7), projection[..., 1::2].clamp(-7, 7)
+    return x * torch.sigmoid(1.702 * x) * (up + 1)
+
+
 def as_int8(x: Tensor) -> tuple[Tensor, Tensor]:
     scale = x.abs().amax(-1, keepdim=True).float() / 127
     return (x * (1 / scale)).round().to(torch.int8), scale

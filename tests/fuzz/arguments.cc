@@ -53,8 +53,27 @@ void context(Call& call) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace mortar::fuzz;
   Call call({data, size});
-  call.choose.among({norm, norm, norm_backward, add, quantize, dequantize, partial_stats,
-                     combine_stats, apply_rope, rope, rope_tables, qk_norm_rope,
-                     qk_norm_rope_backward, infer_sharding, context})(call);
+  call.choose.among({norm,
+                     norm,
+                     norm_backward,
+                     add,
+                     add_backward,
+                     activate,
+                     activate_backward,
+                     softmax,
+                     softmax_backward,
+                     cross_entropy,
+                     cross_entropy_backward,
+                     quantize,
+                     dequantize,
+                     partial_stats,
+                     combine_stats,
+                     apply_rope,
+                     rope,
+                     rope_tables,
+                     qk_norm_rope,
+                     qk_norm_rope_backward,
+                     infer_sharding,
+                     context})(call);
   return 0;
 }

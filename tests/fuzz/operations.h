@@ -8,6 +8,13 @@ namespace mortar::fuzz {
 void norm(Call& call);
 void norm_backward(Call& call);
 void add(Call& call);
+void add_backward(Call& call);
+void activate(Call& call);
+void activate_backward(Call& call);
+void softmax(Call& call);
+void softmax_backward(Call& call);
+void cross_entropy(Call& call);
+void cross_entropy_backward(Call& call);
 void quantize(Call& call);
 void dequantize(Call& call);
 void partial_stats(Call& call);

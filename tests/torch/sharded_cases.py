@@ -387,6 +387,64 @@ def each_refusal_names_the_operation_the_tensor_and_its_placements(mesh):
     compare(lambda x, cos: mt.apply_rope(x, cos, cos), (x, cos), placed)
 
 
+def splits(placements, x):
+    return sum(each == Shard(x.dim() - 1) for each in placements)
+
+
+@case
+def activations_and_scaled_sums_need_no_collective(mesh):
+    tensors = x, up, x_scale = leaf(3, 5), leaf(3, 5), leaf(5)
+    for placements in every_placement(mesh, (0, 1)):
+        placed = spread(mesh, x, placements), spread(mesh, up, placements), spread(mesh, x_scale)
+        compare(
+            lambda x, up, s: mt.add(mt.activate(x, up, kind="gelu"), up, x_scale=s), tensors, placed
+        )
+    codes = mt.activate(*placed[:2], quant="int8", smooth=placed[2])
+    assert torch.equal(
+        codes.values.full_tensor(), mt.activate(x, up, quant="int8", smooth=x_scale).values
+    )
+
+
+@case
+def gated_norms_of_split_rows(mesh):
+    tensors = x, gate, weight = leaf(3, 21), leaf(3, 21), leaf(21, mean=1)
+    for first, placements in itertools.product((False, True), every_placement(mesh, (1,))):
+        placed = spread(mesh, x, placements), spread(mesh, gate, placements), spread(mesh, weight)
+        compare(
+            lambda x, z, w, f=first: mt.rms_norm(x, w, gate=z, gate_first=f),
+            tensors,
+            placed,
+            splits(placements, x),
+        )
+
+
+@case
+def softmax_and_the_loss_of_a_split_vocabulary(mesh):
+    x, targets = leaf(3, 5), torch.tensor([4, -100, 0])
+    options = {"label_smoothing": 0.1, "softcap": 3.0, "z_loss": 0.01}
+    want = mt.cross_entropy(x, targets, **options)
+    for placements in every_placement(mesh, (0, 1)):
+        placed = spread(mesh, x, placements)
+        compare(
+            lambda x: mt.softmax(x, scale=2, log=mesh.ndim == 1),
+            (x,),
+            (placed,),
+            splits(placements, x),
+        )
+        (losses,), count = counting(
+            lambda x: mt.cross_entropy(x, targets, reduction="none", **options), placed
+        )
+        assert count == splits(placements, x)
+        assert counting(torch.autograd.grad, losses, placed, torch.ones_like(losses))[1] == 0
+        loss = mt.cross_entropy(placed, spread(mesh, targets), **options)
+        torch.testing.assert_close(loss.full_tensor(), want)
+        (got,), (expected,) = (
+            torch.autograd.grad(loss, placed),
+            torch.autograd.grad(want, x, retain_graph=True),
+        )
+        torch.testing.assert_close(got.full_tensor(), expected)
+
+
 def main(folder, *mesh_shape):
     dist.init_process_group("gloo", timeout=timedelta(seconds=120))
     names = ("rows", "columns")[: len(mesh_shape)]

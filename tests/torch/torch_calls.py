@@ -14,6 +14,8 @@ ROPES = {
 GROUPS = Quant("uint8", scheme="asymmetric", group_size=8, code_sums=True)
 STATIC = Quant("fp8_e4m3", scale=0.02)
 POSITIONS = torch.tensor([3, 1, 4, 1, 5])
+TARGETS = torch.arange(30).view(2, 5, 3) % 16
+TARGETS[0, 1] = -100
 
 
 def flat(result):
@@ -51,6 +53,17 @@ def split(m, x, y, w):
     )
 
 
+def loss(m, x, y, w):
+    rows = {"reduction": "none"} if m is mt else {}
+    return m.cross_entropy(x, TARGETS, label_smoothing=0.1, softcap=3.0, z_loss=0.01, **rows)
+
+
+def with_floats(m, x, y, w):
+    floats = torch.empty(2, *x.shape)
+    codes = m.activate(x, y, quant=GROUPS, smooth=w, float_out=floats[0])
+    return codes, m.rms_norm(x, w, gate=y, quant=STATIC, float_out=floats[1]), floats
+
+
 # Each takes the package, two tensors of heads, and a row.
 DIFFERENTIABLE = {
     "rms_norm": lambda m, x, y, w: (m.rms_norm(x, w, rounding="before_weight"), m.rms_norm(y)),
@@ -59,6 +72,17 @@ DIFFERENTIABLE = {
     "add": lambda m, x, y, w: m.add(x, y.float()),
     "add_rms_norm": lambda m, x, y, w: m.add_rms_norm(x, y, w, weight_offset=1),
     "add_layer_norm": lambda m, x, y, w: m.add_layer_norm(x, y.float(), w, w),
+    "scaled add": lambda m, x, y, w: (m.add(x, y, x_scale=w), *m.add_rms_norm(x, y, x_scale=w)),
+    "gated norm": lambda m, x, y, w: (
+        m.rms_norm(x, w, gate=y, rounding="before_weight"),
+        m.rms_norm(x, w, gate=y, gate_kind="gelu", gate_first=True),
+    ),
+    "activate": lambda m, x, y, w: (
+        m.activate(x, y, alpha=1.702, x_limit=1, up_limit=1, up_offset=1, rounding="each_step"),
+        m.activate(x * w, kind="gelu_tanh", activation_limit=0.5),
+    ),
+    "softmax": lambda m, x, y, w: (m.softmax(x, scale=0.5), m.softmax(y, log=True)),
+    "cross_entropy": loss,
     "apply_rope": lambda m, x, y, w: m.apply_rope(x, y[:, :, :1], w, pairing="quarter"),
     "gathered": lambda m, x, y, w: m.apply_rope(x, y[0, 0], y[1, 0], position_ids=[2, 0, 2]),
     "rope": lambda m, x, y, w: ROPES[m.__name__](x.transpose(1, 2), POSITIONS, layout="bhsd"),
@@ -74,6 +98,8 @@ CALLS = DIFFERENTIABLE | {
     "choose_qparams": lambda m, x, y, w: m.choose_qparams(x, GROUPS),
     "dequantize": lambda m, x, y, w: m.dequantize(m.quantize(x, GROUPS), torch.float16),
     "tables": lambda m, x, y, w: ROPES[m.__name__].tables(POSITIONS, table="pair", dtype="bf16"),
+    "quantising activation": lambda m, x, y, w: m.activate(x, y, quant="int8", smooth=w),
+    "float_out": with_floats,
     "cached": cached,
     "in place": in_place,
     "split": split,

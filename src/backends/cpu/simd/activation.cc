@@ -22,8 +22,7 @@ class LinePair {
         second_(pair.second, row) {}
 
   // Leaves the second's vectors as they are if it is absent.
-  template <class Count>
-  HWY_INLINE void load(int64_t i, Count count, V& a, V& b, V& second_a, V& second_b) const {
+  HWY_INLINE void load(int64_t i, AnyUnit count, V& a, V& b, V& second_a, V& second_b) const {
     if (!zipped_) {
       first_.load(i, count, a, b);
       if (second_) second_.load(i, count, second_a, second_b);
@@ -38,8 +37,7 @@ class LinePair {
     unswap(a, b, second_a, second_b);
   }
 
-  template <class Count>
-  HWY_INLINE void store(int64_t i, Count count, V a, V b, V second_a, V second_b) const {
+  HWY_INLINE void store(int64_t i, AnyUnit count, V a, V b, V second_a, V second_b) const {
     if (!zipped_) {
       if (first_) first_.store(i, count, a, b);
       if (second_) second_.store(i, count, second_a, second_b);
@@ -54,18 +52,19 @@ class LinePair {
     first_.template store<Order::even_odd>(2 * i + unit(), half(count, 1), b, second_b);
   }
 
+  HWY_INLINE bool prefetches() const { return first_.prefetches() || second_.prefetches(); }
+
   template <bool kToWrite>
-  HWY_INLINE void prefetch(int64_t i, size_t columns) const {
-    if (zipped_) return first_.template prefetch<kToWrite>(2 * i, 2 * columns);
-    first_.template prefetch<kToWrite>(i, columns);
-    second_.template prefetch<kToWrite>(i, columns);
+  HWY_INLINE void prefetch(int64_t i) const {
+    first_.template prefetch<kToWrite>(zipped_ ? 2 * i : i);
+    zipped_ ? first_.template prefetch<kToWrite>(2 * i + unit())
+            : second_.template prefetch<kToWrite>(i);
   }
 
  private:
   // A unit of each takes two units of a zipped row.
-  static HWY_INLINE Whole half(Whole, int64_t) { return {}; }
-  static HWY_INLINE Part half(Part part, int64_t which) {
-    return {std::clamp<int64_t>(2 * part.count - which * unit(), 0, unit())};
+  static HWY_INLINE AnyUnit half(AnyUnit count, int64_t which) {
+    return {std::max<int64_t>(2 * count.left - which * unit(), 0), false};
   }
 
   HWY_INLINE void unswap(V& a, V& b, V& second_a, V& second_b) const {
@@ -111,37 +110,35 @@ HWY_NOINLINE void activate_rows(const TilePair in, const Tile out, Extent extent
   const Curve f(rule, in.first.dtype);
   const Limits limits(rule);
   const bool has_up = in.second.data != nullptr;
-  const auto rounded = [dtype = in.first.dtype](V v) MORTAR_INLINED {
-    return std::is_same_v<T, Mixed> ? round_to(dtype, v) : round_to<T>(v);
-  };
+  const auto round = [&](V v) MORTAR_INLINED { return rounded<T>(in.first.dtype, v); };
   for (int64_t row = 0; row < extent.rows; ++row) {
     const LinePair<T> from(in, row);
     const Line<T> to(out, row);
-    for_each_unit(extent.columns, out.streams, prefetches(to, from),
-                  [&](int64_t i, auto count) MORTAR_INLINED {
-                    V a;
-                    V b;
-                    V up_a = splat(1);
-                    V up_b = up_a;
-                    const auto both = [](V& first, V& second, const auto& step) MORTAR_INLINED {
-                      first = step(first);
-                      second = step(second);
-                    };
-                    from.load(i, count, a, b, up_a, up_b);
-                    if (limits.apply)
-                      both(a, b, [&](V x) MORTAR_INLINED { return at_most(x, limits.x); });
-                    both(a, b, [&](V x) MORTAR_INLINED { return f.value(x); });
-                    if (limits.apply) {
-                      both(a, b, [&](V x) MORTAR_INLINED { return at_most(x, limits.activation); });
-                      both(up_a, up_b, [&](V up) MORTAR_INLINED { return limits.factor(up); });
-                    }
-                    if (rule.rounding != Rounding::once) {
-                      both(a, b, rounded);
-                      if (rule.rounding == Rounding::each_step) both(up_a, up_b, rounded);
-                    }
-                    to.store(i, count, has_up ? hn::Mul(a, up_a) : a,
-                             has_up ? hn::Mul(b, up_b) : b);
-                  });
+    const auto step = [&](int64_t i, AnyUnit count) MORTAR_INLINED {
+      V a;
+      V b;
+      V up_a = splat(1);
+      V up_b = up_a;
+      const auto both = [](V& first, V& second, const auto& step) MORTAR_INLINED {
+        first = step(first);
+        second = step(second);
+      };
+      from.load(i, count, a, b, up_a, up_b);
+      if (limits.apply) both(a, b, [&](V x) MORTAR_INLINED { return at_most(x, limits.x); });
+      with_range(f, a, b, [&](auto range) MORTAR_INLINED {
+        both(a, b, [&](V x) MORTAR_INLINED { return f.value(range, x); });
+      });
+      if (limits.apply) {
+        both(a, b, [&](V x) MORTAR_INLINED { return at_most(x, limits.activation); });
+        both(up_a, up_b, [&](V up) MORTAR_INLINED { return limits.factor(up); });
+      }
+      if (rule.rounding != Rounding::once) {
+        both(a, b, round);
+        if (rule.rounding == Rounding::each_step) both(up_a, up_b, round);
+      }
+      to.store(i, count, has_up ? hn::Mul(a, up_a) : a, has_up ? hn::Mul(b, up_b) : b);
+    };
+    along_lines(extent.columns, out.streams, step, to, from);
   }
 }
 
@@ -152,9 +149,7 @@ HWY_NOINLINE void gradient_rows(const Tile dy, const TilePair in, const TilePair
   const Limits limits(rule);
   const auto agrees = [](const Tile& tile) { return tile.streams || tile.data == nullptr; };
   // x and up become their gradients.
-  const auto differentiate = [&](V given, V& x, V& up) MORTAR_INLINED {
-    V slope;
-    const V value = f.value(limits.apply ? at_most(x, limits.x) : x, slope);
+  const auto differentiate = [&](V given, V value, V slope, V& x, V& up) MORTAR_INLINED {
     if (!limits.apply) {
       x = hn::Mul(hn::Mul(given, up), slope);
       up = hn::Mul(given, value);
@@ -170,20 +165,28 @@ HWY_NOINLINE void gradient_rows(const Tile dy, const TilePair in, const TilePair
     const Line<T> given(dy, row);
     const LinePair<T> from(in, row);
     const LinePair<T> to(out, row);
-    for_each_unit(extent.columns, agrees(out.first) && agrees(out.second),
-                  prefetches(to, given, from), [&](int64_t i, auto count) MORTAR_INLINED {
-                    V a;
-                    V b;
-                    V up_a = splat(1);
-                    V up_b = up_a;
-                    V dy_a;
-                    V dy_b;
-                    from.load(i, count, a, b, up_a, up_b);
-                    given.load(i, count, dy_a, dy_b);
-                    differentiate(dy_a, a, up_a);
-                    differentiate(dy_b, b, up_b);
-                    to.store(i, count, a, b, up_a, up_b);
-                  });
+    const auto step = [&](int64_t i, AnyUnit count) MORTAR_INLINED {
+      V a;
+      V b;
+      V up_a = splat(1);
+      V up_b = up_a;
+      V dy_a;
+      V dy_b;
+      from.load(i, count, a, b, up_a, up_b);
+      given.load(i, count, dy_a, dy_b);
+      V value_a = limits.apply ? at_most(a, limits.x) : a;
+      V value_b = limits.apply ? at_most(b, limits.x) : b;
+      V slope_a;
+      V slope_b;
+      with_range(f, value_a, value_b, [&](auto range) MORTAR_INLINED {
+        value_a = f.value(range, value_a, slope_a);
+        value_b = f.value(range, value_b, slope_b);
+      });
+      differentiate(dy_a, value_a, slope_a, a, up_a);
+      differentiate(dy_b, value_b, slope_b, b, up_b);
+      to.store(i, count, a, b, up_a, up_b);
+    };
+    along_lines(extent.columns, agrees(out.first) && agrees(out.second), step, to, given, from);
   }
 }
 
@@ -207,7 +210,7 @@ void activate(const TilePair& in, const Tile& out, Extent extent,
   with_common_type(in.first.dtype, {in.second.dtype, out.dtype}, [&]<class T>(T) MORTAR_INLINED {
     if constexpr (!std::is_same_v<T, float>) {
       if (rule.kind == Activation::silu && rule.rounding == Rounding::each_step)
-        return activate_rows<StepwiseSwish, T>(in, out, extent, rule);
+        return activate_rows<StepwiseSwish<T>, T>(in, out, extent, rule);
     }
     with_curve(rule, [&]<class Curve>(std::type_identity<Curve>)
                          MORTAR_INLINED { activate_rows<Curve, T>(in, out, extent, rule); });

@@ -22,6 +22,35 @@ HWY_INLINE void with_common_type(DType first, std::initializer_list<DType> other
   body(Mixed{});
 }
 
+// To T, which stands for this dtype.
+template <class T>
+HWY_INLINE V rounded(DType dtype, V v) {
+  return std::is_same_v<T, Mixed> ? round_to(dtype, v) : round_to<T>(v);
+}
+
+// A unit that is only known to be whole or a part as the loop runs. Long arithmetic is then
+// compiled once, and not again for each kind of unit.
+struct AnyUnit {
+  int64_t left;  // the columns from its start to the row's end
+  bool streams;
+};
+
+template <class Count, class Body>
+HWY_INLINE void with_count(Count count, const Body& body) {
+  body(count);
+}
+
+template <class Body>
+HWY_INLINE void with_count(AnyUnit any, const Body& body) {
+  if (any.left >= unit()) [[likely]] {
+    kStreams&& any.streams ? body(Streamed{}) : body(Whole{});
+  } else {
+    body(Part{any.left});
+  }
+}
+
+HWY_INLINE AnyUnit cached(AnyUnit any) { return {any.left, false}; }
+
 // One row of a tile, which may be absent.
 template <class T>
 class Line {
@@ -36,7 +65,9 @@ class Line {
   template <Order kAs = kOrder, class Count>
   HWY_INLINE void load(int64_t i, Count count, V& a, V& b) const {
     with_type([&]<class Stored>(Stored) MORTAR_INLINED {
-      HWY_NAMESPACE::load<kAs>(reinterpret_cast<const Stored*>(data_) + i, count, a, b);
+      with_count(cached(count), [&](auto known) MORTAR_INLINED {
+        HWY_NAMESPACE::load<kAs>(reinterpret_cast<const Stored*>(data_) + i, known, a, b);
+      });
     });
   }
 
@@ -47,16 +78,21 @@ class Line {
         a = canonical_nan(a);
         b = canonical_nan(b);
       }
-      HWY_NAMESPACE::store<kAs>(a, b, reinterpret_cast<Stored*>(data_) + i, count);
+      with_count(count, [&](auto known) MORTAR_INLINED {
+        HWY_NAMESPACE::store<kAs>(a, b, reinterpret_cast<Stored*>(data_) + i, known);
+      });
     });
   }
 
+  HWY_INLINE bool prefetches() const { return lead_ != 0; }
+
+  // For the unit at column i.
   template <bool kToWrite>
-  HWY_INLINE void prefetch(int64_t i, size_t columns) const {
+  HWY_INLINE void prefetch(int64_t i) const {
     if (!kTunes || lead_ == 0) return;
     with_type([&]<class Stored>(Stored) MORTAR_INLINED {
       prefetch_lines<kToWrite>(address_of(data_, lead_) + i * sizeof(Stored),
-                               columns * sizeof(Stored));
+                               2 * hn::MaxLanes(df) * sizeof(Stored));
     });
   }
 
@@ -77,21 +113,19 @@ class Line {
   DType dtype_;
 };
 
-// For `for_each_unit`. An output that streams has no prefetch offset.
-template <class Ask>
-struct Prefetches {
-  Ask ask;
-
-  HWY_INLINE void at(int64_t i, size_t columns, Whole) const { ask(i, columns); }
-};
-
-template <class Out, class... In>
-HWY_INLINE auto prefetches(const Out& out, const In&... in) {
-  const auto ask = [&](int64_t i, size_t columns) MORTAR_INLINED {
-    (in.template prefetch<false>(i, columns), ...);
-    out.template prefetch<true>(i, columns);
-  };
-  return Prefetches<decltype(ask)>{ask};
+// Calls body(column, AnyUnit) along a row, and prefetches the lines. An output that streams has no
+// prefetch offset.
+template <class Body, class Out, class... In>
+HWY_INLINE void along_lines(int64_t columns, bool streams, const Body& body, const Out& out,
+                            const In&... in) {
+  const bool prefetches = kTunes && (out.prefetches() || ... || in.prefetches());
+  for (int64_t i = 0; i < columns; i += unit()) {
+    if (prefetches) {
+      (in.template prefetch<false>(i), ...);
+      out.template prefetch<true>(i);
+    }
+    body(i, AnyUnit{columns - i, streams});
+  }
 }
 
 }  // namespace mortar::cpu::HWY_NAMESPACE

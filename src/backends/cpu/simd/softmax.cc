@@ -41,17 +41,13 @@ HWY_INLINE void sum_along(int64_t columns, double& first, double& second, const 
   }
 }
 
-struct NoPrefetch {
-  HWY_INLINE void at(int64_t, size_t, Whole) const {}
-};
-
 template <class T>
 HWY_NOINLINE void peaks_of_rows(const Tile x, Extent extent, float factor, float* peaks) {
   for (int64_t row = 0; row < extent.rows; ++row) {
     const Line<T> from(x, row);
     V peak_a = splat(peaks[row]);
     V peak_b = peak_a;
-    for_each_unit(extent.columns, false, NoPrefetch{}, [&](int64_t i, auto count) MORTAR_INLINED {
+    const auto raise = [&](int64_t i, auto count) MORTAR_INLINED {
       V a;
       V b;
       from.load(i, count, a, b);
@@ -60,7 +56,10 @@ HWY_NOINLINE void peaks_of_rows(const Tile x, Extent extent, float factor, float
       fill_past<Line<T>::kOrder>(count, -INFINITY, a, b);
       peak_a = hn::Max(peak_a, a);
       peak_b = hn::Max(peak_b, b);
-    });
+    };
+    int64_t i = 0;
+    for (; i + unit() <= extent.columns; i += unit()) raise(i, Whole{});
+    if (i < extent.columns) raise(i, Part{extent.columns - i});
     const float peak = hn::GetLane(hn::MaxOfLanes(df, hn::Max(peak_a, peak_b)));
     peaks[row] = peak == peak ? peak : NAN;  // a payload must not reach a store as bf16
   }
@@ -103,7 +102,7 @@ HWY_NOINLINE void sum_rows(const Tile x, Extent extent, const Exponentials how, 
                            V a;
                            V b;
                            V u;
-                           from.template prefetch<false>(i, 2 * hn::MaxLanes(df));
+                           from.template prefetch<false>(i);
                            from.load(i, count, a, b);
                            a = below_peak<kCapped>(a, factor, peak, u);
                            b = below_peak<kCapped>(b, factor, peak, u);
@@ -153,13 +152,13 @@ HWY_NOINLINE void write_rows(const Tile x, const Tile out, Extent extent, const 
       const V dz = hn::Mul(fused(e, splat(weight), splat(-own.level)), splat(own.outer));
       return kCapped ? hn::Mul(dz, fused(u, hn::Neg(u), splat(1))) : dz;
     };
-    for_each_unit(extent.columns, out.streams, prefetches(to, from),
-                  [&](int64_t i, auto count) MORTAR_INLINED {
-                    V a = splat(0);
-                    V b = a;
-                    if constexpr (kForm != Form::kept) from.load(i, count, a, b);
-                    to.store(i, count, value(a, i), value(b, i + lanes()));
-                  });
+    const auto step = [&](int64_t i, AnyUnit count) MORTAR_INLINED {
+      V a = splat(0);
+      V b = a;
+      if constexpr (kForm != Form::kept) from.load(i, count, a, b);
+      to.store(i, count, value(a, i), value(b, i + lanes()));
+    };
+    along_lines(extent.columns, out.streams, step, to, from);
   }
 }
 
@@ -188,7 +187,7 @@ HWY_NOINLINE void dot_rows(const Tile dy, const Tile y, Extent extent, double* s
       V b;
       V weight_a = splat(1);
       V weight_b = weight_a;
-      given.template prefetch<false>(i, 2 * hn::MaxLanes(df));
+      given.template prefetch<false>(i);
       given.load(i, count, a, b);
       if (weights) weights.load(i, count, weight_a, weight_b);
       sum_a = fused(a, weight_a, sum_a);
@@ -220,16 +219,16 @@ HWY_NOINLINE void gradient_rows(const Tile dy, const Tile y, const Tile dx, Exte
       const V p = Decay<0>::of(at_least(hn::Neg(y_part), -Decay<0>::kEnd));
       return hn::Mul(fused(p, splat(-sum), dy_part), splat(scale));
     };
-    for_each_unit(extent.columns, dx.streams, prefetches(to, given, results),
-                  [&](int64_t i, auto count) MORTAR_INLINED {
-                    V a;
-                    V b;
-                    V y_a;
-                    V y_b;
-                    given.load(i, count, a, b);
-                    results.load(i, count, y_a, y_b);
-                    to.store(i, count, value(a, y_a), value(b, y_b));
-                  });
+    const auto step = [&](int64_t i, AnyUnit count) MORTAR_INLINED {
+      V a;
+      V b;
+      V y_a;
+      V y_b;
+      given.load(i, count, a, b);
+      results.load(i, count, y_a, y_b);
+      to.store(i, count, value(a, y_a), value(b, y_b));
+    };
+    along_lines(extent.columns, dx.streams, step, to, given, results);
   }
 }
 
