@@ -27,10 +27,11 @@ target_include_directories(mortar_torch SYSTEM PRIVATE ${torch_dir}/include)
 # Every PyTorch has libtorch. Where it has CUDA, that brings the one weak symbol of devices.cc.
 target_link_libraries(mortar_torch PRIVATE ${torch_cpu} -Wl,--no-as-needed ${torch_all})
 
-file(GLOB sources CONFIGURE_DEPENDS package/*.py)
 if(PROJECT_IS_TOP_LEVEL)
   install(TARGETS mortar_torch LIBRARY DESTINATION mortar/torch)
-  install(FILES ${sources} DESTINATION mortar/torch)
+  install(DIRECTORY package/ DESTINATION mortar/torch FILES_MATCHING PATTERN *.py
+          PATTERN __pycache__ EXCLUDE)
 else()
+  file(GLOB sources CONFIGURE_DEPENDS package/*.py package/_patch)
   mortar_place_in_package(mortar_torch mortar/torch ${sources})
 endif()

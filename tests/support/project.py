@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,3 +32,9 @@ def run(*command, cwd=None, **environment):
 def program(name):
     """A program on the PATH or under the checkout, without which the test is skipped."""
     return shutil.which(name) or shutil.which(ROOT / name) or pytest.skip(f"{name} is not there")
+
+
+def torchrun(processes, *words):
+    launcher = sys.executable, "-m", "torch.distributed.run", "--standalone"
+    options = "--local-addr=127.0.0.1", f"--nproc-per-node={processes}"
+    return run(*launcher, *options, *words, GLOO_SOCKET_IFNAME="lo", **WITH_MORTAR)

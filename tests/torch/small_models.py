@@ -20,6 +20,23 @@ SMALL = {
 }
 GROUPED = SMALL | {"num_key_value_heads": 2, "head_dim": 16}
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
+LATENT = (
+    SMALL
+    | EXPERTS
+    | {"num_key_value_heads": 4, "q_lora_rank": 32, "kv_lora_rank": 32, "v_head_dim": 16}
+    | {"qk_rope_head_dim": 8, "qk_nope_head_dim": 16}
+    | {"n_routed_experts": 4, "n_group": 1, "topk_group": 1}
+)
+COMPRESSED = (
+    {"num_key_value_heads": 1, "head_dim": 64, "q_lora_rank": 32, "o_lora_rank": 16, "o_groups": 2}
+    | {"n_routed_experts": 4, "swiglu_limit": 1.0}
+    | {"index_n_heads": 2, "index_head_dim": 16}
+)
+LINEAR = (
+    {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32}
+    | {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+    | {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+)
 VISION = {
     "depth": 2,
     "hidden_size": 32,
@@ -37,7 +54,7 @@ FAMILIES = {
     "mistral": (GROUPED, 5, 2),
     "qwen2": (GROUPED, 5, 2),
     "qwen3": (GROUPED, 9, 2),
-    "gemma2": (GROUPED, 9, 2),
+    "gemma2": (GROUPED | {"final_logit_softcapping": 3.0}, 9, 2),
     "gemma3_text": (GROUPED | {"layer_types": ["sliding_attention", "full_attention"]}, 13, 2),
     "phi": (SMALL, 3, 2),
     "phi3": (SMALL | {"partial_rotary_factor": 0.5}, 5, 2),
@@ -48,23 +65,15 @@ FAMILIES = {
     "glm4": (GROUPED, 9, 2),
     "cohere": (SMALL | {"use_qk_norm": True}, 7, 2),
     "gpt_oss": (GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2}, 5, 2),
-    "deepseek_v3": (
-        SMALL
-        | EXPERTS
-        | {
-            "num_key_value_heads": 4,
-            "q_lora_rank": 32,
-            "kv_lora_rank": 32,
-            "qk_rope_head_dim": 8,
-            "qk_nope_head_dim": 16,
-            "v_head_dim": 16,
-            "n_routed_experts": 4,
-            "n_group": 1,
-            "topk_group": 1,
-        },
-        9,
-        4,
-    ),
+    "deepseek_v3": (LATENT, 9, 4),
+    "deepseek_v2": (LATENT, 9, 2),
+    "deepseek_v4": (GROUPED | EXPERTS | COMPRESSED, 15, 4),
+    "llama4_text": (GROUPED | {"intermediate_size_mlp": 96, "num_local_experts": 2}, 9, 2),
+    "mixtral": (GROUPED | {"num_local_experts": 4}, 5, 2),
+    "qwen3_moe": (GROUPED | EXPERTS | {"num_experts": 4}, 9, 2),
+    "qwen3_5_text": (GROUPED | LINEAR, 10, 1),
+    "mamba2": (SMALL | {"num_heads": 8, "head_dim": 16, "state_size": 8, "chunk_size": 4}, 5, 0),
+    "granite": (SMALL | {"logits_scaling": 3.0, "tie_word_embeddings": True}, 5, 2),
     "qwen2_5_vl": (
         {
             "text_config": GROUPED | MROPE,

@@ -189,5 +189,5 @@ class TestOnGpu:
         model = transformers.Qwen3ForCausalLM(config).to(DEVICE)
         ids = torch.randint(99, (2, 12)).to(DEVICE)
         want = model(ids).logits
-        assert len(mt.patch(model).replaced) == 11
+        assert len(mt.patch(model).replaced) == 15
         torch.testing.assert_close(model(ids).logits, want, rtol=0, atol=1e-4)

@@ -35,6 +35,7 @@ SMALL = {key: size for size, keys in SIZES.items() for key in keys.split()}
 # For models whose other settings, such as M-RoPE's sections, fix the width of a head.
 WITH_WHOLE_HEADS = {key: 384 if size == 48 else size for key, size in SMALL.items() if size != 16}
 MOST_PARAMETERS = 40_000_000
+EVERY = transformers.models.auto.modeling_auto.MODEL_MAPPING_NAMES
 
 
 def shrunk(config, sizes):
@@ -119,7 +120,7 @@ def distance(results, stock):
 def outcome(model_type):
     torch.manual_seed(0)
     if (built := build(model_type, SMALL) or build(model_type, WITH_WHOLE_HEADS)) is None:
-        return "not built"
+        return "not built", ""
     model, inputs, stock = built
     report = mt.patch(model)
     patched, fell_back = results_of(model, inputs), bool(report.fallbacks)
@@ -132,15 +133,15 @@ def outcome(model_type):
         noise = distance(results_of(model, inputs), stock)
         assert change < 4 * noise, f"it moves by {change:.2g}, and by {noise:.2g} for a last bit"
     if not report.replaced:
-        return "untouched"
-    return "partial" if report.skipped or fell_back else "whole"
+        return "untouched", ""
+    return "partial" if report.skipped or fell_back else "whole", ""
 
 
-def sweep(model_types=()):
+def sweep(outcome, model_types):
     counts = Counter()
-    for model_type in model_types or transformers.models.auto.modeling_auto.MODEL_MAPPING_NAMES:
+    for model_type in model_types:
         try:
-            word, cause = outcome(model_type), ""
+            word, cause = outcome(model_type)
         except Exception as error:
             word, cause = "FAILED", repr(error)
         print(model_type, word, cause, flush=True)
@@ -153,7 +154,7 @@ def sweep(model_types=()):
 @pytest.mark.release
 @pytest.mark.filterwarnings("ignore")
 def test_no_model_crashes_or_changes():
-    counts = sweep()
+    counts = sweep(outcome, EVERY)
     assert counts["FAILED"] == 0
     assert counts["whole"] > 250
 
@@ -161,4 +162,4 @@ def test_no_model_crashes_or_changes():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
-    sweep(sys.argv[1:])
+    sweep(outcome, sys.argv[1:] or EVERY)

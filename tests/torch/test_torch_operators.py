@@ -38,13 +38,14 @@ def test_the_two_packages_have_the_same_functions_and_signatures():
     pairs += [
         (vars(mt.Rope)[name], vars(mortar.Rope)[name]) for name in ("__call__", "shift", "tables")
     ]
-    assert len(pairs) == 17
+    assert len(pairs) == 20
     for own, base in pairs:
         signatures = [inspect.signature(each) for each in (own, base)]
         described = [
             [(p.name, p.kind, p.default) for p in s.parameters.values()] for s in signatures
         ]
-        assert described[0] == described[1]
+        if own is not mt.cross_entropy:  # whose reduction and gradient only PyTorch has
+            assert described[0] == described[1]
         assert signatures[0].return_annotation not in ("Any", inspect.Signature.empty)
         assert len(own.__doc__) > 60
 

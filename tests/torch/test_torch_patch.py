@@ -6,9 +6,9 @@ import pickle
 import mortar.torch as mt
 import pytest
 import torch
+from eager_work import EagerWork
 from small_models import (
     FAMILIES,
-    GROUPED,
     inputs_for,
     logits_and_gradients,
     mortar_calls,
@@ -27,9 +27,8 @@ def test_logits_and_gradients_match(family):
     keys = list(model.state_dict())
     report = mt.patch(model)
     _, norms, ropes = FAMILIES[family]
-    assert report.skipped == {}
+    assert all(name.endswith("score_fn") for name in report.skipped)  # DeepSeek-V4's router's
     assert sum(call.startswith("apply_rope") for call in report.replaced.values()) == ropes
-    assert len(report.replaced) == norms + ropes
     norm_calls, rope_calls = mortar_calls(model, inputs)
     assert norm_calls == norms
     assert rope_calls >= (ropes // 2 if family == "deepseek_v3" else ropes)  # it takes one of two
@@ -39,13 +38,28 @@ def test_logits_and_gradients_match(family):
     assert report.fallbacks == {}
     with torch.no_grad():
         torch.testing.assert_close(model(**inputs).logits, got)
+    with EagerWork() as work:
+        model(**inputs)
+    assert work.found == set()
     assert (got - want).abs().max() <= 1e-5 * want.abs().max()
     largest = max(each.abs().max() for each in want_gradients.values())
     torch.testing.assert_close(gradients, want_gradients, rtol=0, atol=2e-5 * largest)
 
 
 @pytest.mark.parametrize(
-    "family", ["llama", "qwen3", "gemma3_text", "olmo2", "glm", "cohere", "deepseek_v3"]
+    "family",
+    [
+        "llama",
+        "qwen3",
+        "gemma3_text",
+        "olmo2",
+        "glm",
+        "cohere",
+        "deepseek_v3",
+        "gpt_oss",
+        "llama4_text",
+        "mamba2",
+    ],
 )
 def test_bf16_keeps_each_familys_rounding(family):
     model, ids = small_model(family, torch.bfloat16), torch.randint(10, 99, (64, 4))
@@ -68,7 +82,7 @@ def test_under_autocast():
     model, inputs = small_model("qwen3"), inputs_for("qwen3")
     with torch.autocast("cpu", torch.bfloat16):
         want, _ = logits_and_gradients(model, inputs)
-        assert len(mt.patch(model).replaced) == 11
+        assert len(mt.patch(model).replaced) == 15
         got, _ = logits_and_gradients(model, inputs)
     torch.testing.assert_close(got, want, rtol=0, atol=0.02 * float(want.abs().max()))
 
@@ -140,9 +154,9 @@ def test_a_norm_that_differs_is_left_and_reported(formula):
 
 
 def apply_rotary_pos_emb(q, k, cos, sin, unsqueeze_dim=1):
-    """It turns the other way."""
+    """It turns twice as far, roughly."""
     return transformers.models.llama.modeling_llama.apply_rotary_pos_emb(
-        q, k, cos, -sin, unsqueeze_dim
+        q, k, cos, 2 * sin, unsqueeze_dim
     )
 
 
@@ -156,15 +170,6 @@ def test_what_mortar_lacks_is_left_and_reported():
         {"odd": OddAttention(), "group": nn.GroupNorm(2, 8), "wide": nn.LayerNorm(8).double()}
     )
     assert list(mt.patch(model).skipped) == ["odd.apply_rotary_pos_emb", "group", "wide"]
-    config = transformers.AutoConfig.for_model(
-        "llama4_text", **GROUPED, intermediate_size_mlp=96, num_local_experts=2
-    )
-    report = mt.patch(transformers.AutoModelForCausalLM.from_config(config))
-    assert (
-        "it takes (xq, xk, freqs_cis)"
-        in report.skipped["model.layers.0.self_attn.apply_rotary_emb"]
-    )
-    assert "model.norm" in report.replaced
 
 
 def test_a_replica_and_a_shallow_copy_use_their_own_weights():
@@ -193,7 +198,7 @@ def test_a_call_that_no_trial_covers_runs_the_modules_own_code_and_is_reported()
     torch.testing.assert_close(
         model["attention"](q, None, cos, sin), apply_rope_if_given(q, None, cos, sin)
     )
-    assert model["norm"](torch.randn(2, 16, 9).transpose(1, 2)).view(-1, 16).shape == (18, 16)
+    assert model["norm"](torch.randn(2, 9, 32)[..., ::2]).view(-1, 16).shape == (18, 16)
     assert report.fallbacks == {
         "attention.apply_rope_if_given": "it was given a NoneType",
         "norm": "no trial covers the strides of its input",
@@ -240,7 +245,7 @@ def test_plain_norms_that_differ_in_trifles_are_replaced(dtype):
         transformers.T5Config(vocab_size=9, d_model=16, d_kv=4, d_ff=8, num_layers=2, num_heads=2)
     )
     report = mt.patch(t5.to(dtype))
-    assert (len(report.replaced), report.skipped) == (12, {})
+    assert (len(report.replaced), report.skipped) == (12 + 4, {})
 
     x = torch.randn(4, 9, 16).to(dtype) * 1e-3
     for norm in (
@@ -256,6 +261,84 @@ def test_plain_norms_that_differ_in_trifles_are_replaced(dtype):
             torch.testing.assert_close(norm(x), want)
         assert "mortar::norm" in {event.name for event in profile.events()}
     torch.testing.assert_close(norm(x, gate=x), want * x)
+
+
+class OddMlp(nn.Module):
+    def __init__(self, act):
+        super().__init__()
+        self.act = act
+
+    def forward(self, x, up):
+        return self.act(x) * up
+
+
+class ClampedSiLU(nn.Module):
+    def forward(self, x):
+        return nn.functional.silu(x).clamp(max=100)
+
+
+def test_an_activation_that_differs_is_left_and_reported():
+    report = mt.patch(nn.Sequential(OddMlp(ClampedSiLU()), OddMlp(nn.SiLU(inplace=False))))
+    assert list(report.replaced) == ["1.act(x) * up", "1.act"]
+    reason = "no options of activate give its results"
+    assert report.skipped == {"0.act(x) * up": reason, "0.act": reason}
+
+
+def test_a_gated_product_follows_later_changes_to_its_activation():
+    mlp, (x, up), seen = OddMlp(nn.SiLU()), torch.randn(2, 3, 8), []
+    mt.patch(mlp)
+    torch.testing.assert_close(mlp(x, up[0]), x * x.sigmoid() * up[0])
+    torch.testing.assert_close(mlp(x, 2), x * x.sigmoid() * 2)
+    with mlp.act.register_forward_hook(lambda module, given, y: seen.append(y)):
+        mlp(x, up)
+    torch.testing.assert_close(seen, [x * x.sigmoid()])
+    mlp.act = nn.Tanh()
+    torch.testing.assert_close(mlp(x, up), x.tanh() * up)
+
+
+@pytest.mark.parametrize("make", [nn.ReLU, nn.SiLU])
+def test_an_activation_in_place_still_overwrites_its_input(make):
+    model, x = nn.Sequential(make(inplace=True)), torch.randn(3, 8)
+    want = make()(x)
+    mt.patch(model)
+    model(x)
+    torch.testing.assert_close(x, want)
+
+
+def flux(diffusers):
+    sizes = {"attention_head_dim": 16, "num_attention_heads": 2, "axes_dims_rope": (4, 6, 6)}
+    model = diffusers.FluxTransformer2DModel(
+        1, 4, None, 1, 1, joint_attention_dim=8, pooled_projection_dim=8, **sizes
+    )
+    ids = [torch.randint(9, (tokens, 3)).float() for tokens in (6, 5)]
+    return model, (
+        torch.randn(2, 6, 4),
+        torch.randn(2, 5, 8),
+        torch.randn(2, 8),
+        torch.rand(2),
+        *ids,
+    )
+
+
+def wan(diffusers):
+    model = diffusers.WanTransformer3DModel((1, 2, 2), 2, 12, 4, 4, 8, 16, 32, 2)
+    return model, (torch.randn(2, 4, 2, 4, 6), torch.rand(2), torch.randn(2, 5, 8))
+
+
+@pytest.mark.parametrize("make", [flux, wan])
+def test_diffusers_models(make):
+    model, inputs = make(pytest.importorskip("diffusers"))
+
+    def results():
+        y = model(*inputs).sample
+        return y, torch.autograd.grad(y.sin().sum(), list(model.parameters()))
+
+    want, report = results(), mt.patch(model)
+    torch.testing.assert_close(results(), want, atol=1e-4, rtol=1e-4)
+    assert sum(call.startswith("apply_rope") for call in report.replaced.values()) >= 2
+    with EagerWork() as work:
+        model(*inputs)
+    assert (work.found, report.fallbacks) == (set(), {})
 
 
 # ---- A published model
@@ -281,14 +364,14 @@ def test_smollm2_generates_the_same_tokens(smollm2):
     options = {"min_new_tokens": 64, "max_new_tokens": 64, "do_sample": False}
     want = model.generate(ids[:, :12], **options)
     report = mt.patch(model)
-    assert (len(report.replaced), report.skipped) == (61 + 30, {})
+    assert (len(report.replaced), report.skipped) == (61 + 3 * 30, {})
     assert torch.equal(model.generate(ids[:, :12], **options), want)
 
 
 def test_smollm2_follows_the_stock_loss_curve(smollm2):
     stock, ids = smollm2
     patched = copy.deepcopy(stock)
-    mt.patch(patched)
+    mt.patch(patched, save_memory=True)
     curves = []
     for model in (stock, patched):
         optimizer, curve = torch.optim.AdamW(model.train().parameters(), lr=5e-5), []

@@ -218,7 +218,7 @@ def test_fsdp2_before_the_patch():
     patched = sharded(copy.deepcopy(stock))
     report = mt.patch(patched)
     torch.testing.assert_close(trained(patched), trained(stock), atol=1e-4, rtol=1e-3)
-    assert (len(report.replaced), report.fallbacks) == (11, {})
+    assert (len(report.replaced), report.fallbacks) == (15, {})
 
 
 def test_layers_that_are_compiled_one_by_one_share_one_compilation():
@@ -235,7 +235,7 @@ def test_layers_that_are_compiled_one_by_one_share_one_compilation():
     for layer in model.layers:
         layer.compile(backend=record, fullgraph=True)
     torch.testing.assert_close(model(ids, use_cache=False).last_hidden_state, want)
-    assert [graph.code.count("torch.ops.mortar") for graph in graphs] == [4]
+    assert [graph.code.count("torch.ops.mortar") for graph in graphs] == [5]
 
 
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged])

@@ -2,27 +2,13 @@
 
 import json
 import math
-import sys
 
 import pytest
 import sharded_cases
 
-from project import ROOT, WITH_MORTAR, run
+from project import ROOT, torchrun
 
 pytestmark = pytest.mark.slow
-
-
-def torchrun(processes, *words):
-    launcher = (
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    )
-    return run(
-        *launcher, f"--nproc-per-node={processes}", *words, GLOO_SOCKET_IFNAME="lo", **WITH_MORTAR
-    )
 
 
 @pytest.mark.parametrize("mesh", [(2,), (4,), (2, 2)], ids=str)

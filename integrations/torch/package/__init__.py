@@ -4,6 +4,7 @@ from mortar import Quant, Quantized, synchronize
 
 from . import _release_1_0  # noqa: F401 - so that its files load
 from ._activations import activate
+from ._linear_loss import linear_cross_entropy
 from ._modules import LayerNorm, RMSNorm
 from ._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
 from ._patch import PatchReport, patch
@@ -32,6 +33,7 @@ __all__ = [
     "dequantize",
     "l2_norm",
     "layer_norm",
+    "linear_cross_entropy",
     "partial_stats",
     "patch",
     "qk_norm_rope",

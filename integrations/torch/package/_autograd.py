@@ -273,12 +273,24 @@ def _add(text: str, x: Tensor, residual: Tensor, x_scale: Any = None) -> Any:
 # ---- Activations
 
 
+@lru_cache(1024)
+def _is_plain_relu(text: str) -> bool:
+    o = decode(text)
+    return (
+        o.kind == "relu"
+        and o.x_limit is o.activation_limit is None
+        and o.outputs[0].dtype == "none"
+    )
+
+
 class _Activate(Function):
     @staticmethod
     def forward(ctx: Any, text: str, x: Tensor, up: Any) -> Any:
-        ctx.save_for_backward(x, up)
+        (y,) = ACTIVATE.untracked_new(text, x, up)
+        # As in torch, a plain relu keeps its result, which the next layer keeps anyway.
+        ctx.save_for_backward(y if up is None and _is_plain_relu(text) else x, up)
         ctx.text, ctx.gradients = text, (("dx", 1, wanted(x)), ("dup", 2, wanted(up)))
-        return tuple(ACTIVATE.untracked_new(text, x, up))
+        return (y,)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:

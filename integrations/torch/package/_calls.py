@@ -64,7 +64,7 @@ def write(operator: Operator, text: str, outputs: list[Any], *inputs: Any) -> Se
     return outputs
 
 
-def _is_sharded(tensors: Sequence[Any]) -> bool:
+def is_sharded(tensors: Sequence[Any]) -> bool:
     """Whether any is a DTensor, without the cost of importing that class."""
     for each in tensors:  # noqa: SIM110 - a generator would take twice as long
         if type(each) not in LOCAL and hasattr(each, "placements"):
@@ -73,7 +73,7 @@ def _is_sharded(tensors: Sequence[Any]) -> bool:
 
 
 def _tracked(operator: Operator, text: str, *inputs: Any) -> Sequence[Tensor]:
-    if not _is_sharded(inputs):
+    if not is_sharded(inputs):
         return operator(text, *inputs)
     from . import _sharded
 
@@ -83,7 +83,7 @@ def _tracked(operator: Operator, text: str, *inputs: Any) -> Sequence[Tensor]:
 def _tracked_write(
     operator: Operator, text: str, outputs: list[Any], *inputs: Any
 ) -> Sequence[Tensor]:
-    if not _is_sharded((*inputs, *outputs)):
+    if not is_sharded((*inputs, *outputs)):
         return operator.write(text, outputs, *inputs)
     from . import _sharded
 
@@ -105,7 +105,7 @@ _INTERCEPTORS = (
 
 def _divert_new(operator: Operator, text: str, *inputs: Any) -> list[Tensor]:
     return list(
-        (partial(_tracked, operator) if _is_sharded(inputs) else operator.recorded)(text, *inputs)
+        (partial(_tracked, operator) if is_sharded(inputs) else operator.recorded)(text, *inputs)
     )
 
 

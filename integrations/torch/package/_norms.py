@@ -60,7 +60,7 @@ class _AddOptions(_Options, total=False):
 def describe_norm(options: tuple[Any, ...], quantizer: Any = None, rule: str = "like") -> str:
     """The outputs are y or its codes, then the sum, and then the statistics."""
     operation, eps, weight_offset, rounding, axis, return_stats, out_dtype, *gate = options
-    kind, axis = "layer" if "layer" in operation else "rms", integer(operation, "axis", axis)
+    kind, axis = operation.split("_")[-2], integer(operation, "axis", axis)
     ending, outputs = describe_ending(operation, quantizer, out_dtype, rule)
     values = {
         "kind": kind,

@@ -1,6 +1,6 @@
 """What every kind of patched module has in common.
 
-A patched module keeps its class, and gets a `forward` of its own. That function holds no module,
+A patched module keeps its class, and gets a `forward` of its own. Such a function holds no module,
 so all layers of a model share it, and it reads the module's state at each call.
 """
 
@@ -20,7 +20,7 @@ from torch.compiler import is_compiling
 
 import mortar
 
-from ._formulas import exports_onnx
+from .._formulas import exports_onnx
 
 Function = Callable[..., Any]
 
@@ -35,7 +35,7 @@ class Findings(NamedTuple):
 
     replaced: dict[str, str]
     skipped: dict[str, str]
-    forward: Function | None = None
+    run: Function | None = None  # in place of the kind's method
 
 
 def disguised(function: Any, stock: Any) -> Function:
@@ -48,19 +48,37 @@ def disguised(function: Any, stock: Any) -> Function:
     return functools.update_wrapper(copy, stock, updated=())
 
 
-def as_forward(stock: Function, run: Function) -> Function:
-    """It gives way once the patch is undone, or the class is given another `forward`."""
-    mark, has, class_of = MARK, hasattr, type
+@functools.lru_cache(1024)
+def as_method(name: str, stock: Function, run: Function) -> Function:
+    """It gives way once the patch is undone, or the class is given another such method."""
+    mark, has, get, class_of = MARK, hasattr, getattr, type
 
     def forward(self: nn.Module, *arguments: Any, **named: Any) -> Any:
-        own = class_of(self).forward
+        own = get(class_of(self), name)
         return (run if own is stock and has(self, mark) else own)(self, *arguments, **named)
 
     return disguised(forward, stock)
 
 
-FORWARD_CODE = as_forward(as_forward, as_forward).__code__
-"""What each of them runs, by which it is told from another library's `forward`."""
+_METHOD_CODE = as_method("", disguised, disguised).__code__
+
+
+def own_method(module: nn.Module, name: str = "forward") -> Function | None:
+    """The patch's. None also if something has replaced that since, as offloading does."""
+    method = getattr(vars(module).get(name), "__func__", None)
+    return method if getattr(method, "__code__", None) is _METHOD_CODE else None
+
+
+def is_plain(module: nn.Module) -> bool:
+    """Whether to call it is only to run its class's code, or the patch's."""
+    if (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    ):
+        return False
+    return is_compiling() or "forward" not in vars(module) or own_method(module) is not None
 
 
 def note_fallback(module: Any, part: str, reason: str) -> None:
@@ -95,9 +113,11 @@ def obstacle(x: Any, *others: Any) -> str | None:
     return None
 
 
-def rule_for(x: Tensor, otherwise: str | None) -> str | None:
-    """How an output gets the stock code's strides. `otherwise` is from the trials."""
+def rule_for(x: Tensor, otherwise: str | None, strided_rows: str | None = None) -> str | None:
+    """How an output gets the stock code's strides. The other two arguments are from the trials."""
     if x.is_contiguous():
         return "like"
     strides = x.stride()
-    return otherwise if strides[-1] == 1 and 0 not in strides else None
+    if 0 in strides:
+        return None
+    return otherwise if strides[-1] == 1 else strided_rows if 1 in strides else None

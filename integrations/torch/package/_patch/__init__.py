@@ -1,3 +1,5 @@
+"""`patch`: which parts of a model it looks at, and how it puts Mortar in their place."""
+
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -10,12 +12,15 @@ from torch import nn
 
 from mortar._errors import error
 
-from . import _norm_modules, _rope_functions
-from ._probing import Unmatched
-from ._replacement import FORWARD_CODE, MARK, Findings, Function
+from . import activation_calls, activation_modules, experts, functions, norm_modules, saving_memory
+from .probing import Unmatched
+from .replacement import MARK, Findings, Function, as_method, own_method
 
-_KINDS = (_norm_modules, _rope_functions)
-"""Each has `parts(module)`, which names what in a module is of its kind, and `examine(module)`."""
+# A kind has `parts`, which names what in a module is of that kind, and `examine`.
+# That is given the method that it replaces, as the kinds before it have left it.
+_WHOLE = (norm_modules, activation_modules)
+_WITHIN = (activation_calls, functions, experts)
+_METHODS = ("forward", experts.METHOD)
 
 
 def _joined(name: str, part: str) -> str:
@@ -42,8 +47,8 @@ class PatchReport:
     def undo(self) -> None:
         """Gives the model its own code back."""
         for module in self._modules.values():
-            for name in _added_to(module):
-                del vars(module)[name]
+            for name in [*_added_to(module), saving_memory.ROLE]:
+                vars(module).pop(name, None)
         self._modules.clear()
 
     def __str__(self) -> str:
@@ -54,35 +59,31 @@ class PatchReport:
         return "\n".join(lines + [f"  {name}: {reason}" for name, reason in fallbacks.items()])
 
 
-# ---- One module. Its `forward` is bound to it, so a copy must not inherit that.
+# ---- One module. Its methods are bound to it, so a copy must not inherit them.
 
 
-def _install(module: nn.Module, forward: Function) -> None:
+def _install(module: nn.Module, methods: dict[str, Function]) -> None:
     state = vars(module)
-    state["forward"], state[MARK] = MethodType(forward, module), {}
+    state |= {name: MethodType(method, module) for name, method in methods.items()} | {MARK: {}}
     state["__reduce_ex__"] = MethodType(_reduce, module)  # copy, deepcopy and pickle all call it
     state["_replicate_for_data_parallel"] = MethodType(_replicate, module)
 
 
-def _own_forward(module: nn.Module) -> Function | None:
-    """None if something has replaced the patch's since, as offloading does."""
-    forward = getattr(vars(module).get("forward"), "__func__", None)
-    return forward if getattr(forward, "__code__", None) is FORWARD_CODE else None
+def _own_methods(module: nn.Module) -> dict[str, Function]:
+    return {name: method for name in _METHODS if (method := own_method(module, name))}
 
 
 def _added_to(module: nn.Module) -> list[str]:
-    names = [MARK, "__reduce_ex__", "_replicate_for_data_parallel"]
-    return [
-        name for name in names + ["forward"] * bool(_own_forward(module)) if name in vars(module)
-    ]
+    names = [MARK, "__reduce_ex__", "_replicate_for_data_parallel", *_own_methods(module)]
+    return [name for name in names if name in vars(module)]
 
 
 def _replicate(module: nn.Module) -> nn.Module:
     replica: nn.Module = type(module)._replicate_for_data_parallel(module)
     for name in _added_to(module):
         del vars(replica)[name]
-    if forward := _own_forward(module):
-        _install(replica, forward)
+    if methods := _own_methods(module):
+        _install(replica, methods)
     return replica
 
 
@@ -113,48 +114,66 @@ def _restore(module: nn.Module, dropped: str | None, state: dict[str, Any]) -> N
     patch_module(module)
 
 
-def _examine(kind: Any, module: nn.Module) -> Findings:
-    if MARK in vars(module):
-        raise Unmatched("it runs on Mortar already")
-    if "forward" in vars(module):
-        raise Unmatched("something else has replaced its forward")
-    findings: Findings = kind.examine(module)
+def _examine(kind: Any, module: nn.Module, runs: dict[str, Function]) -> Findings:
+    """Adds what it finds to `runs`."""
+    name, parts = getattr(kind, "METHOD", "forward"), [""]
+    try:
+        if not (parts := kind.parts(module)):
+            return Findings({}, {})
+        if MARK in vars(module):
+            raise Unmatched("it runs on Mortar already")
+        if name in vars(module):
+            raise Unmatched(f"something else has replaced its {name}")
+        findings: Findings = kind.examine(module, runs.get(name) or getattr(type(module), name))
+    except Exception as cause:
+        reason = f"examining it raised {type(cause).__name__}: {cause}"
+        return Findings(
+            {}, dict.fromkeys(parts, str(cause) if isinstance(cause, Unmatched) else reason)
+        )
+    if findings.run is not None:
+        runs[name] = findings.run
     return findings
 
 
 def patch_module(module: nn.Module) -> Findings:
-    for kind in _KINDS:
-        parts = [""]
-        try:
-            if not (parts := kind.parts(module)):
-                continue
-            findings = _examine(kind, module)
-        except Exception as cause:
-            reason = f"examining it raised {type(cause).__name__}: {cause}"
-            return Findings(
-                {}, dict.fromkeys(parts, str(cause) if isinstance(cause, Unmatched) else reason)
-            )
-        if findings.forward is not None:
-            _install(module, findings.forward)
-        return findings
-    return Findings({}, {})
+    runs: dict[str, Function] = {}
+    replaced: dict[str, str] = {}
+    skipped: dict[str, str] = {}
+    for kind in (*_WHOLE, *_WITHIN, saving_memory):
+        if kind is saving_memory or ("" not in replaced and "" not in skipped):
+            found = _examine(kind, module, runs)
+            replaced |= found.replaced
+            skipped |= found.skipped
+    if runs:
+        _install(
+            module,
+            {name: as_method(name, getattr(type(module), name), run) for name, run in runs.items()},
+        )
+    elif MARK not in vars(module):
+        vars(module).pop(saving_memory.ROLE, None)
+    return Findings(replaced, skipped)
 
 
-def patch(model: nn.Module) -> PatchReport:
-    """Runs the norms and the RoPE of this one model on Mortar. Its classes and `state_dict` stay.
+def patch(model: nn.Module, *, save_memory: bool = False) -> PatchReport:
+    """Runs this one model's norms, RoPE and activations on Mortar. Classes and `state_dict` stay.
 
     Each is replaced only if Mortar gives its results, rounding, strides and gradients on random
     inputs. For a call that no such trial covers, it runs its own code. The report lists both.
+
+    With `save_memory`, their outputs are recomputed for the backward pass. A call with labels then
+    computes its loss in chunks, and returns no logits.
     """
     if not isinstance(model, nn.Module):
         raise error(
             "invalid_argument", f"patch: model must be a Module, got {type(model).__name__}"
         )
     report = PatchReport()
+    if save_memory:
+        saving_memory.assign_roles(model)
     for name, module in model.named_modules():
-        replaced, skipped, forward = patch_module(module)
+        replaced, skipped, _ = patch_module(module)
         report.replaced |= {_joined(name, part): call for part, call in replaced.items()}
         report.skipped |= {_joined(name, part): reason for part, reason in skipped.items()}
-        if forward is not None:
+        if replaced:
             report._modules[name] = module
     return report

@@ -6,6 +6,7 @@ name proves nothing.
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import threading
 import warnings
@@ -15,7 +16,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 F32, F16, BF16 = FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 DTYPE_PAIRS = [
@@ -58,6 +59,14 @@ def in_other_layouts(shape: Sequence[int]) -> Iterator[Tensor]:
         back = [*map(order.index, range(len(order))), -1]
         yield wider[..., : shape[-1]].permute(back)
         yield wider[..., : shape[-1]].contiguous().permute(back)
+
+
+def with_strided_rows(shape: Sequence[int]) -> Iterator[Tensor]:
+    """With the axes in each order in memory that does not end in the last."""
+    for order in itertools.permutations(range(len(shape))):
+        if order[-1] != len(shape) - 1:
+            dense = draw([shape[axis] for axis in order]).detach()
+            yield dense.permute([*map(order.index, range(len(order)))])
 
 
 def _close(got: Tensor, want: Tensor, all_f32: bool) -> bool:
@@ -117,3 +126,107 @@ def attempt(
     except Exception:
         return None
     return trial if all(type(each) is Tensor for each in trial.results) else None
+
+
+# ---- What a module's code reads, which must stay as it was in the trials
+
+_MODULES_OWN = {
+    *vars(nn.Module()),
+    "forward",
+    "_apply_gate",
+    "__reduce_ex__",
+    "_replicate_for_data_parallel",
+}
+
+Watched = tuple[tuple[str, Any], ...]
+
+
+def _state(value: Any) -> Any:
+    """In a form that stays as it is, and is the same for every module that has it."""
+    if isinstance(value, partial):
+        return _state(value.func), value.args, tuple(value.keywords.items())
+    return tuple(value) if isinstance(value, list) else getattr(value, "__func__", value)
+
+
+def _can_watch(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_can_watch, value))
+    return (
+        value is None
+        or isinstance(value, int | float | str | torch.dtype)
+        or inspect.isroutine(value)
+    )
+
+
+def changed(module: Any, watched: Watched) -> str | None:
+    for name, value in watched:
+        if _state(getattr(module, name, None)) != value:
+            return f"its {name} has changed"
+    return None
+
+
+def settings_of(module: nn.Module) -> Watched:
+    """Modules of one class that agree in these can share their trials."""
+    state = (
+        (name, _state(value)) for name, value in vars(module).items() if name not in _MODULES_OWN
+    )
+    return tuple(sorted(each for each in state if _can_watch(each[1])))
+
+
+class Spy:
+    """Makes twins of a module, which note the names that are read of them."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module, self._reads = module, set[str]()
+        reads, base = self._reads, type(module)
+
+        def note(twin: nn.Module, name: str) -> Any:
+            reads.add(name)
+            return base.__getattribute__(twin, name)
+
+        self.type: Any = type(base.__name__, (base,), {"__getattribute__": note})
+
+    def twin(self, **state: Any) -> nn.Module:
+        twin: nn.Module = object.__new__(self.type)
+        own = {
+            k: value
+            for k, value in vars(self.module).items()
+            if k not in ("forward", "_apply_gate")
+        }
+        object.__setattr__(twin, "__dict__", own | {"training": False} | state)
+        return twin
+
+    def values(self) -> dict[str, Any]:
+        """Of the names that have been read so far."""
+        names = sorted(name for name in self._reads - _MODULES_OWN if not name.startswith("__"))
+        return {name: getattr(self.module, name, None) for name in names}
+
+    def watched(self, *left_out: str | None) -> Watched:
+        state = {k: _state(value) for k, value in self.values().items() if k not in left_out}
+        for name, value in state.items():
+            if not _can_watch(value):
+                raise Unmatched(
+                    f"it reads {name}, a {type(value).__name__} whose changes Mortar can't see"
+                )
+        return tuple(state.items())
+
+
+_matched: dict[Any, Any] = {}
+
+
+def match_once(
+    key: Any, match: Callable[[], Result], still_holds: Callable[[Result], bool]
+) -> Result:
+    """The layers of a model, and its copies, share their trials."""
+    found = _matched.get(key)
+    if found is None or not (isinstance(found, str) or still_holds(found)):
+        try:
+            found = in_isolation(match)
+        except Unmatched as reason:
+            found = str(reason)
+        if len(_matched) == 1024:
+            _matched.clear()
+        _matched[key] = found
+    if isinstance(found, str):
+        raise Unmatched(found)
+    return found  # type: ignore[no-any-return]
