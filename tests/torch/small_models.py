@@ -67,7 +67,7 @@ FAMILIES = {
     "gpt_oss": (GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2}, 5, 2),
     "deepseek_v3": (LATENT, 9, 4),
     "deepseek_v2": (LATENT, 9, 2),
-    "deepseek_v4": (GROUPED | EXPERTS | COMPRESSED, 15, 4),
+    "deepseek_v4": (GROUPED | EXPERTS | COMPRESSED, 18, 4),
     "llama4_text": (GROUPED | {"intermediate_size_mlp": 96, "num_local_experts": 2}, 9, 2),
     "mixtral": (GROUPED | {"num_local_experts": 4}, 5, 2),
     "qwen3_moe": (GROUPED | EXPERTS | {"num_experts": 4}, 9, 2),
