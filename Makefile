@@ -5,7 +5,7 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp
 
 .PHONY: run test quick lint format sanitize fuzz models clean
 .PHONY: check-threads check-cuda check-vulkan check-ggml check-ascend check-huge check-release
-.PHONY: bench bench-torch bench-onnxruntime bench-ggml release dev arm sanitized llama-cpp
+.PHONY: bench bench-torch bench-training bench-onnxruntime bench-ggml release dev arm sanitized llama-cpp
 
 run: release
 	build/release/bin/mortar info
@@ -80,6 +80,9 @@ bench-ggml: dev
 
 bench-torch: dev
 	PYTHONPATH=build/dev/python:bench $(BIN)/python -m pytorch.on_cpu
+
+bench-training: dev
+	PYTHONPATH=build/dev/python:bench $(BIN)/python -m pytorch.training $(ARGS)
 
 bench-onnxruntime: dev
 	PYTHONPATH=build/dev/python:bench $(BIN)/python -m onnx_runtime $(ARGS)

@@ -9,17 +9,30 @@ import gpus
 from project import ROOT, WITH_LIBRARY, WITH_MORTAR, run
 from samples import PAGES, said_by, samples
 
+WITH_TORCH = ("README.md", "patch.md", "torch.md")
+
+
+def fetch_smollm2():
+    pytest.importorskip("transformers")
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the model can't be downloaded: {type(error).__name__}")
+
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] if page == "torch.md" else [])
+        pytest.param(page, marks=[pytest.mark.slow] if page in WITH_TORCH else [])
         for page in PAGES
         if samples(page, "python")
     ],
 )
 def test_a_page_prints_what_it_says(page):
     code = "\n".join(samples(page, "python"))
+    if "SmolLM2" in code:
+        fetch_smollm2()
     assert run(sys.executable, "-c", code, **WITH_MORTAR).splitlines() == said_by(code)
 
 
@@ -112,11 +125,6 @@ def test_no_sample_is_left_out():
 
 @pytest.mark.slow
 def test_a_published_model_agrees():
-    pytest.importorskip("transformers")
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M", "model.safetensors")
-    except OSError as error:
-        pytest.skip(f"the model can't be downloaded: {type(error).__name__}")
+    fetch_smollm2()
     output = run(sys.executable, ROOT / "examples" / "smollm2.py", **WITH_MORTAR)
     assert output.endswith("Mortar agrees with the model.\n")

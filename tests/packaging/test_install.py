@@ -16,7 +16,7 @@ from samples import first_on_path, said_by, samples, shell
 
 pytestmark = pytest.mark.slow
 
-(README_EXAMPLE,) = samples("README.md", "python")
+_, README_EXAMPLE = samples("README.md", "python")
 ONNXRUNTIME = ROOT / "build" / "onnxruntime"
 C_OUTPUT = "0.2 0.2 1.4 1.4\n"
 CPP_OUTPUT = "-97 17 84 127 times 0.01104\n"  # from the formulas in float64

@@ -11,12 +11,22 @@ namespace mortar::cpu::HWY_NAMESPACE {
 
 namespace {
 
+// The storage types of x, of up and of the result, each shared by its gradient.
+template <class OfX, class OfUp = OfX, class OfY = OfX>
+struct Types {
+  using X = OfX;
+  using Up = OfUp;
+  using Y = OfY;
+  static constexpr bool kAlike = std::is_same_v<X, Up> && std::is_same_v<X, Y>;
+  static constexpr Order kOrder = kAlike ? kCheapOrder<X> : Order::natural;
+};
+
 // One row of a TilePair.
 template <class T>
 class LinePair {
  public:
   HWY_INLINE LinePair(const TilePair& pair, int64_t row)
-      : zipped_(pair.zipped),
+      : zipped_(T::kAlike && pair.zipped),
         swapped_(zipped_ && pair.second.data < pair.first.data),
         first_(swapped_ ? pair.second : pair.first, row),
         second_(pair.second, row) {}
@@ -30,7 +40,7 @@ class LinePair {
     }
     first_.template load<Order::even_odd>(2 * i, half(count, 0), a, second_a);
     first_.template load<Order::even_odd>(2 * i + unit(), half(count, 1), b, second_b);
-    if constexpr (Line<T>::kOrder == Order::even_odd) {
+    if constexpr (T::kOrder == Order::even_odd) {
       deal_even_odd(df, a, b);
       deal_even_odd(df, second_a, second_b);
     }
@@ -44,7 +54,7 @@ class LinePair {
       return;
     }
     unswap(a, b, second_a, second_b);
-    if constexpr (Line<T>::kOrder == Order::even_odd) {
+    if constexpr (T::kOrder == Order::even_odd) {
       gather_even_odd(a, b);
       gather_even_odd(second_a, second_b);
     }
@@ -75,8 +85,8 @@ class LinePair {
 
   bool zipped_;
   bool swapped_;
-  Line<T> first_;
-  Line<T> second_;
+  Line<typename T::X, T::kOrder> first_;
+  Line<typename T::Up, T::kOrder> second_;
 };
 
 class Limits {
@@ -110,10 +120,10 @@ HWY_NOINLINE void activate_rows(const TilePair in, const Tile out, Extent extent
   const Curve f(rule, in.first.dtype);
   const Limits limits(rule);
   const bool has_up = in.second.data != nullptr;
-  const auto round = [&](V v) MORTAR_INLINED { return rounded<T>(in.first.dtype, v); };
+  const auto round = [&](V v) MORTAR_INLINED { return rounded<typename T::X>(in.first.dtype, v); };
   for (int64_t row = 0; row < extent.rows; ++row) {
     const LinePair<T> from(in, row);
-    const Line<T> to(out, row);
+    const Line<typename T::Y, T::kOrder> to(out, row);
     const auto step = [&](int64_t i, AnyUnit count) MORTAR_INLINED {
       V a;
       V b;
@@ -162,7 +172,7 @@ HWY_NOINLINE void gradient_rows(const Tile dy, const TilePair in, const TilePair
                             hn::Mul(given, at_most(value, limits.activation)));
   };
   for (int64_t row = 0; row < extent.rows; ++row) {
-    const Line<T> given(dy, row);
+    const Line<typename T::Y, T::kOrder> given(dy, row);
     const LinePair<T> from(in, row);
     const LinePair<T> to(out, row);
     const auto step = [&](int64_t i, AnyUnit count) MORTAR_INLINED {
@@ -205,24 +215,47 @@ HWY_INLINE void with_curve(const core::ActivationRule& rule, const Body& body) {
   }
 }
 
+// A gated norm in 16 bits keeps the rows between its two steps in f32. For the usual gate, this
+// calls body(Types{}) and returns true.
+template <class Body>
+HWY_INLINE bool with_gate_types(const TilePair& in, DType y, const core::ActivationRule& rule,
+                                const Body& body) {
+  const DType x = in.first.dtype;
+  const bool has_wide_up = in.second.dtype == DType::f32 && y == x;
+  const bool has_wide_y = in.second.dtype == x && y == DType::f32;
+  if (!kTunes || x == DType::f32 || in.zipped || !(has_wide_up || has_wide_y)) return false;
+  if (rule.kind != Activation::silu || rule.alpha != 1 || rule.rounding == Rounding::each_step)
+    return false;
+  with_float_type(x, [&]<class T>(T) MORTAR_INLINED {
+    if constexpr (kTunes && !std::is_same_v<T, float>)
+      has_wide_up ? body(Types<T, float, T>{}) : body(Types<T, T, float>{});
+  });
+  return true;
+}
+
 void activate(const TilePair& in, const Tile& out, Extent extent,
               const core::ActivationRule& rule) {
+  const auto for_gate = [&]<class T>(T) { activate_rows<Silu, T>(in, out, extent, rule); };
+  if (with_gate_types(in, out.dtype, rule, for_gate)) return;
   with_common_type(in.first.dtype, {in.second.dtype, out.dtype}, [&]<class T>(T) MORTAR_INLINED {
     if constexpr (!std::is_same_v<T, float>) {
       if (rule.kind == Activation::silu && rule.rounding == Rounding::each_step)
-        return activate_rows<StepwiseSwish<T>, T>(in, out, extent, rule);
+        return activate_rows<StepwiseSwish<T>, Types<T>>(in, out, extent, rule);
     }
     with_curve(rule, [&]<class Curve>(std::type_identity<Curve>)
-                         MORTAR_INLINED { activate_rows<Curve, T>(in, out, extent, rule); });
+                         MORTAR_INLINED { activate_rows<Curve, Types<T>>(in, out, extent, rule); });
   });
 }
 
 void gradient(const Tile& dy, const TilePair& in, const TilePair& out, Extent extent,
               const core::ActivationRule& rule) {
+  const auto for_gate = [&]<class T>(T) { gradient_rows<Silu, T>(dy, in, out, extent, rule); };
+  const bool keeps_types = out.first.dtype == in.first.dtype && out.second.dtype == in.second.dtype;
+  if (keeps_types && !out.zipped && with_gate_types(in, dy.dtype, rule, for_gate)) return;
   with_common_type(dy.dtype, {in.first.dtype, in.second.dtype, out.first.dtype, out.second.dtype},
                    [&]<class T>(T) MORTAR_INLINED {
                      with_curve(rule, [&]<class Curve>(std::type_identity<Curve>) MORTAR_INLINED {
-                       gradient_rows<Curve, T>(dy, in, out, extent, rule);
+                       gradient_rows<Curve, Types<T>>(dy, in, out, extent, rule);
                      });
                    });
 }

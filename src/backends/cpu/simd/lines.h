@@ -52,10 +52,10 @@ HWY_INLINE void with_count(AnyUnit any, const Body& body) {
 HWY_INLINE AnyUnit cached(AnyUnit any) { return {any.left, false}; }
 
 // One row of a tile, which may be absent.
-template <class T>
+template <class T, Order kOwnOrder = kCheapOrder<T>>
 class Line {
  public:
-  static constexpr Order kOrder = kCheapOrder<T>;
+  static constexpr Order kOrder = kOwnOrder;
 
   HWY_INLINE Line(const Tile& tile, int64_t row)
       : data_(tile.row<std::byte>(row)), lead_(tile.prefetch_offset), dtype_(tile.dtype) {}
@@ -74,7 +74,7 @@ class Line {
   template <Order kAs = kOrder, class Count>
   HWY_INLINE void store(int64_t i, Count count, V a, V b) const {
     with_type([&]<class Stored>(Stored) MORTAR_INLINED {
-      if constexpr (kIsMixed && std::is_same_v<Stored, BF16>) {
+      if constexpr (kMayHavePayloads && std::is_same_v<Stored, BF16>) {
         a = canonical_nan(a);
         b = canonical_nan(b);
       }
@@ -98,6 +98,8 @@ class Line {
 
  private:
   static constexpr bool kIsMixed = std::is_same_v<T, Mixed>;
+  // A NaN from an operand of another dtype may have bits that rounding would carry out of.
+  static constexpr bool kMayHavePayloads = kIsMixed || kOrder != kCheapOrder<T>;
 
   template <class Body>
   HWY_INLINE void with_type(const Body& body) const {
