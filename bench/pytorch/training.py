@@ -32,7 +32,7 @@ def qwen3() -> Any:
     """Qwen3-0.6B's shape, with random weights."""
     sizes = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28}
     heads = {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128}
-    config = transformers.Qwen3Config(**sizes, **heads, tie_word_embeddings=True)  # type: ignore[arg-type]
+    config = transformers.Qwen3Config(**sizes, **heads, tie_word_embeddings=True)
     return transformers.Qwen3ForCausalLM(config)
 
 

@@ -98,7 +98,7 @@ def activate(
     float_out: Tensor | None = None,
     out: Any = None,
     out_dtype: DTypeLike | None = None,
-) -> Any:
+) -> Tensor | Quantized:
     """`min(f(min(x, x_limit)), activation_limit) * (clamp(up, -up_limit, up_limit) + up_offset)`.
 
     silu is `x * sigmoid(alpha * x)`. `rounding="before_up"` is the order of transformers' MLPs, and
@@ -106,9 +106,10 @@ def activate(
     With `quant` the result is a `Quantized`, and `float_out` gets the floats, before `smooth`.
     """
     options = kind, alpha, x_limit, activation_limit, up_limit, up_offset, rounding
-    if quant is smooth is float_out is out is None:
+    if quant is None and smooth is float_out is out is None:
         return call(ACTIVATE, describe_activation(options, out_dtype), x, up)[0]
-    outputs, settings, static, ending = [out], None, (None, None), ""
+    outputs, settings, ending = [out], None, ""
+    static: tuple[Any, Any] = None, None
     if quant is not None:
         quant = as_quant(quant)
         settings = settings_of("activate", quant, out)

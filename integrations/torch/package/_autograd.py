@@ -239,7 +239,7 @@ def _norm(
         and (weight is None or weight.shape == row)
     ):
         weight, bias = trainable_affine(x, options.axis, options.weight_offset, weight, bias)
-    *quantizer, x_scale, gate = (*rest, *[None] * (6 - len(rest)))
+    *quantizer, x_scale, gate = rest + (None,) * (6 - len(rest))
     if len(options.names) == 1 and all(each is None for each in rest):
         return (plain_norm(text, x, weight, bias),)
     return _fused_norm(

@@ -203,7 +203,7 @@ def add_backward(o: Options, dy: Tensor, x: Tensor, x_scale: Tensor) -> Results:
 def norm(
     o: Options, x: Tensor, residual: Any = None, weight: Any = None, bias: Any = None, *rest: Any
 ) -> Results:
-    stats, _, _, _, x_scale, gate = (*rest, *[None] * (6 - len(rest)))
+    stats, _, _, _, x_scale, gate = rest + (None,) * (6 - len(rest))
     _refuse_split(o, stats)
     seen = x if residual is None else add(o, x, residual, x_scale)["out"]
     step = seen.dtype if o.rounding != "once" else None
@@ -221,7 +221,7 @@ def norm(
 def norm_backward(
     o: Options, dy: Tensor, x: Tensor, weight: Any = None, dsum: Any = None, *rest: Any
 ) -> Results:
-    stats, _, gate, bias = (*rest, *[None] * (4 - len(rest)))
+    stats, _, gate, bias = rest + (None,) * (4 - len(rest))
     _refuse_split(o, stats)
     dy, x = _wide(dy), _wide(x)
     factor, slope = (1, 0) if gate is None else _function(o.gate_kind, _wide(gate))

@@ -106,12 +106,12 @@ def _with_gradients(
         if needs[1]:
             dweight.add(logits, hidden[rows])
         if needs[2]:
-            dbias = [sum(dbias, logits.sum(0).float())]
+            dbias.append(logits.sum(0))
         del logits, given  # before the next chunk's are made
     return torch.cat(losses), [
         torch.cat(dhidden) if needs[0] else None,
         dweight.total(),
-        dbias[0].to(bias.dtype) if dbias else None,
+        torch.stack(dbias).sum(0) if dbias else None,
     ]
 
 

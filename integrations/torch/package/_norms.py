@@ -120,7 +120,8 @@ def _norm(
     x_scale: Tensor | None = None,
     gate: Tensor | None = None,
 ) -> Any:
-    operation, settings, static, ending = options[0], None, (None, None), ""
+    operation, settings, ending = options[0], None, ""
+    static: tuple[Any, Any] = None, None
     outputs: list[Any] = [out]
     if quant is not None:
         quant = as_quant(quant)
@@ -215,7 +216,7 @@ def rms_norm(
     x, as in Mamba2. With `quant`, `float_out` gets the floats, before `smooth`.
     """
     options = "rms_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
-    if stats is quant is smooth is float_out is out is gate is None and not return_stats:
+    if quant is None and stats is smooth is float_out is out is gate is None and not return_stats:
         return _plain(options, x, weight, bias)  # type: ignore[no-any-return]
     gated = options if gate is None else (*options, gate_kind, gate_first)
     return _norm(gated, x, None, weight, bias, stats, quant, smooth, float_out, out, gate=gate)  # type: ignore[no-any-return]
@@ -276,7 +277,7 @@ def layer_norm(
     The options and gradients are `rms_norm`'s. With `return_stats` it gives (y, mean, inv_std).
     """
     options = "layer_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
-    if stats is quant is smooth is float_out is out is None and not return_stats:
+    if quant is None and stats is smooth is float_out is out is None and not return_stats:
         return _plain(options, x, weight, bias)  # type: ignore[no-any-return]
     return _norm(options, x, None, weight, bias, stats, quant, smooth, float_out, out)  # type: ignore[no-any-return]
 
@@ -347,20 +348,8 @@ def add_rms_norm(
     """
     options = "add_rms_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
     residual = require_tensor("add_rms_norm", "residual", residual)
-    return _norm(
-        options,
-        x,
-        residual,
-        weight,
-        bias,
-        stats,
-        quant,
-        smooth,
-        float_out,
-        out,
-        residual_out,
-        x_scale,
-    )  # type: ignore[no-any-return]
+    ending = stats, quant, smooth, float_out, out
+    return _norm(options, x, residual, weight, bias, *ending, residual_out, x_scale)  # type: ignore[no-any-return]
 
 
 @overload
@@ -425,20 +414,8 @@ def add_layer_norm(
     """`add` and then `layer_norm`, in one pass, with the options and results of `add_rms_norm`."""
     options = "add_layer_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
     residual = require_tensor("add_layer_norm", "residual", residual)
-    return _norm(
-        options,
-        x,
-        residual,
-        weight,
-        bias,
-        stats,
-        quant,
-        smooth,
-        float_out,
-        out,
-        residual_out,
-        x_scale,
-    )  # type: ignore[no-any-return]
+    ending = stats, quant, smooth, float_out, out
+    return _norm(options, x, residual, weight, bias, *ending, residual_out, x_scale)  # type: ignore[no-any-return]
 
 
 @remembered

@@ -158,7 +158,7 @@ def _edit(
             _become_call(node, alias, "plain", module, call=pair)
             continue
         taken.add(product)
-        node.__class__ = ast.Tuple
+        node.__class__ = ast.Tuple  # type: ignore[assignment]
         vars(node).update(vars(pair))
         up_first = product.right is call.operand
         sides = dict(

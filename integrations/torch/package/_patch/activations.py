@@ -103,7 +103,9 @@ class Activation:
     def objection_to(self, callee: Any) -> str | None:
         """Why this can't stand for a call of that."""
         module, function = _taken_apart(callee)
-        if function is not self.function or (module is callee and not is_plain(callee)):
+        if function is not self.function or (
+            isinstance(callee, nn.Module) and not is_plain(callee)
+        ):
             return "it has been replaced, or has hooks"
         return self.change_in(module)
 
@@ -165,7 +167,8 @@ def _formulas(numbers: Sequence[float], packed: bool) -> Iterator[Formula]:
     ]
     choices = itertools.product(("halves", "alternate", "swapped"), functions, limits, (0.0, 1.0))
     return (
-        Formula(*function, *limit, offset, packing) for packing, function, limit, offset in choices
+        Formula._make((*function, *limit, offset, packing))
+        for packing, function, limit, offset in choices
     )
 
 
@@ -212,7 +215,7 @@ def _match(module: nn.Module | None, function: Function, packed: bool) -> Activa
 
 def match(callee: Any, packed: bool = False) -> Activation:
     module, function = _taken_apart(callee)
-    if module is callee and (tensors := [*callee._parameters, *callee._buffers]):
+    if isinstance(callee, nn.Module) and (tensors := [*callee._parameters, *callee._buffers]):
         raise Unmatched(f"it has the tensors {', '.join(tensors)}")
     own = (
         ()

@@ -65,7 +65,7 @@ class _Formula:
 
     def run(
         self,
-        x: Tensor,
+        x: Any,
         gate: Any,
         weight: Any,
         bias: Any,

@@ -229,4 +229,4 @@ def match_once(
         _matched[key] = found
     if isinstance(found, str):
         raise Unmatched(found)
-    return found  # type: ignore[no-any-return]
+    return found

@@ -18,6 +18,8 @@ from torch.compiler import is_compiling
 
 from .._operators import Operator
 
+_autograd: Any = _C._autograd
+
 
 class _Kept(NamedTuple):
     tensor: Tensor
@@ -92,14 +94,14 @@ _thread = _Thread()
 
 
 def _innermost_hooks() -> Any:
-    return _C._autograd._top_saved_tensors_default_hooks(True)
+    return _autograd._top_saved_tensors_default_hooks(True)
 
 
 @contextmanager
 def recomputing() -> Iterator[None]:
     """It gives way to a caller's own hooks, such as checkpointing's or offloading's."""
     if _innermost_hooks() or not (
-        torch.is_grad_enabled() and _C._autograd._saved_tensors_hooks_is_enabled()
+        torch.is_grad_enabled() and _autograd._saved_tensors_hooks_is_enabled()
     ):
         yield
         return

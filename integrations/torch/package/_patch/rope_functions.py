@@ -289,8 +289,10 @@ def _try_every_case(function: Function, rotation: _Rotation) -> None:
         trial = _Call(function, rotation, _Case(*ranks, entries, passed, has_ids))
         judge = trial.judge()
         formulas = (
-            _Formula(*kind, axis, *variant)
-            for variant, kind, axis in itertools.product(_VARIANTS, kinds, (1, 2, -2, 0, None))
+            _Formula(pairing, form, axis, *variant)
+            for variant, (pairing, form), axis in itertools.product(
+                _VARIANTS, kinds, (1, 2, -2, 0, None)
+            )
         )
         if judge and (formula := next(filter(judge, formulas), None)):
             rotation.formulas[trial.case] = formula, trial.rule(formula)

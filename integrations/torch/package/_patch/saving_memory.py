@@ -47,7 +47,7 @@ def assign_roles(model: nn.Module) -> None:
 class _Step:
     """One call of a model with labels."""
 
-    layer: nn.Module
+    layer: Any
     heads: list[Head] = field(default_factory=list)
 
 
