@@ -5,45 +5,9 @@ add_library(mortar_core OBJECT core/cpu_count.cc core/pool.cc)
 target_include_directories(mortar_core PRIVATE .)
 target_link_libraries(mortar_core PUBLIC Threads::Threads)
 
-add_library(mortar
-  api/context.cc
-  api/device.cc
-  api/gradients.cc
-  api/operations.cc
-  api/rope.cc
-  api/host_mirror.cc
-  api/vulkan.cc
-  backends/cpu/activation.cc
-  backends/cpu/add.cc
-  backends/cpu/angles.cc
-  backends/cpu/backend.cc
-  backends/cpu/kv_cache.cc
-  backends/cpu/column_sums.cc
-  backends/cpu/head.cc
-  backends/cpu/norm.cc
-  backends/cpu/norm_gradient.cc
-  backends/cpu/panel.cc
-  backends/cpu/quantize.cc
-  backends/cpu/row.cc
-  backends/cpu/softmax.cc
-  backends/cpu/table_gradient.cc
-  backends/cpu/tiles.cc
-  backends/reference/backend.cc
-  $<TARGET_OBJECTS:mortar_core>
-  ops/activation.cc
-  ops/checker.cc
-  ops/gradients.cc
-  ops/lowering.cc
-  ops/norm.cc
-  ops/overlap.cc
-  ops/positions.cc
-  ops/qkv.cc
-  ops/quantize.cc
-  ops/rope.cc
-  ops/sharding.cc
-  ops/softmax.cc
-  ops/spectrum.cc
-  ops/stats.cc)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  api/*.cc backends/cpu/*.cc backends/reference/*.cc ops/*.cc)
+add_library(mortar ${sources} $<TARGET_OBJECTS:mortar_core>)
 add_library(mortar::mortar ALIAS mortar)
 add_subdirectory(backends/cuda)
 add_subdirectory(backends/vulkan)
@@ -77,9 +41,8 @@ function(mortar_add_kernels isa highway_target)
   if(NOT isa STREQUAL "portable" AND NOT isa IN_LIST MORTAR_ISAS)
     return()
   endif()
-  add_library(mortar_${isa} OBJECT
-    backends/cpu/simd/kernels.cc backends/cpu/simd/activation.cc
-    backends/cpu/simd/scaled_add.cc backends/cpu/simd/softmax.cc)
+  file(GLOB sources CONFIGURE_DEPENDS backends/cpu/simd/*.cc)
+  add_library(mortar_${isa} OBJECT ${sources})
   target_include_directories(mortar_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(mortar_${isa} PRIVATE mortar_highway)
   target_compile_definitions(mortar_${isa} PRIVATE
