@@ -16,8 +16,8 @@ list(JOIN symbols "" renames)
 file(CONFIGURE OUTPUT renamed/private_volk.h CONTENT "${renames}#include <volk.h>\n")
 
 add_library(mortar_vulkan OBJECT
-  backend.cc buffers.cc dispatch.cc gpu.cc head.cc launcher.cc programs.cc queue.cc row.cc spirv.cc
-  stream.cc volk.c
+  backend.cc buffers.cc dispatch.cc gpu.cc head.cc launcher.cc programs.cc queue.cc row.cc softmax.cc
+  spirv.cc stream.cc volk.c
   ${CMAKE_CURRENT_BINARY_DIR}/shaders.cc)
 add_dependencies(mortar_vulkan mortar_vulkan_shaders)
 set_target_properties(mortar_vulkan PROPERTIES C_VISIBILITY_PRESET hidden)

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "backends/vulkan/queue.h"
+#include "core/gpu.h"
 
 namespace mortar::vulkan {
 
@@ -17,6 +18,7 @@ struct Device {
   }
 
   static constexpr VkDeviceSize kFaultBytes = 32;
+  static_assert(core::kFaults * sizeof(uint32_t) <= kFaultBytes);
 
   std::shared_ptr<const Gpu> gpu;
   Programs programs;

@@ -7,6 +7,7 @@
 namespace mortar::vulkan {
 
 void launch(Launcher& launcher, const core::RowTask& task);
+void launch(Launcher& launcher, const core::SoftmaxTask& task);
 void launch(Launcher& launcher, const core::CombineTask& task);
 void launch(Launcher& launcher, const core::DequantizeTask& task);
 void launch(Launcher& launcher, const ImageTask& task);
@@ -17,6 +18,7 @@ void launch(Launcher& launcher, const core::TablesTask& task);
 // A task that has no overload above has no declared stage either, and so never comes here.
 void launch(Launcher&, const auto&) { fail(Status::unsupported, "the task", "it has no shader"); }
 
+void add_stats(Dispatch& dispatch, const core::SplitStats& stats);
 // Its result is rounded to `result`.
 void add_norm(Dispatch& dispatch, const core::NormStage& norm, DType result);
 

@@ -9,11 +9,6 @@ void split(double value, float& high, float& low) {
   low = static_cast<float>(value - high);
 }
 
-void add_stats(Dispatch& dispatch, const core::SplitStats& stats) {
-  dispatch.bind_entries(kStats, stats.partial ? stats.partial : stats.combined, MORTAR_STATS_WIDTH);
-  if (stats.partial) dispatch.set(kWritesStats, true);
-}
-
 void add_format(Dispatch& dispatch, const core::QuantFormat& format) {
   dispatch.set(kCodeType, format.dtype);
   dispatch.set(kScheme, format.scheme);
@@ -33,7 +28,8 @@ void add_quantizer(Dispatch& dispatch, const core::QuantStage& quant) {
   dispatch.set(kValueType, quant.input_dtype);
   add_format(dispatch, quant.format);
   add_stats(dispatch, quant.split);
-  dispatch.bind_chunks(kWeight, quant.smooth);
+  dispatch.bind_chunks(dispatch.shader == Shader::quantize ? kWeight : kSmooth, quant.smooth);
+  if (quant.float_out) dispatch.bind_chunks(kFloatOut, quant.float_out->view);
   dispatch.bind_entries(kStaticScale, quant.static_scale, groups);
   dispatch.bind_entries(kStaticZero, quant.static_zero_point, groups);
   dispatch.bind_entries(kScale, quant.scale, groups);
@@ -41,7 +37,43 @@ void add_quantizer(Dispatch& dispatch, const core::QuantStage& quant) {
   dispatch.bind_entries(kCodeSums, quant.code_sums, groups);
 }
 
+void add_activation(Dispatch& dispatch, const core::ActivationStage& stage) {
+  const core::ActivationRule& rule = stage.rule;
+  Call& call = dispatch.call;
+  dispatch.set(kCurve, rule.kind);
+  dispatch.set(kRounding, rule.rounding);
+  dispatch.set(kLimited, rule.has_limits_or_offset());
+  call.alpha = rule.alpha;
+  call.x_limit = rule.x_limit;
+  call.activation_limit = rule.activation_limit;
+  call.up_limit = rule.up_limit;
+  call.up_offset = rule.up_offset;
+  dispatch.bind_chunks(kUp, stage.up);
+}
+
+void add_gate(Dispatch& dispatch, const core::GateStage& gate) {
+  dispatch.set(kCurve, gate.kind);
+  dispatch.set(kGateFirst, gate.first);
+  dispatch.bind_chunks(kGate, gate.view);
+}
+
+// The plain norm and quantiser pay nothing for the rarer stages, in code or in storage buffers.
+Shader shader_for(const core::RowTask& task) {
+  const auto& quant = task.quant;
+  if (task.activation) return quant ? Shader::activate_quantize : Shader::activate;
+  if (task.gate) return quant ? Shader::gated_quantize : Shader::gated_norm;
+  if (task.add && task.add->x_scale) return quant ? Shader::scaled_quantize : Shader::scaled_norm;
+  if (!quant) return Shader::norm;
+  return quant->float_out || (task.norm && quant->smooth) ? Shader::scaled_quantize
+                                                          : Shader::quantize;
+}
+
 }  // namespace
+
+void add_stats(Dispatch& dispatch, const core::SplitStats& stats) {
+  dispatch.bind_entries(kStats, stats.partial ? stats.partial : stats.combined, MORTAR_STATS_WIDTH);
+  if (stats.partial) dispatch.set(kWritesStats, true);
+}
 
 void add_norm(Dispatch& dispatch, const core::NormStage& norm, DType result) {
   Call& call = dispatch.call;
@@ -64,13 +96,16 @@ void add_norm(Dispatch& dispatch, const core::NormStage& norm, DType result) {
 }
 
 void launch(Launcher& launcher, const core::RowTask& task) {
-  Dispatch dispatch(task.quant ? Shader::quantize : Shader::norm, task.grid);
+  Dispatch dispatch(shader_for(task), task.grid);
   dispatch.bind_chunks(kInput, task.input());
   dispatch.bind_chunks(kOut, task.out);
   if (task.add) {
     dispatch.bind_chunks(kAddend, task.x);
     dispatch.bind_chunks(kResidual, task.add->residual);
+    if (task.add->x_scale) dispatch.bind_chunks(kXScale, task.add->x_scale->view);
   }
+  if (task.activation) add_activation(dispatch, *task.activation);
+  if (task.gate) add_gate(dispatch, *task.gate);
   if (task.norm) add_norm(dispatch, *task.norm, task.out.dtype);
   if (task.quant) add_quantizer(dispatch, *task.quant);
   launcher.launch(dispatch);

@@ -33,7 +33,8 @@ layout(binding = kParameters) uniform Parameters {
 layout(binding = kFaults) writeonly buffer Faults { uint faults[]; };
 
 // As core/gpu.h numbers them.
-const uint kBadId = 0, kBadSlot = 1, kBadScale = 2, kBadZeroPoint = 3, kBadStats = 4;
+const uint kBadId = 0, kBadSlot = 1, kBadScale = 2, kBadZeroPoint = 3, kBadStats = 4,
+           kBadTarget = 5;
 
 // gl_WorkGroupID.z is 0. Lavapipe would compile a shader again at each dispatch, for the values of
 // the uniforms that it branches on, if they lay at constant offsets.

@@ -99,7 +99,7 @@ void main() {
   do {
     if (row.at.z >= call.inner || !token.is_mine) row.width = 0;
     Measure measure;
-    if (has(kNormKind)) measure = measure_of(variance_of(line_of(kInput, row), row.width));
+    if (has(kNormKind)) measure = measure_of(variance_of(row));
     uint chunks = row.width > 0 ? pair_chunks() : 0;
     uint first = 0;
     do {

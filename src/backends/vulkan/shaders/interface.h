@@ -23,10 +23,12 @@ const int kOperands = 24;  // or as many as the device allows
 // ---- Operands. Of the row pipeline:
 const int kInput = 0;  // or the sum
 const int kOut = 1;
-const int kWeight = 2;  // or the smoothing vector
+const int kWeight = 2;  // or the smoothing vector of a quantiser alone
 const int kBias = 3;
 const int kAddend = 4;
 const int kResidual = 5;
+const int kUp = 5;
+const int kGate = 5;
 const int kMean = 6;
 const int kInvStd = 7;
 const int kStats = 8;
@@ -35,8 +37,12 @@ const int kStaticZero = 10;
 const int kScale = 11;
 const int kZero = 12;
 const int kCodeSums = 13;
+// A device may lack these, so the plain norm and quantiser do not declare them.
+const int kSmooth = 14;
+const int kFloatOut = 15;
+const int kXScale = 16;
 // Of the head pipeline, in place of some of those:
-const int kIndices = 3;  // positions, or position ids
+const int kIndices = 3;  // positions, position ids, or a loss's targets
 const int kCos = 4;
 const int kSin = 5;
 const int kSlots = 6;
@@ -57,6 +63,13 @@ const int kTableLayout = kOperands + 10;
 const int kStepwiseRope = kOperands + 11;
 const int kExactAngles = kOperands + 12;
 const int kKeepsZipped = kOperands + 13;
+const int kCurve = kOperands + 14;  // of an activation or a gate
+const int kRounding = kOperands + 15;
+const int kLimited = kOperands + 16;  // it has limits or an offset
+const int kGateFirst = kOperands + 17;
+const int kCapped = kOperands + 18;
+const int kLogarithm = kOperands + 19;
+const int kWantsDepth = kOperands + 20;
 const int kOptionWords = 8;
 
 // Where an operand's rows lie in its binding, in bytes.
@@ -91,7 +104,7 @@ struct Call {
   int eps_exponent;
   float weight_offset;
   uint pairs;
-  float gain;
+  float gain;    // of RoPE, or of logits
   uint entries;  // that an id or a slot may index
   uint block_size;
   uint first_block;  // the entries that are bound
@@ -99,6 +112,18 @@ struct Call {
   uint first_entry;
   uint block_entries;
   uint first_row;  // of a single axis that has been cut
+  float alpha;
+  float x_limit;
+  float activation_limit;
+  float up_limit;
+  float up_offset;
+  float factor;
+  float label_smoothing;
+  float z_loss;
+  uint first_column_high;
+  uint first_column_low;
+  uint ignored_high;
+  uint ignored_low;
 };
 
 #ifdef __cplusplus

@@ -3,7 +3,11 @@
 #extension GL_GOOGLE_include_directive : require
 #include "call.glsl"
 #include "operands.glsl"
+#if ACTIVATED
+#include "activation.glsl"
+#else
 #include "row.glsl"
+#endif
 
 void main() {
   Row row = own_row(0);

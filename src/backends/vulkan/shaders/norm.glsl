@@ -1,37 +1,23 @@
 // n = (x * 2^-exponent - pivot - offset) * scale;  y = n * (weight + weight_offset) + bias
 // With kStepwiseNorm, n and its product are each rounded to x's type.
 //
-// Needs x_load and weight_load. Every invocation of the workgroup must measure together.
+// Needs x_load, and with GATED gate_at. Every invocation of the workgroup must measure together.
 #include "stats.glsl"
 
 uint norm_kind() { return option(kNormKind) - 1; }
 bool centres() { return norm_kind() == MORTAR_NORM_LAYER; }
 bool is_l2() { return norm_kind() == MORTAR_NORM_L2 || norm_kind() == MORTAR_NORM_L2_FLOOR; }
 
-// Each is the high and the low part of a sum, then of a sum of squares.
-shared vec4 partial_moments[kWorkgroup];
 shared bool needs_another_pass;
 
-vec4 added_moments(vec4 a, vec4 b) {
+// Each is the high and the low part of a sum, then of a sum of squares.
+vec4 added(vec4 a, vec4 b) {
   Wide sum = centres() ? accumulated(Wide(a.x, a.y), Wide(b.x, b.y)) : Wide(0, 0);
   Wide squares = accumulated(Wide(a.z, a.w), Wide(b.z, b.w));
   return vec4(sum.high, sum.low, squares.high, squares.low);
 }
 
-// A subgroup's own sum would be neither compensated nor in an order that the width alone decides
-// (batch invariance, N6).
-vec4 team_moments(vec4 own) {
-  uint self = gl_LocalInvocationIndex;
-  uint lane = lane_in(call.row_threads);
-  for (uint distance = call.row_threads; distance > 1; distance /= 2) {
-    if (lane >= distance / 2 && lane < distance) partial_moments[self] = own;
-    barrier();
-    if (lane < distance / 2) own = added_moments(own, partial_moments[self + distance / 2]);
-  }
-  if (lane == 0) partial_moments[self] = own;
-  barrier();
-  return partial_moments[self - lane];
-}
+#include "sums.glsl"
 
 vec4 centred(vec4 x, int exponent, float pivot) {
   vec4 near_one = x * power_of_two(-exponent);
@@ -42,14 +28,18 @@ WideChunk centred_exactly(vec4 x, int exponent, float pivot) {
   return exact_sum(x * power_of_two(-exponent), vec4(-pivot));
 }
 
-vec4 own_moments(Line x, uint width, int exponent, float pivot) {
+vec4 own_moments(Row row, int exponent, float pivot) {
+  Line x = line_of(kInput, row);
   WideChunk sum = wide(vec4(0));
   WideChunk squares = sum;
-  Walk walk = walk_of(width);
+  Walk walk = walk_of(row.width);
   do {
     if (is_idle(walk)) continue;
     Span span = span_of(walk);
     vec4 loaded = x_load(x, span);
+#if GATED
+    if (has(kGateFirst)) loaded *= gate_at(row, span);
+#endif
     bvec4 counts = moves_vectors() ? bvec4(true) : columns_in(span);
     WideChunk value = wide(mix(vec4(0), centred(loaded, exponent, pivot), counts));
     WideChunk square = wide(value.high * value.high);
@@ -60,20 +50,19 @@ vec4 own_moments(Line x, uint width, int exponent, float pivot) {
     sum = accumulated(sum, value);
     squares = accumulated(squares, square);
   } while (advance(walk));
-  mat4 lanes = transpose(mat4(sum.high, sum.low, squares.high, squares.low));
-  return added_moments(added_moments(lanes[0], lanes[1]), added_moments(lanes[2], lanes[3]));
+  return lane_sum(sum, squares);
 }
 
 // Most rows take one pass. One whose squares leave f32's range is scaled for another (N5), and one
 // whose mean is large is centred for up to two more (N4).
-RowVariance variance_of(Line x, uint width) {
+RowVariance variance_of(Row row) {
   RowVariance variance = RowVariance(0, 0, Wide(0, 0), Wide(0, 0), Wide(call.width, 0));
   Wide share = Wide(call.share_high, call.share_low);
-  bool is_done = width == 0;
+  bool is_done = row.width == 0;
   for (int pass = 0;; ++pass) {
     if (gl_LocalInvocationIndex == 0) needs_another_pass = false;
-    vec4 total =
-        team_moments(own_moments(x, is_done ? 0 : width, variance.exponent, variance.pivot));
+    vec4 total = team_sum(
+        own_moments(Row(row.at, is_done ? 0 : row.width), variance.exponent, variance.pivot));
     if (!is_done) {
       variance.value = times(tidied(Wide(total.z, total.w)), share);
       if (centres()) {

@@ -1,34 +1,12 @@
 // A group's range, and its scale and codes in the f32 steps of core/qparams.h.
+#include "totals.glsl"
+
 const float kMinScale = 1.17549435e-38;
 const float kMaxScale = 3.40282347e38;
 
 const uint kReciprocal = 0, kDivide = 1, kShifted = 2, kShiftedWide = 3;
 
-// ---- Totals over a group. They are integers, so their order does not show.
-
-shared uint totals[2 * kWorkgroup];
-
-// The largest of each of a pair, or else the sum of the first.
-uvec2 group_total(uvec2 own, bool sums) {
-  uint first = 2 * (gl_LocalInvocationIndex - lane_in(call.group_threads));
-  if (lane_in(call.group_threads) == 0) totals[first] = totals[first + 1] = 0;
-  barrier();
-  bool brings = true;
-#if SUBGROUPS
-  // Nothing says which invocations share a subgroup, unless all have the same group.
-  if (call.group_threads == kWorkgroup) {
-    own = sums ? subgroupAdd(own) : subgroupMax(own);
-    brings = subgroupElect();
-  }
-#endif
-  if (brings && sums) atomicAdd(totals[first], own.x);
-  if (brings && !sums) atomicMax(totals[first], own.x);
-  if (brings && !sums) atomicMax(totals[first + 1], own.y);
-  barrier();
-  uvec2 total = uvec2(totals[first], totals[first + 1]);
-  barrier();
-  return total;
-}
+// ---- Ranges
 
 // The bits of the largest negative and positive magnitudes. Infinity and then NaN come last.
 uvec2 widened(uvec2 extent, vec4 x) {

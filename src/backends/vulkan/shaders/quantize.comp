@@ -3,7 +3,11 @@
 #extension GL_GOOGLE_include_directive : require
 #include "call.glsl"
 #include "operands.glsl"
+#if ACTIVATED
+#include "activation.glsl"
+#else
 #include "row.glsl"
+#endif
 #include "qparams.glsl"
 
 WORDS(readonly, static_scale, kStaticScale)
@@ -11,6 +15,23 @@ WORDS(readonly, static_zero, kStaticZero)
 WORDS(writeonly, scale, kScale)
 WORDS(writeonly, zero, kZero)
 WORDS(writeonly, code_sums, kCodeSums)
+
+// What is quantised. The last pass stores it, before it is smoothed, and may overwrite an input.
+#if ACTIVATED || GATED || SCALED
+INPUT(smoothing, kSmooth)
+OUTPUT(floats, kFloatOut)
+
+bool stores_floats() { return has(kFloatOut); }
+
+vec4 input_of(Row row, Measure measure, Span span, bool is_last) {
+  vec4 y = value_of(row, measure, span, true);
+  if (is_last && stores_floats()) floats_store(line_of(kFloatOut, row), span, y);
+  return has(kSmooth) ? y * smoothing_load(line_of(kSmooth, row), span) : y;
+}
+#else
+#define stores_floats() false
+#define input_of(row, measure, span, is_last) value_of(row, measure, span, true)
+#endif
 
 QParams static_qparams(Row row, uint group) {
   float scale = usable_scale(static_scale_words[word_of(kStaticScale, row, group)]);
@@ -41,7 +62,7 @@ void quantize_group(Row row, Measure measure, uint group, bool exists) {
     Walk walk = columns;
     do {
       if (is_idle(walk)) continue;
-      extent = widened(extent, value_of(row, measure, span_of(walk), true));
+      extent = widened(extent, input_of(row, measure, span_of(walk), false));
     } while (advance(walk));
     range = group_range(extent);
   }
@@ -58,15 +79,15 @@ void quantize_group(Row row, Measure measure, uint group, bool exists) {
     zero_words[word_of(kZero, row, group)] =
         option(kZero) == MORTAR_INT32 ? uint(int(params.zero)) : floatBitsToUint(params.zero);
   }
-  if (!has(kOut)) return;
+  if (!has(kOut) && !stores_floats()) return;
 
   vec2 inverse = inverse_of(params.scale);
   ivec4 sums = ivec4(0);
   do {
     if (is_idle(columns)) continue;
     Span span = span_of(columns);
-    ivec4 codes = encode(params, inverse, value_of(row, measure, span, true));
-    y_put(line_of(kOut, row), span, uvec4(codes & 0xFF));
+    ivec4 codes = encode(params, inverse, input_of(row, measure, span, true));
+    if (!stores_floats() || has(kOut)) y_put(line_of(kOut, row), span, uvec4(codes & 0xFF));
     sums += mix(ivec4(0), codes, columns_in(span));
   } while (advance(columns));
   if (!has(kCodeSums)) return;

@@ -1,19 +1,37 @@
 // load -> [add, store the sum] -> [normalise]
+// With SCALED, sum = x * x_scale + residual, rounded to f32 and then on store. With GATED, f(gate)
+// multiplies the norm's input or its result, which kStepwiseNorm first rounds to x's type.
 // Each pass reads the row again, from the cache, so one pipeline serves every width.
 #include "wide.glsl"
 
 SHARED(x, kInput)
-INPUT(addend, kAddend)
-INPUT(residual, kResidual)
 INPUT(weight, kWeight)
 INPUT(bias, kBias)
 OUTPUT(y, kOut)
 WORDS(writeonly, mean, kMean)
 WORDS(writeonly, inv_std, kInvStd)
 
+#if GATED
+#include "curves.glsl"
+
+INPUT(gate, kGate)
+
+vec4 gate_at(Row row, Span span) {
+  return curve_at(option(kCurve), 1, gate_load(line_of(kGate, row), span));
+}
+#endif
+
 #include "norm.glsl"
 
 RECORDS(stats, kStats)
+
+#if SCALED
+INPUT(x_scale, kXScale)
+#endif
+
+#if !GATED
+INPUT(addend, kAddend)
+INPUT(residual, kResidual)
 
 void add(Row row) {
   Line sum = line_of(kInput, row);
@@ -23,11 +41,17 @@ void add(Row row) {
   do {
     if (is_idle(walk)) continue;
     Span span = span_of(walk);
+#if SCALED
+    vec4 scale = has(kXScale) ? x_scale_load(line_of(kXScale, row), span) : vec4(1);
+    x_store(sum, span, fused(addend_load(addend, span), scale, residual_load(residual, span)));
+#else
     x_store(sum, span, addend_load(addend, span) + residual_load(residual, span));
+#endif
   } while (advance(walk));
   memoryBarrierBuffer();
   barrier();
 }
+#endif
 
 float norm_tag() { return kFirstTag + (is_l2() ? MORTAR_NORM_L2 : norm_kind()); }
 
@@ -45,12 +69,12 @@ RowVariance given_variance(Row row) {
 
 // Up to the norm's statistics.
 Measure begin_row(Row row) {
+#if !GATED
   if (has(kAddend)) add(row);
+#endif
   Measure measure;
   if (!has(kNormKind)) return measure;
-  RowVariance variance = has(kStats) && !has(kWritesStats)
-                             ? given_variance(row)
-                             : variance_of(line_of(kInput, row), row.width);
+  RowVariance variance = has(kStats) && !has(kWritesStats) ? given_variance(row) : variance_of(row);
   measure = measure_of(variance);
   if (row.width == 0 || lane_in(call.row_threads) != 0) return measure;
   Wide mean = plus(Wide(variance.pivot, 0), variance.offset);
@@ -69,7 +93,13 @@ vec4 value_of(Row row, Measure measure, Span span, bool rounds) {
   vec4 y = x_load(line_of(kInput, row), span);
   vec4 weight = has(kWeight) ? weight_load(line_of(kWeight, row), span) : vec4(1);
   vec4 bias = has(kBias) ? bias_load(line_of(kBias, row), span) : vec4(0);
+#if GATED
+  vec4 gate = gate_at(row, span);
+  y = normalized(measure, has(kGateFirst) ? y * gate : y, weight, bias, has(kBias));
+  if (!has(kGateFirst)) y = (has(kStepwiseNorm) ? rounded(option(kInput), y) : y) * gate;
+#else
   if (has(kNormKind)) y = normalized(measure, y, weight, bias, has(kBias));
+#endif
   if (rounds) y = rounded(option(kValueType), y);
   return has(kWeight) && !has(kNormKind) ? y * weight : y;
 }

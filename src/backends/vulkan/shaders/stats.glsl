@@ -10,7 +10,7 @@ struct RowVariance {
 };
 
 const uint kStatsWidth = 8;
-const float kFirstTag = 101, kRangeTag = 104;
+const float kFirstTag = 101, kRangeTag = 104, kSoftmaxTag = 105;
 
 struct Moments {
   Wide count;

@@ -14,9 +14,11 @@ WIDE exact_sum(FLOAT a, FLOAT b) {
 }
 
 // Halves of 12 bits multiply exactly.
+FLOAT top_half(FLOAT x) { return uintBitsToFloat(floatBitsToUint(x) & 0xFFFFF000u); }
+
 WIDE exact_product(FLOAT a, FLOAT b) {
-  FLOAT a_top = uintBitsToFloat(floatBitsToUint(a) & 0xFFFFF000u);
-  FLOAT b_top = uintBitsToFloat(floatBitsToUint(b) & 0xFFFFF000u);
+  FLOAT a_top = top_half(a);
+  FLOAT b_top = top_half(b);
   FLOAT a_rest = a - a_top;
   FLOAT b_rest = b - b_top;
   FLOAT product = a * b;
