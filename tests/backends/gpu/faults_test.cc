@@ -4,6 +4,8 @@
 #include "expect_error.h"
 #include "gpu.h"
 #include "problems/fusions.h"
+#include "problems/softmax.h"
+#include "problems/splits.h"
 
 namespace mortar::tools {
 namespace {
@@ -14,10 +16,10 @@ class Faults : public OnGpu {
 
   // Of three tokens, the middle one has `bad` in an input. The others must be as without it.
   void expect_refusal(const Problem& problem, size_t input, double bad, Status status,
-                      const std::string& cause) {
+                      const std::string& cause, int64_t column = 0) {
     const Arrays want = problem.solve(staged);
     const Array& victim = problem.inputs[input];
-    victim.set(victim.count() / 3, bad);
+    victim.set(victim.count() / 3 + column, bad);
     Mirror mirror(gpu);
     mirror.of(problem).run(gpu);
     expect_error(status, cause, [&] { synchronize(gpu); });
@@ -32,6 +34,20 @@ class Faults : public OnGpu {
   static void expect_middle_is_nan(const Array& output) {
     const Array middle = output.slice(kTokenAxis, 1, 1);
     for (int64_t i = 0; i < middle.count(); ++i) ASSERT_TRUE(std::isnan(middle[i])) << i;
+  }
+
+  // A call whose second input is the statistics of its first, and whose third is the targets.
+  Problem with_stats(int64_t width, bool is_loss) {
+    const Problem whole = loss_problem(random, draw(width), {.keeps_stats = true});
+    const Array& x = whole.inputs[0];
+    return {"given statistics",
+            {x, whole.solve(reference)[1], whole.inputs[1]},
+            {is_loss ? whole.outputs[0] : Array(DType::f32, x.sizes())},
+            [=](const Context& context, const Arrays& in, const Arrays& out, const Launch& launch) {
+              if (is_loss)
+                return run_loss(context, {.stats = in[1]}, in[0], in[2], out[0], {}, launch);
+              softmax(context, {.x = in[0], .stats = in[1], .out = out[0]}, launch);
+            }};
   }
 
   Array draw(int64_t width, int64_t heads = 1) {
@@ -103,6 +119,60 @@ TEST_F(Faults, StatisticsOfAnotherKind) {
   expect_fault(scale);
   combine_stats(gpu, {on.of(parts), on.of(combined)});
   expect_fault(combined);
+}
+
+TEST_F(Faults, ATargetOutsideTheRow) {
+  for (const int64_t width : kWidths) {
+    for (const double target :
+         {static_cast<double>(width), -1.0, 0x1p32 + 1, 0x1p56, -0x1p32 - 100}) {
+      for (const bool splits : {false, true}) {
+        const Problem whole = loss_problem(random, draw(width), {});
+        const Problem problem = splits ? split_loss_problem(random, whole, {}, false) : whole;
+        expect_refusal(problem, 1, target, Status::out_of_range, "targets must be");
+        expect_middle_is_nan(problem.outputs[0]);
+      }
+    }
+  }
+}
+
+TEST_F(Faults, SoftmaxStatisticsOfAnotherKindCountOrGain) {
+  constexpr std::pair<int64_t, double> kSpoilt[] = {{0, 101}, {1, 63}, {3, 2}};  // place, number
+  for (const int64_t width : kWidths) {
+    for (const auto& [place, number] : kSpoilt) {
+      for (const bool is_loss : {false, true}) {
+        const Problem problem = with_stats(width, is_loss);
+        expect_refusal(problem, 1, number, Status::invalid_argument, "stats must be", place);
+        expect_middle_is_nan(problem.outputs[0]);
+      }
+    }
+  }
+}
+
+// The second shard is told that it starts past the target, or where the first does.
+TEST_F(Faults, ATargetThatNoShardOrSeveralHeld) {
+  const Array x = draw(64);
+  const Array parts(DType::f32, {2, 3, 1, kStatsWidth});
+  const Array stats(DType::f32, {1, 3, 1, kStatsWidth});
+  const Array loss(DType::f32, {1, 3, 1});
+  for (const auto& [target, second] : {std::pair{32.0, 33}, {5.0, 0}}) {
+    const Array targets = Array::of(DType::int32, {1, 3, 1}, {kIgnoreIndex, target, kIgnoreIndex});
+    Mirror on(gpu);
+    for (const int64_t rank : {0, 1}) {
+      partial_stats(gpu, {.x = on.of(x).slice(kColumnAxis, 32 * rank, 32),
+                          .kind = StatsKind::softmax,
+                          .out = on.of(parts).slice(0, rank, 1),
+                          .targets = on.of(targets),
+                          .first_column = rank * second});
+    }
+    combine_stats(gpu, {on.of(parts), on.of(stats).drop_axis(0)});
+    synchronize(gpu);
+    cross_entropy(
+        gpu,
+        {.logits = on.of(x), .targets = on.of(targets), .stats = on.of(stats), .out = on.of(loss)});
+    expect_error(Status::invalid_argument, "stats must be", [&] { synchronize(gpu); });
+    on.download({loss});
+    expect_near(loss, {0, std::nan(""), 0}, 0, "the losses");
+  }
 }
 
 }  // namespace

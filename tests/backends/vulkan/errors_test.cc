@@ -1,8 +1,12 @@
 // What an embedded context refuses, and what the driver refuses, is a status.
+#include <cmath>
+
 #include "../gpu/expect_error.h"
 #include "embedded.h"
 #include "gpu.h"
+#include "problems/activations.h"
 #include "problems/gradients.h"
+#include "problems/softmax.h"
 
 namespace mortar::tools {
 namespace {
@@ -84,6 +88,24 @@ TEST_F(Errors, Gradients) {
       on.of(norm_gradient_problem(random, norm_problem(random, x, {}), {}, {.dx = DType::f32}));
   expect_error(Status::unsupported, "", [&] { moved.run(on.context, {.prepare = true}); });
   expect_refusal(on, moved, Status::unsupported, "");
+}
+
+TEST_F(Errors, TooFewStorageBuffersForOneCall) {
+  Embedded on({.spy = {.storage_buffers = 15}});
+  const Problem scaled = on.of(scaled_add_problem(x, x.copy(), x.copy()));
+  expect_error(Status::unsupported, "too few storage buffers",
+               [&] { scaled.run(on.context, {.prepare = true}); });
+  const Problem smoothed = quantize_problem(random, x, {}, DType::f32);
+  expect_same_bits(on.solve(smoothed), smoothed.solve(reference), "the codes");
+}
+
+TEST_F(Errors, ABadTargetInTheCallersStream) {
+  Embedded on;
+  const Problem problem = loss_problem(random, x, {.targets = DType::int32});
+  problem.inputs[1].set(1, INT32_MAX);
+  expect_error(Status::out_of_range, "targets must be", [&] { on.run(problem); });
+  on.download(problem.outputs);
+  for (const int64_t row : {0, 1, 2}) EXPECT_EQ(std::isnan(problem.outputs[0][row]), row == 1);
 }
 
 TEST_F(Errors, AFaultInTheCallersStreamIsReportedOnce) {

@@ -28,6 +28,8 @@ VkResult create_pipelines(VkDevice device, VkPipelineCache cache, uint32_t count
 void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties2* all) {
   vkGetPhysicalDeviceProperties2(device, all);
   if (spy.storage_range != 0) all->properties.limits.maxStorageBufferRange = spy.storage_range;
+  if (spy.storage_buffers != 0)
+    all->properties.limits.maxPerStageDescriptorStorageBuffers = spy.storage_buffers;
   auto* controls = static_cast<VkPhysicalDeviceFloatControlsProperties*>(all->pNext);
   if (controls->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES &&
       spy.lacks_nan) {

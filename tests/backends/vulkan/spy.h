@@ -14,7 +14,8 @@ namespace mortar::tools {
 struct Spy {
   static PFN_vkVoidFunction get_instance_proc_addr(VkInstance instance, const char* name);
 
-  uint32_t storage_range = 0;  // reported instead of the driver's, unless it is 0
+  uint32_t storage_range = 0;    // reported instead of the driver's, unless it is 0
+  uint32_t storage_buffers = 0;  // likewise
   // The call of that number among those that can fail, counting from 1, gives `failure`.
   int64_t failing_call = 0;
   VkResult failure = VK_SUCCESS;
