@@ -27,6 +27,10 @@ void expect_accurate(Trial& trial, const Problem& problem, Accuracy& accuracy) {
 void every_input(Trial& trial) {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     const Array x = as_rows(without_subnormals(trial, every_value(dtype)));
+    // Half of this one is subnormal in f32, though it rounds to a normal bf16.
+    for (int64_t i = 0, count = min_magnitude(trial.device) > 0 ? x.count() : 0; i < count; ++i) {
+      if (std::abs(x[i]) == 0x1.fep-126) x.set(i, 0);
+    }
     for (const ActivateArgs& function : kFunctions) {
       Accuracy accuracy;
       expect_accurate(trial, activation_problem(trial.random, x, {function}), accuracy);
