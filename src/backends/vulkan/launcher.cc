@@ -27,6 +27,22 @@ struct ByteRange {
   }
 };
 
+bool fits(const Operand& operand, const PerAxis& sizes, const Gpu& gpu, int64_t alignment) {
+  const ByteRange bytes(operand, sizes);
+  return bytes.high - bytes.low + alignment + 4 <=
+         std::min<int64_t>(gpu.properties.limits.maxStorageBufferRange, kMaxIndex);
+}
+
+// Of work in which no column needs another.
+Dispatch columns_of(Dispatch dispatch, int64_t first, int64_t count) {
+  dispatch.call.width = count;
+  for (Operand& operand : dispatch.operands) {
+    operand.address += first * operand.step;
+    operand.columns = count;
+  }
+  return dispatch;
+}
+
 bool has_images(const Dispatch& dispatch) { return dispatch.shader >= Shader::from_image; }
 
 }  // namespace
@@ -42,6 +58,18 @@ void Launcher::launch(const Dispatch& dispatch) {
       device_.programs.prepare_specialised(dispatch.shader, dispatch.options);
   }
   if (call_.is_query) return;
+
+  // An activation's short rows have been joined, so one may span far more than the caller's did.
+  const auto row_fits = [&](const Operand& operand) {
+    PerAxis one_row;
+    one_row.fill(1);
+    return fits(operand, one_row, *device_.gpu, alignment());
+  };
+  if (dispatch.shader == Shader::activate && !std::ranges::all_of(dispatch.operands, row_fits)) {
+    const int64_t half = std::bit_ceil(dispatch.call.width) / 2;
+    launch(columns_of(dispatch, 0, half));
+    return launch(columns_of(dispatch, half, dispatch.call.width - half));
+  }
 
   Command command{pipeline_for(dispatch), {.options = dispatch.options, .call = dispatch.call}};
   std::ranges::copy(dispatch.images, command.images);
@@ -95,11 +123,8 @@ int Launcher::axis_to_cut(const Dispatch& dispatch, const Box& box) const {
   if (std::ranges::count_if(rows, is_long) > kRowAxes || count > kMaxIndex) {
     return static_cast<int>(std::ranges::find_if(rows, is_long) - rows.begin());
   }
-  const int64_t range =
-      std::min<int64_t>(device_.gpu->properties.limits.maxStorageBufferRange, kMaxIndex);
   for (const Operand& operand : dispatch.operands) {
-    const ByteRange bytes(operand, box.sizes);
-    if (bytes.high - bytes.low + alignment() + 4 <= range) continue;
+    if (fits(operand, box.sizes, *device_.gpu, alignment())) continue;
     PerAxis extents;
     std::ranges::transform(
         box.sizes, operand.strides, extents.begin(),
