@@ -139,7 +139,7 @@ def test_a_launch_reaches_no_call_that_allocates_or_waits():
     objects = list(OBJECTS.glob("CMakeFiles/mortar_cuda_launches.dir/*.o"))
     needed = set(run("nm", "-j", "--undefined-only", *objects).split())
     defined = set(run("nm", "-j", "--defined-only", *objects).split())
-    assert len(objects) == 4
+    assert len(objects) == 5
     assert needed - defined <= {"memcpy", "memset", "memmove", "__stack_chk_fail"}
 
     handed = re.search(r"struct LaunchCalls \{.*?\n\};", (SOURCE / "driver.h").read_text(), re.S)[0]

@@ -105,6 +105,25 @@ class TestStandIn:
         y = mortar.rms_norm(halves[0], eps=0, stats=stats)
         assert_accurate(fetched(y), oracle.rms_norm(x, eps=0).y[..., :32])
 
+    @pytest.mark.parametrize(
+        "columns", [np.s_[:64, 64:], np.s_[::2, 1::2]], ids=["halves", "alternate"]
+    )
+    def test_an_activation_of_one_projection(self, rng, columns):
+        both = normal(rng, (3, 128), "f16")
+        x, up = (np.float64(both[:, part]) for part in columns)
+        given = on_device(both)
+        y = mortar.activate(*(given[:, part] for part in columns))
+        assert_accurate(fetched(y), x / (1 + np.exp(-x)) * up)
+
+    @pytest.mark.usefixtures("as_cupy")
+    def test_softmax_and_the_loss_with_a_bad_target(self, rng):
+        x = normal(rng, (3, 40))
+        p = np.exp(np.float64(x)) / np.exp(np.float64(x)).sum(-1, keepdims=True)
+        assert_accurate(fetched(mortar.softmax(on_device(x))), p)
+        losses = mortar.cross_entropy(on_device(x), on_device([7, 40, -100]))
+        refused("out_of_range", ["targets"], mortar.synchronize, losses)
+        np.testing.assert_allclose(fetched(losses), [-np.log(p[0, 7]), np.nan, 0], rtol=1e-6)
+
     def test_a_graph_captures_the_current_stream_and_replays_new_positions(self, rng, stream):
         x, positions = normal(rng, (1, 3, 2, 64)), np.arange(3)
         given = on_device(x), on_device(positions)

@@ -6,7 +6,7 @@ endif()
 include(images.cmake)
 
 # A test reads the symbols that these objects need, to show what a launch can reach.
-add_library(mortar_cuda_launches OBJECT gradients.cc head.cc launcher.cc row.cc)
+add_library(mortar_cuda_launches OBJECT gradients.cc head.cc launcher.cc row.cc softmax.cc)
 add_library(mortar_cuda OBJECT backend.cc device.cc driver.cc ${CMAKE_CURRENT_BINARY_DIR}/images.cc)
 add_dependencies(mortar_cuda mortar_cuda_images)
 foreach(objects mortar_cuda_launches mortar_cuda)

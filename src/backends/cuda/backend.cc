@@ -6,13 +6,9 @@
 namespace mortar::cuda {
 namespace {
 
-constexpr core::Features kServed = [] {
-  using enum core::Stage;
-  return core::Features{{add, norm, quantize, dequantize, combine_stats, rope, position_angles,
-                         table_angles, kv_cache, norm_gradient, rope_gradient, table_gradient},
-                        core::DTypes::up_to(DType::int64),
-                        core::Schemes::up_to(Scheme::onnx)};
-}();
+constexpr core::Features kServed{core::Stages::up_to(core::Stage::loss_gradient),
+                                 core::DTypes::up_to(DType::int64),
+                                 core::Schemes::up_to(Scheme::onnx)};
 
 class Cuda final : public core::Backend {
  public:

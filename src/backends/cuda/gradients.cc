@@ -1,6 +1,5 @@
 #include <utility>
 
-#include "backends/cuda/layouts.h"
 #include "backends/cuda/pipelines.h"
 
 namespace mortar::cuda {
@@ -12,6 +11,8 @@ constexpr int64_t kSummingThreads = int64_t{1} << 16;
 constexpr int32_t gradient_team(int64_t width) {
   return team_size(width, kGradientChunks * kChunk);
 }
+
+constexpr int64_t kMaxHeld = kMaxThreads * kGradientChunks * kChunk;
 
 // Without sums, each row is a group and a share.
 Shares shares_of(const core::ColumnSums& sums) {
@@ -70,10 +71,11 @@ bool is_even(const Shares& shares, const core::Grid& grid) {
 }
 
 OptionBits options_of(const core::NormGradientTask& task) {
-  constexpr int64_t kMaxHeld = kMaxThreads * kGradientChunks * kChunk;
   const int64_t width = task.grid.columns.count;
   const DType dtype = task.x.dtype;
-  return type_option(dtype, {task.dy.dtype, task.dx.dtype}) |
+  const DType gate = task.gate ? task.gate->view.dtype : DType::none;
+  return type_option(dtype, {task.dy.dtype, task.dx.dtype, gate, task.dgate.dtype}) |
+         (task.gate ? cuda::options_of(*task.gate) : 0) |
          (cuda::options_of(task.norm, dtype) & ~kNormalizes) |
          when(width > kMaxHeld, width > 2 * kMaxHeld ? kWide : kLong) |
          when(gradient_team(width) < kWarp, kSubWarp) |
@@ -102,6 +104,31 @@ GradientParams<L> params_of(const core::NormGradientTask& task, Views<L>& views,
           views.entries(task.row_sums_out),
           rule_of(task.norm, width),
           faults};
+}
+
+template <class L>
+GatedGradientParams<L> gated_params_of(const core::NormGradientTask& task, Views<L>& views,
+                                       Faults faults) {
+  return {params_of(task, views, faults),
+          views.chunks(task.gate->view),
+          views.chunks(task.norm.bias),
+          views.chunks(task.dgate),
+          {task.gate->kind}};
+}
+
+template <class L>
+ScaleGradientParams<L> params_of(const core::AddGradientTask& task, Views<L>& views) {
+  const int64_t width = task.grid.columns.count;
+  const Shares shares = placed_shares(task.sums);
+  return {when(width > kMaxHeld, kWide) | views.options(),
+          {count_of(shares, task.grid), gradient_team(width)},
+          static_cast<typename L::Index>(width),
+          views.grid(),
+          shares,
+          views.chunks(task.dy),
+          views.chunks(task.x),
+          views.chunks(task.x_scale),
+          views.chunks(task.dx)};
 }
 
 // Rotates dy back on its way in. False unless the rows of each warp are always of one token.
@@ -133,12 +160,13 @@ bool launch_rotated(const Launcher& launcher, const core::NormGradientTask& task
 void launch_rows(const Launcher& launcher, const core::NormGradientTask& task) {
   if (task.rotation && launch_rotated(launcher, task)) return;
   if (task.rotation) launch(launcher, *task.rotation);
-  Views<Aligned> aligned(task.grid);
-  auto params = params_of(task, aligned, launcher.faults());
-  if (aligned.fit()) return launcher.launch(Family::gradient, params);
-  Views<Strided> strided(task.grid);
-  auto any = params_of(task, strided, launcher.faults());
-  launcher.launch(Family::gradient, any);
+  if (task.gate) {
+    return launch_fitting(launcher, Family::gated_gradient, task.grid, [&](auto& views) {
+      return gated_params_of(task, views, launcher.faults());
+    });
+  }
+  launch_fitting(launcher, Family::gradient, task.grid,
+                 [&](auto& views) { return params_of(task, views, launcher.faults()); });
 }
 
 }  // namespace
@@ -149,6 +177,14 @@ int64_t workspace_bytes(const core::ColumnSums& sums) {
 
 void launch(const Launcher& launcher, const core::NormGradientTask& task) {
   if (task.grid.rows.count > 0) launch_rows(launcher, task);
+  if (task.sums) fold(launcher, task.sums);
+}
+
+void launch(const Launcher& launcher, const core::AddGradientTask& task) {
+  if (task.grid.rows.count > 0) {
+    launch_fitting(launcher, Family::scale_gradient, task.grid,
+                   [&](auto& views) { return params_of(task, views); });
+  }
   if (task.sums) fold(launcher, task.sums);
 }
 

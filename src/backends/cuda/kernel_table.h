@@ -14,7 +14,14 @@ namespace mortar::cuda {
 enum class Family : uint8_t {
   norm,
   quantize,
+  activation,
+  gated,
+  softmax,
   gradient,
+  gated_gradient,
+  scale_gradient,
+  activation_gradient,
+  softmax_gradient,
   rotated_gradient,
   head,
   any_head,
@@ -30,6 +37,13 @@ constexpr std::string_view file_of(Family family) {
   switch (family) {
     case Family::norm: return "norm";
     case Family::quantize: return "quantize";
+    case Family::activation:
+    case Family::activation_gradient: return "activation";
+    case Family::gated: return "gated";
+    case Family::softmax:
+    case Family::softmax_gradient: return "softmax";
+    case Family::gated_gradient:
+    case Family::scale_gradient: return "gated_gradients";
     case Family::gradient:
     case Family::rotated_gradient: return "gradients";
     case Family::head: return "head";
@@ -56,8 +70,9 @@ struct Kernel {
 constexpr OptionBits kAny = ~OptionBits{0};
 constexpr OptionBits kAnyHeld = ~(kStrided | kWide | kLong);
 constexpr OptionBits kAnyTyped =
-    kAnyHeld & ~(kF32 | kF16 | kBf16 | kSplit | kSmooth | kOtherCodeRule);
+    kAnyHeld & ~(kF32 | kF16 | kBf16 | kSplit | kSmooth | kOtherCodeRule | kScalesX | kFloatOut);
 constexpr OptionBits kAnyHead = ~(kCentres | kBias);
+constexpr OptionBits kAnyGated = ~(kCentres | kAdds);
 constexpr OptionBits kWeighted = kNormalizes | kWeight;
 constexpr OptionBits kRmsStyles = kWeightOffset | kRoundsBeforeWeight;  // Gemma's and Llama's
 
@@ -72,6 +87,7 @@ constexpr OptionBits kRmsStyles = kWeightOffset | kRoundsBeforeWeight;  // Gemma
 constexpr Kernel kKernels[] = {
     MORTAR_16_BIT(norm, rms_norm, kNormalizes, kWeight | kRmsStyles | kAdds),
     MORTAR_16_BIT(norm, layer_norm, kWeighted | kCentres, kBias | kAdds),
+    MORTAR_16_BIT(norm, scaled_layer_norm, kWeighted | kCentres | kAdds | kScalesX, kBias | kRmsStyles | kAxes),
     MORTAR_TYPED(norm, norm, 0, kAnyTyped),
     {Family::norm, "norm_mixed", 0, kAnyHeld},
     {Family::norm, "norm_wide", 0, ~kStrided},
@@ -86,6 +102,29 @@ constexpr Kernel kKernels[] = {
     {Family::quantize, "quantize_wide", 0, ~kStrided},
     {Family::quantize, "quantize_strided", 0, kAny},
 
+    MORTAR_16_BIT(activation, swiglu, kUp, kRoundsBeforeUp),
+    MORTAR_16_BIT(activation, clamped_swiglu, kUp | kLimits, kAlpha | kAlternate | kRoundsBeforeUp | kRoundsEachStep),
+    {Family::activation, "activate_mixed", 0, ~kStrided},
+    {Family::activation, "activate_strided", 0, kAny},
+    MORTAR_16_BIT(activation_gradient, swiglu_gradient, kUp, 0),
+    {Family::activation_gradient, "activation_gradient_mixed", 0, ~kStrided},
+    {Family::activation_gradient, "activation_gradient_strided", 0, kAny},
+
+    MORTAR_16_BIT(gated, swiglu_quantize_rows, kUp | kQuantizes, kRoundsBeforeUp | kE4m3 | kZeroPoint),
+    MORTAR_16_BIT(gated, swiglu_quantize_groups, kUp | kQuantizes | kGroupsOf128, kRoundsBeforeUp | kE4m3 | kZeroPoint),
+    MORTAR_16_BIT(gated, gate_then_norm, kWeighted | kGateFirst | kFloatOut, kRoundsBeforeWeight | kSubWarp | kAxes),
+    MORTAR_16_BIT(gated, norm_then_gate, kWeighted | kGateLast | kFloatOut, kRoundsBeforeWeight | kSubWarp | kAxes),
+    {Family::gated, "gated_wide", 0, kAnyGated & ~kStrided},
+    {Family::gated, "gated_strided", 0, kAnyGated},
+
+    MORTAR_16_BIT(softmax, softmax, 0, kScaled),
+    MORTAR_16_BIT(softmax, cross_entropy, kTargets | kNoOutput, kDepth | kWide | kAxes),
+    MORTAR_16_BIT(softmax, cross_entropy_gradient, kTargets, kDepth | kSplit | kWide | kAxes),
+    {Family::softmax, "softmax_mixed", 0, ~kStrided},
+    {Family::softmax, "softmax_strided", 0, kAny},
+    {Family::softmax_gradient, "softmax_gradient_wide", 0, ~kStrided},
+    {Family::softmax_gradient, "softmax_gradient_strided", 0, kAny},
+
     MORTAR_16_BIT(gradient, rms_gradient, 0, kWeight | kWeightOffset | kAdds),
     MORTAR_16_BIT(gradient, head_gradient, kSubWarp | kWeight, kWeightOffset | kAxes),
     MORTAR_16_BIT(gradient, layer_gradient, kWeight | kCentres, kBias | kAdds),
@@ -95,6 +134,13 @@ constexpr Kernel kKernels[] = {
     {Family::gradient, "gradient_wide", 0, ~kStrided},
     {Family::gradient, "gradient_strided", 0, kAny},
     MORTAR_16_BIT(rotated_gradient, rotated_gradient, kSubWarp | kWeight, kWeightOffset | kAxes),
+
+    MORTAR_16_BIT(gated_gradient, norm_then_gate_gradient, kWeight | kGateLast, kSubWarp | kUneven | kAxes),
+    {Family::gated_gradient, "gated_gradient_wide", 0, kAnyGated & ~kStrided},
+    {Family::gated_gradient, "gated_gradient_strided", 0, kAnyGated},
+    {Family::scale_gradient, "scale_gradient_mixed", 0, kAnyHeld},
+    {Family::scale_gradient, "scale_gradient_wide", 0, ~kStrided},
+    {Family::scale_gradient, "scale_gradient_strided", 0, kAny},
 
     MORTAR_16_BIT(head, rope, kSubWarp | kHalves, kAxes | kRoundsEachStep | kIndices),
     MORTAR_16_BIT(head, table_rope, kSubWarp | kHalves | kTables, kAxes | kRoundsEachStep | kIndices),

@@ -58,7 +58,33 @@ enum Option : OptionBits {
   kTables = kPartialRotation << 1,
   kRoundsEachStep = kTables << 1,
   kIndices = kRoundsEachStep << 1,  // slots or position ids
+
+  // Around the norm and the quantiser
+  kScalesX = kIndices << 1,
+  kFloatOut = kScalesX << 1,
+  kQuantizes = kFloatOut << 1,  // after an activation or a gate
+  kGateFirst = kQuantizes << 1,
+  kGateLast = kGateFirst << 1,
+
+  // An activation, or a gate's
+  kOtherFunction = kGateLast << 1,  // any but silu
+  kAlpha = kOtherFunction << 1,
+  kLimits = kAlpha << 1,  // or up_offset
+  kRoundsBeforeUp = kLimits << 1,
+  kUp = kRoundsBeforeUp << 1,
+  kAlternate = kUp << 1,  // x and up, or their gradients, are alternate columns
+  kUpFirst = kAlternate << 1,
+
+  // Softmax and the loss
+  kScaled = kUpFirst << 1,
+  kCapped = kScaled << 1,
+  kLog = kCapped << 1,
+  kTargets = kLog << 1,
+  kDepth = kTargets << 1,  // for label smoothing, or for statistics to write
+  kNoOutput = kDepth << 1,
 };
+
+constexpr OptionBits kGates = kGateFirst | kGateLast;
 
 constexpr OptionBits when(bool condition, OptionBits bits) { return condition ? bits : 0; }
 

@@ -105,7 +105,7 @@ struct QuantParams {
   typename L::Index group_size;
   int32_t group_threads;  // the threads that share a group
   typename L::View smooth, static_scale, static_zero_point, scale, zero_point, code_sums, partial,
-      combined;
+      combined, float_out;
 };
 
 template <class L>
@@ -114,10 +114,55 @@ struct RowParams {
   Teams teams;
   typename L::Index width;
   typename L::Grid grid;
-  typename L::View x, residual, sum, out;
+  typename L::View x, x_scale, residual, sum, out;
   NormRule rule;
   NormViews<L> norm;
   QuantParams<L> quant;
+  Faults faults;
+};
+
+// Alternate columns are one view, of twice the width.
+enum class Packing : int32_t { apart, x_first, up_first };
+
+template <class L>
+struct ViewPair {
+  typename L::View first, second;
+  Packing packing;
+};
+
+// A team is one thread, and has one chunk.
+template <class L>
+struct ActivationParams {
+  OptionBits options;
+  Teams teams;
+  Divisor chunks;  // of an aligned row
+  typename L::Grid grid;
+  ViewPair<L> in;
+  typename L::View y;  // backward, dy
+  ViewPair<L> gradients;
+  core::ActivationRule rule;
+};
+
+// Floats go to the quantiser's float_out, even where there are no codes.
+template <class L>
+struct GatedParams : RowParams<L> {
+  typename L::View partner;  // up, or the gate
+  Packing packing;
+  core::ActivationRule activation;
+};
+
+template <class L>
+struct SoftmaxParams {
+  OptionBits options;
+  Teams teams;
+  typename L::Index width;
+  typename L::Grid grid;
+  typename L::View x, out, partial, combined, targets, loss, dloss;
+  core::LogitRule logits;
+  int64_t first_column;
+  int64_t ignore_index;
+  float label_smoothing;
+  float z_loss;
   Faults faults;
 };
 
@@ -252,6 +297,32 @@ struct GradientParams {
   typename L::View x, dy, weight, dx, dsum, dresidual, combined, row_sums, row_sums_out;
   NormRule rule;
   Faults faults;
+};
+
+template <class L>
+struct GatedGradientParams : GradientParams<L> {
+  typename L::View gate, bias, dgate;
+  core::ActivationRule activation;
+};
+
+template <class L>
+struct ScaleGradientParams {
+  OptionBits options;
+  Teams teams;  // one for each share
+  typename L::Index width;
+  typename L::Grid grid;
+  Shares shares;
+  typename L::View dy, x, x_scale, dx;
+};
+
+template <class L>
+struct SoftmaxGradientParams {
+  OptionBits options;
+  Teams teams;
+  typename L::Index width;
+  typename L::Grid grid;
+  typename L::View dy, y, dx, row_sums, row_sums_out;
+  float scale;
 };
 
 // For the heads of `qk_norm_rope`. The rows' dy is on this grid, and has yet to be rotated back.

@@ -1,4 +1,3 @@
-#include "backends/cuda/layouts.h"
 #include "backends/cuda/pipelines.h"
 
 namespace mortar::cuda {
@@ -26,34 +25,72 @@ OptionBits options_of(const core::QuantStage& quant, int64_t width) {
          when(!plain, kOtherScheme) |
          when(quant.format.rule != core::CodeRule::reciprocal, kOtherCodeRule) |
          when(bool{quant.code_sums}, kCodeSums) | when(bool{quant.smooth}, kSmooth) |
-         when(bool{quant.zero_point}, kZeroPoint) | when(split, kSplit);
+         when(bool{quant.zero_point}, kZeroPoint) | when(split, kSplit) |
+         when(quant.float_out.has_value(), kFloatOut);
+}
+
+OptionBits options_of(const core::ActivationRule& rule, const core::View& up) {
+  return when(rule.kind != Activation::silu, kOtherFunction) | when(rule.alpha != 1, kAlpha) |
+         when(rule.has_limits_or_offset(), kLimits) | when(bool{up}, kUp) |
+         when(rule.rounding == Rounding::before_up, kRoundsBeforeUp) |
+         when(rule.rounding == Rounding::each_step, kRoundsEachStep);
+}
+
+OptionBits options_of(Packing packing) {
+  return when(packing != Packing::apart, kAlternate) | when(packing == Packing::up_first, kUpFirst);
 }
 
 OptionBits options_of(const core::RowTask& task) {
   const int64_t width = task.grid.columns.count;
   DType result = task.quant ? task.quant->input_dtype : task.out.dtype;
-  if (!task.norm && result == DType::f32) result = DType::none;  // it changes no value
-  return type_option(task.x.dtype, {task.input().dtype, result}) |
-         when(width > kMaxThreads * kRowChunks * kChunk, kWide) |
-         when(row_team(width) < kWarp, kSubWarp) | when(task.add.has_value(), kAdds) |
+  // On loaded values it changes nothing.
+  if (!task.norm && !task.activation && result == DType::f32) result = DType::none;
+  DType beside = task.add && task.add->x_scale ? task.add->x_scale->view.dtype : DType::none;
+  if (task.activation) beside = task.activation->up.dtype;
+  if (task.gate) beside = task.gate->view.dtype;
+  return type_option(task.x.dtype, {task.input().dtype, beside, result}) | width_options(width) |
+         when(task.add.has_value(), kAdds) | when(task.add && task.add->x_scale, kScalesX) |
          (task.norm ? cuda::options_of(*task.norm, task.x.dtype) : 0) |
          (task.quant ? options_of(*task.quant, width) | when(!task.out, kNoCodes) : 0);
 }
 
+bool are_alternate(const core::Grid& grid, const core::View& first, const core::View& second) {
+  if (!first || second.dtype != first.dtype) return false;
+  const int64_t size = size_of(first.dtype);
+  bool alike = first.column_strides[0] == 2 * size && second.column_strides[0] == 2 * size;
+  for (int axis = 0; axis < grid.rows.rank; ++axis)
+    alike &= first.row_strides[axis] == second.row_strides[axis];
+  return alike && first.data + size == second.data;
+}
+
+// Of x and up, or of their gradients.
 template <class L>
-RowParams<L> params_of(const core::RowTask& task, Views<L>& views, Faults faults) {
+ViewPair<L> pair_of(const core::Grid& grid, const core::View& x, const core::View& up,
+                    Views<L>& views) {
+  const bool x_first = are_alternate(grid, x, up);
+  if (std::is_same_v<L, Strided> || !(x_first || are_alternate(grid, up, x)))
+    return {views.chunks(x), views.chunks(up), Packing::apart};
+  core::View both = x_first ? x : up;
+  both.dense = true;
+  return {views.chunks(both), {}, x_first ? Packing::x_first : Packing::up_first};
+}
+
+template <class L>
+RowParams<L> params_of(const core::RowTask& task, const typename L::View& x, Views<L>& views,
+                       Faults faults) {
   using Index = typename L::Index;
   const int64_t width = task.grid.columns.count;
   RowParams<L> params{.options = options_of(task) | views.options(),
                       .teams = {task.grid.rows.count, row_team(width)},
                       .width = static_cast<Index>(width),
                       .grid = views.grid(),
-                      .x = views.chunks(task.x),
+                      .x = x,
                       .out = views.chunks(task.out),
                       .faults = faults};
   if (const auto& add = task.add) {
     params.residual = views.chunks(add->residual);
     params.sum = views.chunks(add->sum);
+    if (add->x_scale) params.x_scale = views.chunks(add->x_scale->view);
   }
   if (const auto& norm = task.norm) {
     params.rule = rule_of(*norm, width);
@@ -74,8 +111,43 @@ RowParams<L> params_of(const core::RowTask& task, Views<L>& views, Faults faults
                     views.entries(quant->code_sums),
                     views.entries(quant->split.partial),
                     views.entries(quant->split.combined)};
+    if (quant->float_out) params.quant.float_out = views.chunks(quant->float_out->view);
   }
   return params;
+}
+
+template <class L>
+GatedParams<L> gated_params_of(const core::RowTask& task, Views<L>& views, Faults faults) {
+  const auto& stage = task.activation;
+  const ViewPair<L> in = stage ? pair_of(task.grid, task.x, stage->up, views)
+                               : ViewPair<L>{views.chunks(task.x), views.chunks(task.gate->view)};
+  GatedParams<L> params{params_of(task, in.first, views, faults), in.second, in.packing,
+                        stage ? stage->rule : core::ActivationRule{task.gate->kind}};
+  params.options |= (stage ? options_of(stage->rule, stage->up) : cuda::options_of(*task.gate)) |
+                    options_of(in.packing) | (task.quant ? kQuantizes : kFloatOut);
+  if (!task.quant) {
+    params.quant.float_out = params.out;
+    params.quant.input_dtype = task.out.dtype;
+  }
+  return params;
+}
+
+// Backward, y is dy.
+void launch_activation(const Launcher& launcher, Family family, const core::Grid& grid,
+                       const core::ActivationRule& rule, const core::View& x, const core::View& up,
+                       const core::View& y, const core::View& dx = {}, const core::View& dup = {}) {
+  const int64_t chunks = divide_up(grid.columns.count, kChunk);
+  const Teams teams{grid.rows.count * chunks, 1};
+  const auto params_in = [&]<class L>(Views<L>& views) {
+    const ViewPair<L> in = pair_of(grid, x, up, views);
+    const ViewPair<L> gradients = pair_of(grid, dx, dup, views);
+    const OptionBits options = type_option(x.dtype, {up.dtype, y.dtype, dx.dtype, dup.dtype}) |
+                               options_of(rule, up) | options_of(in.packing) |
+                               options_of(gradients.packing) | views.options();
+    return ActivationParams<L>{options, teams,           Divisor::of(chunks), views.grid(),
+                               in,      views.chunks(y), gradients,           rule};
+  };
+  launch_fitting(launcher, family, grid, params_in, teams.count <= INT32_MAX);
 }
 
 template <class L>
@@ -128,26 +200,32 @@ OptionBits options_of(const core::NormStage& norm, DType dtype) {
 }
 
 void launch(const Launcher& launcher, const core::RowTask& task) {
-  const Family family = task.quant ? Family::quantize : Family::norm;
-  Views<Aligned> aligned(task.grid);
-  auto params = params_of(task, aligned, launcher.faults());
-  if (aligned.fit() && params.quant.group_size % kChunk == 0) {
-    return launcher.launch(family, params);
+  const core::Grid& grid = task.grid;
+  if (const auto& stage = task.activation; stage && !task.quant) {
+    return launch_activation(launcher, Family::activation, grid, stage->rule, task.x, stage->up,
+                             task.out);
   }
-  Views<Strided> strided(task.grid);
-  auto any = params_of(task, strided, launcher.faults());
-  launcher.launch(family, any);
+  const bool may_align = !task.quant || task.quant->group_size % kChunk == 0;
+  const Faults faults = launcher.faults();
+  if (task.activation || task.gate) {
+    return launch_fitting(
+        launcher, Family::gated, grid,
+        [&](auto& views) { return gated_params_of(task, views, faults); }, may_align);
+  }
+  launch_fitting(
+      launcher, task.quant ? Family::quantize : Family::norm, grid,
+      [&](auto& views) { return params_of(task, views.chunks(task.x), views, faults); }, may_align);
+}
+
+void launch(const Launcher& launcher, const core::ActivationGradientTask& task) {
+  launch_activation(launcher, Family::activation_gradient, task.grid, task.rule, task.x, task.up,
+                    task.dy, task.dx, task.dup);
 }
 
 void launch(const Launcher& launcher, const core::DequantizeTask& task) {
-  Views<Aligned> aligned(task.grid);
-  auto params = params_of(task, aligned);
-  if (aligned.fit() && task.group_size % kChunk == 0) {
-    return launcher.launch(Family::dequantize, params);
-  }
-  Views<Strided> strided(task.grid);
-  auto any = params_of(task, strided);
-  launcher.launch(Family::dequantize, any);
+  launch_fitting(
+      launcher, Family::dequantize, task.grid, [&](auto& views) { return params_of(task, views); },
+      task.group_size % kChunk == 0);
 }
 
 void launch(const Launcher& launcher, const core::CombineTask& task) {

@@ -1,4 +1,4 @@
-add_executable(mortar_cuda_tests capture_test.cc errors_test.cc kernels_test.cc
+add_executable(mortar_cuda_tests capture_test.cc errors_test.cc kernels_test.cc loss_faults_test.cc
   ../gpu/faults_test.cc)
 target_include_directories(mortar_cuda_tests PRIVATE .)
 target_include_directories(mortar_cuda_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -62,7 +62,7 @@ TEST_F(Kernels, EveryOneIsReached) {
 // The conformance suite draws its options at random, so it seldom meets a preset. It checks the
 // strided kernels, which an unaligned first input calls for.
 TEST_F(Kernels, PresetsGiveTheBitsOfTheStridedKernels) {
-  for (int draw = 0; draw < 400; ++draw) {
+  for (int draw = 0; draw < 600; ++draw) {
     const Problem problem = draw_model_call(random);
     Problem strided = problem.with_fresh_outputs();
     strided.inputs[0] = Array(problem.inputs[0].type(), problem.inputs[0].sizes(), 1);
@@ -91,6 +91,36 @@ TEST_F(Kernels, AModelsCallsAreOneTunedLaunchEach) {
   EXPECT_EQ(run(qkv_problem(random, q, draw({1, 3, 8, 128}), draw({1, 3, 8, 128}), attention)),
             Names{"head_bf16"});
   EXPECT_EQ(run(gradient(x)), (Names{"fold_strided", "rms_gradient_bf16"}));
+}
+
+TEST_F(Kernels, ThePartsOfOneProjectionTakeAlignedKernels) {
+  const Array x = draw({1, 3, 1, 4096});
+  const auto kernels_for = [&](const ActivateArgs& options, Packing packing) {
+    const ActivationSpec spec{options, x.type(), packing};
+    const RowWork work = activation_problem(random, x, spec);
+    return Names{run(work).at(0), run(activation_gradient_problem(random, work, spec, {})).at(0),
+                 run(quantizing(random, work, {})).at(0)};
+  };
+  EXPECT_EQ(kernels_for({}, Packing::halves),
+            (Names{"swiglu_bf16", "swiglu_gradient_bf16", "swiglu_quantize_rows_bf16"}));
+  EXPECT_EQ(kernels_for({.alpha = 1.702F, .x_limit = 7}, Packing::alternate),
+            (Names{"clamped_swiglu_bf16", "activation_gradient_mixed", "gated_wide"}));
+  EXPECT_EQ(kernels_for({.kind = Activation::gelu}, Packing::alternate_swapped),
+            (Names{"activate_mixed", "activation_gradient_mixed", "gated_wide"}));
+}
+
+// Each stretch of the row raises the peak of every thread, which must then rescale its sum.
+TEST_F(Kernels, TheLossOfLogitsThatRiseAlongAVocabulary) {
+  constexpr int64_t kWidth = 262'144;
+  for (const double rise : {0.01, 3.0, 300.0}) {
+    const Array x = Array::generate(DType::f32, {1, 1, 1, kWidth}, [&](int64_t i) {
+      return rise * static_cast<double>(i) / kWidth;
+    });
+    const Problem problem = loss_problem(random, x, {{.label_smoothing = 0.1F}});
+    problem.inputs[1].set(0, kWidth - 1);
+    EXPECT_EQ(run(problem), Names{"softmax_mixed"});
+    expect_close(problem.outputs[0], problem.solve(reference)[0], 0x1p-23, problem.describe());
+  }
 }
 
 TEST_F(Kernels, APlanNamesTheFirstAndLaunchesNone) {

@@ -60,6 +60,64 @@ inline Problem draw_model_row_call(Random& random, DType dtype) {
   }
 }
 
+inline Problem draw_model_activation(Random& random, const Array& x) {
+  ActivationSpec spec{.up = x.type(), .packing = random.pick({Packing::apart, Packing::halves})};
+  spec.options.rounding = random.pick({Rounding::once, Rounding::before_up});
+  const int64_t use = random.integer(0, 4);
+  if (use == 0) {  // gpt-oss
+    spec.options = {.alpha = 1.702F,
+                    .x_limit = 1.5F,
+                    .up_limit = 1.5F,
+                    .up_offset = 1,
+                    .rounding = random.pick({Rounding::once, Rounding::each_step})};
+    spec.packing = Packing::alternate;
+  }
+  const RowWork work = activation_problem(random, x, spec);
+  if (use <= 1) return work;
+  if (use == 2)
+    return activation_gradient_problem(random, work, spec, {.dx = x.type(), .partner = x.type()});
+  return quantizing(random, work,
+                    {.quant = {.dtype = random.pick({DType::int8, DType::fp8_e4m3}),
+                               .group_size = use == 3 ? 0 : 128}});
+}
+
+inline Problem draw_model_gated_norm(Random& random, const Array& x) {
+  const NormSpec norm{.weight = x.type(),
+                      .rounding = random.pick({Rounding::once, Rounding::before_weight})};
+  const GateSpec gate{.first = random.coin(), .dtype = x.type()};
+  const RowWork work = gated_norm_problem(random, x, norm, gate);
+  if (random.integer(0, 2) != 0) return work;
+  return gated_norm_gradient_problem(random, work, norm, gate,
+                                     {.dx = x.type(), .first = x.type(), .partner = x.type()});
+}
+
+inline Problem draw_model_scaled_add(Random& random, const Array& x) {
+  const Array residual = draw_model_rows(random, x.type(), x.sizes());
+  const Array x_scale = bell_array(random, x.type(), {1, 1, 1, x.width()});
+  if (random.integer(0, 2) == 0) {
+    return scaled_add_gradient_problem(random, scaled_add_problem(x, residual, x_scale),
+                                       {.dx = x.type(), .first = x.type()});
+  }
+  return scaled_norm_problem(random, x, residual, x_scale,
+                             {NormKind::layer, x.type(), x.type(), random.pick({0.0F, 1.0F})});
+}
+
+inline Problem draw_model_loss(Random& random, const Array& x) {
+  if (random.integer(0, 2) == 0) return softmax_problem(x, {random.pick({1.0F, 0.0884F})});
+  const LossSpec spec{.options = {.label_smoothing = random.pick({0.0F, 0.1F})},
+                      .ignores = true,
+                      .keeps_stats = random.coin()};
+  const Problem loss = loss_problem(random, x, spec);
+  return random.coin() ? loss : loss_gradient_problem(random, loss, spec, x.type());
+}
+
+inline Problem draw_model_layer_call(Random& random, DType dtype) {
+  const int64_t width = random.pick({128, 896, 1024, 1152, 4096, 16512});
+  const Array x = draw_model_rows(random, dtype, {1, width > 4096 ? 2 : 5, 1, width});
+  return random.pick({draw_model_activation, draw_model_activation, draw_model_gated_norm,
+                      draw_model_scaled_add, draw_model_loss})(random, x);
+}
+
 inline Problem draw_model_head_call(Random& random, DType dtype) {
   const int64_t width = random.pick({64, 128, 256});
   const auto heads = [&](int64_t count) {
@@ -94,8 +152,9 @@ inline Problem draw_model_head_call(Random& random, DType dtype) {
 
 inline Problem draw_model_call(Random& random) {
   const DType dtype = random.pick({DType::f16, DType::bf16});
-  return random.integer(0, 3) == 0 ? draw_model_head_call(random, dtype)
-                                   : draw_model_row_call(random, dtype);
+  return random.pick({draw_model_head_call, draw_model_row_call, draw_model_row_call,
+                      draw_model_row_call, draw_model_layer_call, draw_model_layer_call})(random,
+                                                                                          dtype);
 }
 
 }  // namespace mortar::tools

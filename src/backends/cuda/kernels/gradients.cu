@@ -1,58 +1,11 @@
 // g = dy * (weight + offset);  dx = inv_std * (g - level - n * slope) + dsum
 //
-// A team takes a share of the rows, and adds dy * n and dy to that share's column sums, in an order
-// that the shape alone decides, for repeatable sums (N9). With a held row, x and dy are read once
-// and dx is written once.
-#include "backends/cuda/kernels/norm.cuh"
+// dy * n and dy go to a share's column sums. With a held row, x and dy are read once and dx is
+// written once.
 #include "backends/cuda/kernels/rope.cuh"
+#include "backends/cuda/kernels/shares.cuh"
 
 namespace mortar::cuda {
-
-// One share's sum of a column. A held row's stays in registers until the share is done.
-template <class Row>
-class ColumnSum {
- public:
-  using L = typename Row::Layout;
-
-  MORTAR_DEVICE ColumnSum(const Shares& shares, int which) : shares_(shares), which_(which) {}
-
-  MORTAR_DEVICE void add(int64_t share, Span<L> span, bool first_row, const Chunk& a,
-                         const Chunk& b) {
-    if constexpr (Row::kHeld) {
-      held_[span.slot] = fused(a, b, held_[span.slot]);
-    } else if (is_wanted()) {
-      float* sums = row(share) + span.column;
-      const Chunk before = first_row ? all(0) : unpack(load_packed<float>(sums));
-      store_packed(sums, pack<float>(fused(a, b, before)));
-    }
-  }
-
-  MORTAR_DEVICE void finish(int64_t share, const Walk<L>& walk) const {
-    if (!Row::kHeld || !is_wanted()) return;
-    walk.template unrolled<Row::kSlots>([&](Span<L> span) {
-      if (span.count > 0) store_packed(row(share) + span.column, pack<float>(held_[span.slot]));
-    });
-  }
-
- private:
-  MORTAR_DEVICE bool is_wanted() const { return shares_.partials[which_] != nullptr; }
-  MORTAR_DEVICE float* row(int64_t share) const {
-    return on_device(shares_.partials[which_]) + share * shares_.pitch;
-  }
-
-  const Shares& shares_;
-  int which_;
-  Chunk held_[Row::kSlots]{};
-};
-
-struct RowSums {
-  float g;
-  float g_times_n;
-
-  MORTAR_DEVICE RowSums operator+(RowSums other) const {
-    return {g + other.g, g_times_n + other.g_times_n};
-  }
-};
 
 // Gives a row's dy.
 template <class Row>
@@ -112,17 +65,8 @@ class Share {
         dbias_(p_.shares, 1) {}
 
   MORTAR_DEVICE void run() {
-    const auto step = static_cast<Index>(p_.shares.per_group);
-    const auto rows = static_cast<Index>(p_.shares.group_rows);
-    const Index group = index_ / step;
-    const Index first = group * rows + (index_ - group * step);
-    const Index end = (group + 1) * rows;
-#pragma unroll 1
-    for (Index row = first; row < end; row += step) {
-      // Few teams fit on a multiprocessor, so each asks for its next row while it sums this one.
-      const Index next = row + step;
-      run_row(row, row == first, next < end ? next : -1);
-    }
+    for_each_row(p_.shares, index_,
+                 [&](Index row, bool is_first, Index next) { run_row(row, is_first, next); });
     dweight_.finish(index_, walk_);
     if (o_.has(kBias)) dbias_.finish(index_, walk_);
   }
@@ -141,6 +85,7 @@ class Share {
     const Place<L> at(p_.grid, row, o_);
     const Row x(at.line(p_.x), walk_);
     Row dy(source_.line(at, row), walk_);
+    // Few teams fit on a multiprocessor, so each asks for its next row while it sums this one.
     if (next >= 0) prefetch(next);
     source_.finish(dy, row);
     Measure measure;
@@ -163,16 +108,6 @@ class Share {
 
   MORTAR_DEVICE void finish_row(const Place<L>& at, bool is_first, Row x, Row dy,
                                 const Measure& measure) {
-    const auto n_of = [&](Span<L> span, const Chunk& chunk) {
-      if (measure.needs_f64) {
-        return one_by_one(chunk, [&](int i, float value) {
-          const double n = (value - measure.exact.mean) * measure.exact.inv_std;
-          return i < span.count ? static_cast<float>(n) : 0;
-        });
-      }
-      const Chunk n = standardize(o_, measure.row, chunk);
-      return o_.has(kCentres) ? first_of(n, span.count) : n;
-    };
     Operand<Row> weight(o_, kWeight, at.line(p_.weight), walk_);
     const auto g_of = [&](Span<L> span, const Chunk& chunk) {
       return o_.has(kWeight) ? chunk * gain_of(p_.rule, o_, weight, span) : chunk;
@@ -180,22 +115,15 @@ class Share {
 
     RowSums sums{};
     x.for_each([&](Span<L> span, const Chunk& chunk) {
-      const Chunk n = n_of(span, chunk);
+      const Chunk n = n_of(o_, measure, span, chunk);
       const Chunk given = dy[span];
       const Chunk g = g_of(span, given);
       sums = sums + RowSums{sum_of(g), dot(g, n)};
       dweight_.add(index_, span, is_first, given, n);
       if (o_.has(kBias)) dbias_.add(index_, span, is_first, given, all(1));
     });
-    if (o_.has(kCentres | kSplit)) {
-      sums = team_.total(sums);
-    } else {
-      sums.g_times_n = team_.total(sums.g_times_n);
-    }
-    if (o_.has(kSplit) && team_.leads()) {
-      store_entry(at, p_.row_sums_out, 0, sums.g);
-      store_entry(at, p_.row_sums_out, 1, sums.g_times_n);
-    }
+    sums = total_of(team_, sums, o_.has(kCentres | kSplit));
+    if (o_.has(kSplit) && team_.leads()) store_sums(at, p_.row_sums_out, sums);
     if (!p_.dx) return;
     if (o_.has(kSplit)) sums = {load_entry(at, p_.row_sums, 0), load_entry(at, p_.row_sums, 1)};
 
@@ -208,13 +136,7 @@ class Share {
     x.for_each([&](Span<L> span, const Chunk& chunk) {
       Chunk g = g_of(span, dy[span]);
       if (o_.has(kCentres)) g = g + all(-sums.g * measure.share);
-      const Chunk rest = fused(n_of(span, chunk), all(-slope), g);
-      Chunk dx = measure.needs_f64
-                     ? one_by_one(rest,
-                                  [&](int, float value) {
-                                    return static_cast<float>(value * measure.exact.inv_std);
-                                  })
-                     : rest * all(measure.row.scale);
+      Chunk dx = times_inv_std(measure, fused(n_of(o_, measure, span, chunk), all(-slope), g));
       if (o_.has(kAdds)) dx = dx + dsum[span];
       out.template store<T>(span, dx);
       if (o_.has(kSideOutputs)) at.line(p_.dresidual).template store<Mixed>(span, dx);

@@ -11,6 +11,9 @@
 // For what is rare or long, and would otherwise be repeated for every column that a thread holds.
 #define MORTAR_NOINLINE inline __device__ __attribute__((noinline))
 
+// For a long lambda with several callers, whose captures would otherwise go to local memory.
+#define MORTAR_INLINED __attribute__((always_inline))
+
 // The fewer registers a thread may take of a multiprocessor's 65,536, the more loads are in flight.
 // CI fails if they do not suffice.
 #define MORTAR_ENTRY(name, Params, registers)                                 \

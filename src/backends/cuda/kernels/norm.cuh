@@ -164,6 +164,13 @@ MORTAR_DEVICE Measure measure_given(const NormRule& rule, const core::StatsRecor
   return measure_of(rule, known ? record.moments() : core::RowMoments{1, kNaN, kNaN});
 }
 
+template <class L>
+MORTAR_DEVICE void store_measure(const Place<L>& at, const NormViews<L>& views,
+                                 const Measure& measure) {
+  store_entry(at, views.mean, 0, measure.mean);
+  store_entry(at, views.inv_std, 0, measure.row.scale);
+}
+
 template <class Row>
 struct Affine {
   Operand<Row> weight;

@@ -27,7 +27,8 @@ class Quantizer {
     if constexpr (Values::kHeld) {
       grouped ? run_chunks(team, group_team, size, values) : run_group(team, 0, values);
     } else {
-      if (o_.has(kAdds)) team.sync();  // a group's team reads what other members stored
+      // A group's team reads what other members stored.
+      if (o_.has(kAdds | kFloatOut)) team.sync();
 #pragma unroll 1
       for (Index group = team.lane / group_team.size; group * size < p_.width;
            group += team.size / group_team.size) {

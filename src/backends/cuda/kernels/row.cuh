@@ -1,4 +1,4 @@
-// load -> [add, store the sum] -> [normalise] -> [quantise] -> store
+// load -> [scale, add, store the sum] -> [normalise] -> [store floats] -> [quantise] -> store
 // A held row is read once and written once. A streamed one is read again in each pass.
 #pragma once
 
@@ -32,8 +32,10 @@ class RowPipeline {
     Row x(at_.line(p_.x), walk_);
     if (o_.has(kAdds)) {
       const Row residual(at_.line(p_.residual), walk_);
-      x.rewrite(at_.output(p_.sum),
-                [&](Span<L> span, const Chunk& chunk) { return chunk + residual[span]; });
+      x.rewrite(at_.output(p_.sum), [&](Span<L> span, const Chunk& chunk) {
+        if (!o_.has(kScalesX)) return chunk + residual[span];
+        return fused(chunk, at_.line(p_.x_scale).template load<T>(span), residual[span]);
+      });
     }
     if (!kQuantizes && o_.has(kSplit) && p_.norm.partial) return store_moments(x);
 
@@ -84,16 +86,20 @@ class RowPipeline {
   template <class Values>
   MORTAR_DEVICE void finish(const Team& team, Values& x, const Measure& measure,
                             const Affine<Values>& affine) const {
-    if (o_.has(kSideOutputs) && team.leads()) {
-      store_entry(at_, p_.norm.mean, 0, measure.mean);
-      store_entry(at_, p_.norm.inv_std, 0, measure.row.scale);
-    }
+    if (o_.has(kSideOutputs) && team.leads()) store_measure(at_, p_.norm, measure);
     if constexpr (kQuantizes) {
-      const auto prepared = [&](Span<L> span, Chunk y) {
+      const auto floats = [&](Span<L> span, Chunk y) MORTAR_INLINED {
         // A strided kernel has no registers to keep the weights' places in.
         const auto& weights = std::is_same_v<L, Strided> ? this->affine<Values>() : affine;
         if (o_.has(kNormalizes)) y = normalize(p_.rule, o_, measure, weights, span, y);
         if (kIsMixed<T> || !Values::kHeld) y = rounded<T>(affine.out_dtype, y);  // or holding does
+        return y;
+      };
+      if constexpr (kIsMixed<T>) {  // the others serve no such call, and compile sooner
+        if (o_.has(kFloatOut)) x.rewrite(at_.output(p_.quant.float_out), floats);
+      }
+      const auto prepared = [&](Span<L> span, Chunk y) MORTAR_INLINED {
+        if (!o_.has(kFloatOut)) y = floats(span, y);
         return o_.has(kSmooth) ? y * at_.line(p_.quant.smooth).template load<Mixed>(span) : y;
       };
       if constexpr (Values::kHeld) {
@@ -117,9 +123,8 @@ class RowPipeline {
   const Walk<L> walk_;
 };
 
-template <class T, bool kQuantizes, bool kCompact = true>
-MORTAR_DEVICE void run_held_rows(const RowParams<Aligned>& p, Options o) {
-  using Pipeline = RowPipeline<kQuantizes, Held<T, kRowChunks, kCompact>>;
+template <class Pipeline, class Params>
+MORTAR_DEVICE void run_held(const Params& p, Options o) {
   Team team(p.teams.size, o.has(kSubWarp));
   const uint32_t row = blockIdx.x * team.per_block() + team.in_block();
   const auto count = static_cast<uint32_t>(p.teams.count);
@@ -129,6 +134,11 @@ MORTAR_DEVICE void run_held_rows(const RowParams<Aligned>& p, Options o) {
   if (may_start_early()) pipeline.prefetch();
   wait_for_earlier_kernels();
   pipeline.run();
+}
+
+template <class T, bool kQuantizes, bool kCompact = true>
+MORTAR_DEVICE void run_held_rows(const RowParams<Aligned>& p, Options o) {
+  run_held<RowPipeline<kQuantizes, Held<T, kRowChunks, kCompact>>>(p, o);
 }
 
 template <class Row, bool kQuantizes, class L>

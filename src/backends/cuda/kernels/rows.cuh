@@ -12,6 +12,7 @@ template <class L>
 struct Walk {
   using Index = typename L::Index;
 
+  Walk() = default;
   MORTAR_DEVICE Walk(const Team& team, Index begin, Index last)
       : first(begin + team.lane * kChunk), step(team.size * kChunk), end(team.idle ? 0 : last) {}
 
@@ -25,6 +26,10 @@ struct Walk {
   // branch around all that is done to it.
   MORTAR_DEVICE Span<L> span(int slot) const {
     const Index column = first + slot * step;
+    if constexpr (std::is_same_v<L, Strided>) {
+      if (column < end && end - column < kChunk)
+        return {column, static_cast<int>(end - column), slot};
+    }
     return {column, column < end ? kChunk : 0, slot};
   }
 
@@ -65,6 +70,13 @@ class Held {
         }
       }
     });
+  }
+
+  // Of each produce(span), rounded to T.
+  template <class Produce>
+  MORTAR_DEVICE Held(const Walk<Aligned>& walk, const Produce& produce) : walk_(walk) {
+    walk.unrolled<kChunks>(
+        [&](Span<Aligned> span) { chunks_[span.slot] = pack<Storage<T>>(produce(span)); });
   }
 
   MORTAR_DEVICE static void prefetch(const Line<Aligned>& line, const Walk<Aligned>& walk) {
@@ -130,6 +142,7 @@ struct Mapped {
     source.for_each(
         [&](Span<Layout> span, const Chunk& chunk) { visit(span, change(span, chunk)); });
   }
+  MORTAR_DEVICE void keep_packed() { source.keep_packed(); }
   MORTAR_DEVICE Mapped along(const Walk<Layout>& walk) const {
     return {source.along(walk), change};
   }
@@ -137,6 +150,35 @@ struct Mapped {
   Source source;
   Change change;
 };
+
+// A streamed row of produce(span), which loads what it needs.
+template <class L, class Produce>
+struct Produced {
+  using Layout = L;
+  static constexpr bool kHeld = false;
+
+  template <class Visit>
+  MORTAR_DEVICE void for_each(const Visit& visit) const {
+#pragma unroll 1
+    for (Walk<L> rest = walk; rest.first < rest.end; rest.first += rest.step)
+      visit(rest.span(0), produce(rest.span(0)));
+  }
+  MORTAR_DEVICE void keep_packed() const {}
+  MORTAR_DEVICE Produced along(const Walk<L>& other) const { return {other, produce}; }
+
+  Walk<L> walk;
+  Produce produce;
+};
+
+template <class L, class Produce>
+MORTAR_DEVICE Produced<L, Produce> produced(const Walk<L>& walk, const Produce& produce) {
+  return {walk, produce};
+}
+
+template <class T, class L, class Row>
+MORTAR_DEVICE void store_all(const Line<L>& line, const Row& row) {
+  row.for_each([&](Span<L> span, const Chunk& chunk) { line.template store<T>(span, chunk); });
+}
 
 // It has Held's functions, and no empty chunks. A later pass finds a row in the second-level cache.
 template <class L, class T = Mixed, int kInFlight = 1>

@@ -12,7 +12,7 @@ MORTAR_DEVICE bool is_of_one_kind(const core::CombineTask& task, int64_t row) {
     if (tag != 0 && tag != common) return false;
   }
   return common == 0 || (common >= core::tag_of(StatsKind::rms) &&
-                         common <= core::tag_of(StatsKind::range) && common == rintf(common));
+                         common <= core::tag_of(StatsKind::softmax) && common == rintf(common));
 }
 
 MORTAR_DEVICE void combine(const CombineParams& p) {
