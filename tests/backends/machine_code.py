@@ -10,8 +10,7 @@ from project import run
 
 LINE = re.compile(r"^\s+/\*([0-9a-f]{4,})\*/\s+(@!?\w+ )?\s*([A-Z][\w.]*)(.*?);", re.MULTILINE)
 
-# f64 arithmetic, and the subroutines for a quotient that is subnormal or not finite.
-RARE = re.compile(r"DADD|DMUL|DFMA|CALL")
+F64 = ("DADD", "DMUL", "DFMA")
 
 
 class Instruction(NamedTuple):
@@ -69,14 +68,16 @@ def usual_path(kernel, work):
 
     `work` says how many instructions of each kind a thread of that call can't do without, by the
     start of their opcodes. A branch that is not taken and an instruction that is masked both count.
+    A subroutine, as for a subnormal quotient, is rare. So is f64, unless the work has some.
     """
+    rare = ("CALL",) if work.keys() & F64 else ("CALL", *F64)
     queue, came_from = [(1, 0, tuple(work.values()), ())], {}
     while queue:
         length, index, left, before = heapq.heappop(queue)
         if (state := (index, left)) in came_from:
             continue
         came_from[state] = before
-        if RARE.match(kernel[index].opcode) and not kernel[index].guard:
+        if kernel[index].opcode.startswith(rare) and not kernel[index].guard:
             continue
         opcode = kernel[index].opcode + " "
         left = tuple(

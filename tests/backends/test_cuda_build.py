@@ -89,6 +89,16 @@ FP8 = Counter({"HMNMX2": 16, "MUFU.RCP": 2, "F2FP.SATFINITE.E4M3": 16, "STG.E.64
 PER_ROW, IN_GROUPS = FP8 + SUM, FP8 + Counter({"SHFL": 9})
 ROPE = Counter({"I2F": 1, "STS": 4, "BAR": 1, "LDS.128": 16, "SHFL": 2, "MUFU.RSQ": 1})
 BACKWARD = Counter({"LDG.E.128": 6, "STG.E.128": 4, "SHFL": 16, "BAR": 4, "MUFU.RSQ": 1, "CCTL": 4})
+SILU = Counter({"MUFU.RCP": 32})
+SILU_OF_A_CHUNK = Counter({"MUFU.RCP": 8, "LDG.E.128": 2, "STG.E.128": 1})
+EACH_STEP = Counter({"F2FP.BF16": 20})
+SILU_BACKWARD = SILU_OF_A_CHUNK + Counter({"LDG.E.128": 1, "STG.E.128": 1})
+SCALED_ADD = ROW + ROW + ROW + STORE
+# An exponential takes one FMNMX for its range, and its row's peak another. Sums end in f64.
+SOFTMAX = STORE + Counter({"FMNMX": 64 + 7, "SHFL": 4 * 7, "DADD": 1})
+VOCABULARY = 131072 // 512  # a thread's columns
+LOSS = Counter({"FSETP.NEU": VOCABULARY, "STG.E ": 1, "DADD": 1})
+LOSS_BACKWARD = Counter({"F2FP.BF16": VOCABULARY // 2, "DADD": 1})
 
 # A call's kernel, its work, a thread's elements, and the bytes that it moves for each.
 CALLS = {
@@ -106,8 +116,20 @@ CALLS = {
     ),
     "`qk_norm_rope`": ("norm_rope", ROW + ROW + ROPE + STORE, 32, 4),
     "RMSNorm backward": ("rms_gradient", BACKWARD, 16, 6),
+    "Gated silu": ("swiglu", SILU_OF_A_CHUNK, 8, 6),
+    "gpt-oss's, of alternate columns": ("clamped_swiglu", SILU_OF_A_CHUNK + EACH_STEP, 8, 6),
+    "Gated silu + fp8 per row": ("swiglu_quantize_rows", ROW + ROW + SILU + PER_ROW, 32, 5),
+    "Gated silu + fp8 in groups": ("swiglu_quantize_groups", ROW + ROW + SILU + IN_GROUPS, 32, 5),
+    "Gated silu backward": ("swiglu_gradient", SILU_BACKWARD, 8, 10),
+    "Gate, then RMSNorm": ("gate_then_norm", ROW + ROW + SILU + NORM + STORE, 32, 6),
+    "RMSNorm, then gate": ("norm_then_gate", ROW + ROW + SILU + NORM + STORE, 32, 6),
+    "Scaled add + LayerNorm": ("scaled_layer_norm", SCALED_ADD + ROW + NORM + STORE, 32, 8),
+    "Softmax": ("softmax", SOFTMAX, 32, 4),
+    "Cross-entropy": ("cross_entropy", LOSS, VOCABULARY, 2),
+    "Cross-entropy backward": ("cross_entropy_gradient", LOSS_BACKWARD, VOCABULARY, 4),
 }
 INSTRUCTIONS_PER_BYTE = 9.9  # that an H100 has time for at 3.0 TB/s
+OVER_BUDGET = {"Cross-entropy"}  # as the manual says
 
 
 @pytest.mark.slow
@@ -117,7 +139,7 @@ def test_the_usual_path_leaves_a_fifth_of_its_budget(call):
     count = len(usual_path(sm_90()[f"{kernel}_bf16"], work)) / elements
     budget = INSTRUCTIONS_PER_BYTE * bytes_each
     print(f"{call}: {count:.1f} of {budget:.0f}")
-    assert count <= 0.8 * budget
+    assert count > budget if call in OVER_BUDGET else count <= 0.8 * budget
     # Another nvcc counts a little differently.
     row = re.search(
         rf"^\| {re.escape(call)} \| (\d+) \| (\d+) \|",

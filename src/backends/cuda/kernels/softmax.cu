@@ -31,6 +31,18 @@ MORTAR_DEVICE Chunk logits_of(const core::LogitRule& rule, Options o, const Chun
   return o.has(kCapped) ? capped(scaled) : scaled;
 }
 
+// It is never -infinity, so a masked logit lies infinitely far below it.
+struct Highest {
+  float value = -FLT_MAX;
+
+  MORTAR_DEVICE Highest operator+(Highest other) const { return {at_least(value, other.value)}; }
+};
+
+MORTAR_DEVICE Highest raised(Highest top, const Chunk& u) {
+  for (const float value : u.values) top = top + Highest{value};
+  return top;
+}
+
 // The u of as many columns as a team holds at once. for_each visits the chunks that are not empty.
 template <class L, class T>
 class Stretch {
@@ -48,6 +60,15 @@ class Stretch {
     walk_.template unrolled<kRowChunks>([&](Span<L> span) {
       if (span.count > 0) visit(Span<L>{span.column}, chunks_[span.slot]);
     });
+  }
+
+  // To choose is cheaper than to branch around an empty chunk.
+  MORTAR_DEVICE Highest highest(Highest top) const {
+    walk_.template unrolled<kRowChunks>([&](Span<L> span) {
+      const float value = raised(top, chunks_[span.slot]).value;
+      top.value = span.count > 0 ? value : top.value;
+    });
+    return top;
   }
 
  private:
@@ -69,17 +90,15 @@ struct Stretch<Strided, T> {
     }
   }
 
+  MORTAR_DEVICE Highest highest(Highest top) const {
+    for_each([&](Span<Strided>, const Chunk& u) { top = raised(top, u); });
+    return top;
+  }
+
   const core::LogitRule& rule;
   Options o;
   Line<Strided> line;
   Walk<Strided> walk;
-};
-
-// It is never -infinity, so a masked logit lies infinitely far below it.
-struct Highest {
-  float value = -FLT_MAX;
-
-  MORTAR_DEVICE Highest operator+(Highest other) const { return {at_least(value, other.value)}; }
 };
 
 // One thread's sums, about the highest u that it knows of.
@@ -92,10 +111,7 @@ class Tally {
   // peak.
   template <class Logits>
   MORTAR_DEVICE void add(Logits& stretch) {
-    Highest top = peak_;
-    stretch.for_each([&](auto, const Chunk& u) {
-      for (const float value : u.values) top = top + Highest{value};
-    });
+    const Highest top = stretch.highest(peak_);
     if (o_.has(kWide)) {
       raise_to(top);
     } else {
