@@ -49,8 +49,9 @@ struct RowLogits {
 template <class Exp>
 MORTAR_HOST_DEVICE RowLogits combined(const RowLogits& a, const RowLogits& b, const Exp& exp) {
   if (a.count == 0) return b;
-  const RowLogits& high = b.peak > a.peak ? b : a;
-  const RowLogits& low = b.peak > a.peak ? a : b;
+  // Copies, since a choice of references would take a GPU's local memory.
+  const RowLogits high = b.peak > a.peak ? b : a;
+  const RowLogits low = b.peak > a.peak ? a : b;
   const double gap = a.peak == b.peak ? 0 : double{high.peak} - low.peak;
   const double count = a.count + b.count;
   return {count,
