@@ -46,9 +46,9 @@ def assert_sound(code):
                 assert has(kernel, "LDG.E.64" if name.startswith("dequantize") else "LDG.E.128"), (
                     name
                 )
-                assert has(
-                    kernel, "STG.E.64" if re.search("(?<!de)quantize", name) else "STG.E.128"
-                ), name
+                stores = "STG.E.64" if re.search("(?<!de)quantize", name) else "STG.E.128"
+                is_loss = re.fullmatch("cross_entropy_b?f16", name)  # a number for each row
+                assert has(kernel, "STG.E" if is_loss else stores), name
 
 
 @pytest.mark.slow
