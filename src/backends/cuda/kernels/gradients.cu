@@ -1,7 +1,8 @@
 // g = dy * (weight + offset);  dx = inv_std * (g - level - n * slope) + dsum
 //
-// dy * n and dy go to a share's column sums. With a held row, x and dy are read once and dx is
-// written once.
+// A team takes a share of the rows, and adds dy * n and dy to that share's column sums, in an order
+// that the shape alone decides, for repeatable sums (N9). With a held row, x and dy are read once
+// and dx is written once.
 #include "backends/cuda/kernels/rope.cuh"
 #include "backends/cuda/kernels/shares.cuh"
 
@@ -65,8 +66,17 @@ class Share {
         dbias_(p_.shares, 1) {}
 
   MORTAR_DEVICE void run() {
-    for_each_row(p_.shares, index_,
-                 [&](Index row, bool is_first, Index next) { run_row(row, is_first, next); });
+    const auto step = static_cast<Index>(p_.shares.per_group);
+    const auto rows = static_cast<Index>(p_.shares.group_rows);
+    const Index group = index_ / step;
+    const Index first = group * rows + (index_ - group * step);
+    const Index end = (group + 1) * rows;
+#pragma unroll 1
+    for (Index row = first; row < end; row += step) {
+      // Few teams fit on a multiprocessor, so each asks for its next row while it sums this one.
+      const Index next = row + step;
+      run_row(row, row == first, next < end ? next : -1);
+    }
     dweight_.finish(index_, walk_);
     if (o_.has(kBias)) dbias_.finish(index_, walk_);
   }
@@ -85,7 +95,6 @@ class Share {
     const Place<L> at(p_.grid, row, o_);
     const Row x(at.line(p_.x), walk_);
     Row dy(source_.line(at, row), walk_);
-    // Few teams fit on a multiprocessor, so each asks for its next row while it sums this one.
     if (next >= 0) prefetch(next);
     source_.finish(dy, row);
     Measure measure;
@@ -108,6 +117,16 @@ class Share {
 
   MORTAR_DEVICE void finish_row(const Place<L>& at, bool is_first, Row x, Row dy,
                                 const Measure& measure) {
+    const auto n_of = [&](Span<L> span, const Chunk& chunk) {
+      if (measure.needs_f64) {
+        return one_by_one(chunk, [&](int i, float value) {
+          const double n = (value - measure.exact.mean) * measure.exact.inv_std;
+          return i < span.count ? static_cast<float>(n) : 0;
+        });
+      }
+      const Chunk n = standardize(o_, measure.row, chunk);
+      return o_.has(kCentres) ? first_of(n, span.count) : n;
+    };
     Operand<Row> weight(o_, kWeight, at.line(p_.weight), walk_);
     const auto g_of = [&](Span<L> span, const Chunk& chunk) {
       return o_.has(kWeight) ? chunk * gain_of(p_.rule, o_, weight, span) : chunk;
@@ -115,15 +134,22 @@ class Share {
 
     RowSums sums{};
     x.for_each([&](Span<L> span, const Chunk& chunk) {
-      const Chunk n = n_of(o_, measure, span, chunk);
+      const Chunk n = n_of(span, chunk);
       const Chunk given = dy[span];
       const Chunk g = g_of(span, given);
       sums = sums + RowSums{sum_of(g), dot(g, n)};
       dweight_.add(index_, span, is_first, given, n);
       if (o_.has(kBias)) dbias_.add(index_, span, is_first, given, all(1));
     });
-    sums = total_of(team_, sums, o_.has(kCentres | kSplit));
-    if (o_.has(kSplit) && team_.leads()) store_sums(at, p_.row_sums_out, sums);
+    if (o_.has(kCentres | kSplit)) {
+      sums = team_.total(sums);
+    } else {
+      sums.g_times_n = team_.total(sums.g_times_n);
+    }
+    if (o_.has(kSplit) && team_.leads()) {
+      store_entry(at, p_.row_sums_out, 0, sums.g);
+      store_entry(at, p_.row_sums_out, 1, sums.g_times_n);
+    }
     if (!p_.dx) return;
     if (o_.has(kSplit)) sums = {load_entry(at, p_.row_sums, 0), load_entry(at, p_.row_sums, 1)};
 
@@ -136,7 +162,13 @@ class Share {
     x.for_each([&](Span<L> span, const Chunk& chunk) {
       Chunk g = g_of(span, dy[span]);
       if (o_.has(kCentres)) g = g + all(-sums.g * measure.share);
-      Chunk dx = times_inv_std(measure, fused(n_of(o_, measure, span, chunk), all(-slope), g));
+      const Chunk rest = fused(n_of(span, chunk), all(-slope), g);
+      Chunk dx = measure.needs_f64
+                     ? one_by_one(rest,
+                                  [&](int, float value) {
+                                    return static_cast<float>(value * measure.exact.inv_std);
+                                  })
+                     : rest * all(measure.row.scale);
       if (o_.has(kAdds)) dx = dx + dsum[span];
       out.template store<T>(span, dx);
       if (o_.has(kSideOutputs)) at.line(p_.dresidual).template store<Mixed>(span, dx);
