@@ -4,6 +4,7 @@
 
 #include "checks/suite.h"
 #include "core/formats.h"
+#include "problems/executorch_figures.h"
 #include "problems/mirror.h"
 
 namespace mortar::tools {
@@ -50,6 +51,19 @@ void same_bytes(Trial& trial, const Family& family) {
     parameters_only.outputs[0] = parameters_only.outputs[3] = {};
     expect_same_bits(parameters_only.solve(trial.device), {{}, want[1], want[2]},
                      problem.describe());
+  }
+}
+
+void executorchs_figures(Trial& trial) {
+  for (const ShaderFigures& want : executorch_figures()) {
+    const Arrays got = {{DType::f32, want.scale.sizes()}, {DType::f32, want.scale.sizes()}};
+    const Quant quant{.scheme = Scheme::executorch,
+                      .quant_min = want.quant_min,
+                      .quant_max = want.quant_max,
+                      .eps = want.eps};
+    choose_qparams(trial.device,
+                   {.x = want.x, .quant = quant, .scale = got[0], .zero_point = got[1]});
+    expect_same_bits(got, {want.scale, want.zero_point}, "the shader's rows");
   }
 }
 
@@ -114,6 +128,7 @@ void saturation(Trial& trial) {
 
 void add_quantizer_checks(Suite& suite) {
   suite.add_each("the reference's bytes", same_bytes, Applies::beside_reference, {"quantize"});
+  suite.add("the figures of ExecuTorch's shader", executorchs_figures);
   suite.add("N1 every fp8 tie rounds to even", every_fp8_tie);
   suite.add("N1 every code decodes exactly", every_code_decodes);
   suite.add("N10 a scale is usable, or NaN where the values are not finite", usable_scales);

@@ -392,10 +392,11 @@ QuantSpec draw_quant(Random& random, int64_t width) {
   Quant& quant = spec.quant;
   quant.dtype =
       random.pick({DType::int8, DType::int8, DType::uint8, DType::fp8_e4m3, DType::fp8_e5m2});
-  if (quant.dtype == DType::int8) quant.scheme = Scheme{static_cast<int32_t>(random.integer(0, 7))};
+  if (quant.dtype == DType::int8) quant.scheme = Scheme{static_cast<int32_t>(random.integer(0, 8))};
   if (quant.dtype == DType::uint8) {
-    quant.scheme = random.pick({Scheme::asymmetric, Scheme::torchao_symmetric, Scheme::executorch,
-                                Scheme::decomposed_asymmetric, Scheme::onnx});
+    quant.scheme =
+        random.pick({Scheme::asymmetric, Scheme::torchao_symmetric, Scheme::executorch,
+                     Scheme::decomposed_asymmetric, Scheme::onnx, Scheme::executorch_cpu});
   }
   if (!core::is_fp8(quant.dtype) && random.integer(0, 2) == 0) {
     if (quant.dtype == DType::int8 && random.coin()) quant.quant_min = random.pick({-127, -8});

@@ -76,6 +76,7 @@ enum class Scheme : int32_t {
   decomposed_symmetric = MORTAR_SCHEME_DECOMPOSED_SYMMETRIC,
   decomposed_asymmetric = MORTAR_SCHEME_DECOMPOSED_ASYMMETRIC,
   onnx = MORTAR_SCHEME_ONNX,
+  executorch_cpu = MORTAR_SCHEME_EXECUTORCH_CPU,
 };
 
 enum class Pairing : int32_t {
@@ -117,8 +118,9 @@ template <>
 inline constexpr std::array kWords<Rounding>{"once", "before_weight", "each_step", "before_up"};
 template <>
 inline constexpr std::array kWords<Scheme>{
-    "symmetric",  "asymmetric",           "torchao_symmetric",     "torchao_no_clipping",
-    "executorch", "decomposed_symmetric", "decomposed_asymmetric", "onnx"};
+    "symmetric",     "asymmetric",           "torchao_symmetric",     "torchao_no_clipping",
+    "executorch",    "decomposed_symmetric", "decomposed_asymmetric", "onnx",
+    "executorch_cpu"};
 template <>
 inline constexpr std::array kWords<Pairing>{"half", "interleave", "quarter", "interleave_half"};
 template <>

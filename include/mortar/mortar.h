@@ -142,7 +142,8 @@ enum {
   MORTAR_SCHEME_EXECUTORCH = 4,
   MORTAR_SCHEME_DECOMPOSED_SYMMETRIC = 5,
   MORTAR_SCHEME_DECOMPOSED_ASYMMETRIC = 6,
-  MORTAR_SCHEME_ONNX = 7
+  MORTAR_SCHEME_ONNX = 7,
+  MORTAR_SCHEME_EXECUTORCH_CPU = 8
 };
 
 /* The last stage of a row: how to quantise it, and where the results go. */

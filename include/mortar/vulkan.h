@@ -97,6 +97,7 @@ typedef struct mortar_vulkan_choose_qparams_args {
    * rest of the last texel becomes 0. */
   const mortar_vulkan_image* scale_image;
   const mortar_vulkan_image* zero_point_image;
+  const float* eps; /* the least scale; NULL: 6.25e-5. Some revisions of ExecuTorch have 6.1e-5 */
 } mortar_vulkan_choose_qparams_args;
 
 MORTAR_API mortar_status mortar_vulkan_choose_qparams(const mortar_context* context,

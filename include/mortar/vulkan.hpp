@@ -87,6 +87,7 @@ struct ChooseQParamsArgs {
   Tensor zero_point;
   Image scale_image{};
   Image zero_point_image{};
+  std::optional<float> eps;
 };
 
 inline void choose_qparams(const Context& context, const ChooseQParamsArgs& args,
@@ -104,7 +105,8 @@ inline void choose_qparams(const Context& context, const ChooseQParamsArgs& args
                                             args.scale.get(),
                                             args.zero_point.get(),
                                             image(args.scale_image),
-                                            image(args.zero_point_image)};
+                                            image(args.zero_point_image),
+                                            args.eps ? &*args.eps : nullptr};
   detail::run(mortar_vulkan_choose_qparams, context, c, launch);
 }
 

@@ -32,6 +32,7 @@ Scheme: TypeAlias = Literal[
     "decomposed_symmetric",
     "decomposed_asymmetric",
     "onnx",
+    "executorch_cpu",
 ]
 
 _CODES = ("int8", "uint8", "fp8_e4m3", "fp8_e5m2")

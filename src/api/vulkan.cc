@@ -75,6 +75,7 @@ mortar_quant quant_of(const Args& args) {
       .scheme = MORTAR_SCHEME_EXECUTORCH,
       .quant_min = args.quant_min,
       .quant_max = args.quant_max,
+      .eps = args.eps,
       .scale = args.scale,
       .zero_point = args.zero_point};
 }

@@ -1,5 +1,5 @@
 // The quantisation schemes. Hosts differ in the last bit and on ties, so each scheme repeats its
-// host's f32 steps in order, and every back end shares them.
+// host's steps in order, and every back end shares them.
 #pragma once
 
 #include <algorithm>
@@ -52,20 +52,24 @@ MORTAR_HOST_DEVICE inline float symmetric(const QuantFormat& format, float peak)
   return bounded(peak / format.max, format.eps);
 }
 
-MORTAR_HOST_DEVICE inline QParams executorch(const QuantFormat& format, float lo, float hi) {
+// Its shader takes these steps in f32, and its CPU kernel most of them in f64. `raw` is the range
+// over its steps.
+template <class Real>
+MORTAR_HOST_DEVICE inline QParams executorch(const QuantFormat& format, float lo, float hi,
+                                             Real raw) {
   const float steps = format.max - format.min;
-  float raw = step(lo, hi, steps);
-  if (raw == 0 || std::isinf(1 / raw)) raw = 0.1F;
-  const float scale = bounded(raw, format.eps);
+  if (std::isinf(1 / static_cast<float>(raw))) raw = static_cast<Real>(0.1);
+  const Real scale = std::max<Real>(raw, bounded(0, format.eps));
+  const auto stored = static_cast<float>(scale);
   if (raw < scale) {
-    const float grow = scale / raw;
-    const float wide_lo = hi == 0 ? -scale * steps : (lo == 0 ? 0 : lo * grow);
-    hi = lo == 0 ? scale * steps : (hi == 0 ? 0 : hi * grow);
+    const float grow = stored / static_cast<float>(raw);
+    const float wide_lo = hi == 0 ? -stored * steps : (lo == 0 ? 0 : lo * grow);
+    hi = lo == 0 ? stored * steps : (hi == 0 ? 0 : hi * grow);
     lo = wide_lo;
   }
   const bool from_low =
       std::abs(format.min) - std::abs(lo / scale) < std::abs(format.max) - std::abs(hi / scale);
-  return {scale, from_low ? format.min - lo / scale : format.max - hi / scale};
+  return {stored, static_cast<float>(from_low ? format.min - lo / scale : format.max - hi / scale)};
 }
 
 // The zero point is not yet clamped or rounded.
@@ -82,7 +86,9 @@ MORTAR_HOST_DEVICE inline QParams choose(const QuantFormat& format, float lo, fl
     case Scheme::torchao_symmetric: return {bounded(peak / (steps / 2), format.eps), middle()};
     case Scheme::torchao_no_clipping:
       return {bounded(std::max(lo / format.min, hi / format.max), format.eps), middle()};
-    case Scheme::executorch: return executorch(format, lo, hi);
+    case Scheme::executorch: return executorch(format, lo, hi, step(lo, hi, steps));
+    case Scheme::executorch_cpu:
+      return executorch(format, lo, hi, std::min<double>((double{hi} - lo) / steps, FLT_MAX));
     case Scheme::decomposed_symmetric:
       return {bounded(std::max(peak, format.eps) / format.max, 0), 0};
     case Scheme::decomposed_asymmetric: {

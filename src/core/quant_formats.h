@@ -36,6 +36,7 @@ inline constexpr SchemeTraits kSchemes[] = {
     {Scheme::decomposed_symmetric, CodeRule::shifted, 1e-5F, true},
     {Scheme::decomposed_asymmetric, CodeRule::shifted_wide, 0x1p-23F, false},
     {Scheme::onnx, CodeRule::divide, 0, false},
+    {Scheme::executorch_cpu, CodeRule::reciprocal, 6.1e-5F, false},
 };
 static_assert(std::size(kSchemes) == detail::kWords<Scheme>.size() &&
               std::ranges::is_sorted(kSchemes, {}, &SchemeTraits::scheme));

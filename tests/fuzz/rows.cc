@@ -64,7 +64,7 @@ const mortar_quant* quant(Call& call, const Shape& shape) {
                      .group_size = groups.size,
                      .eps = with.optional(choose.number(1e-5))};
   if (quant.dtype <= MORTAR_UINT8 || choose.rarely()) {
-    quant.scheme = choose.option(MORTAR_SCHEME_ONNX + 1);
+    quant.scheme = choose.option(MORTAR_SCHEME_EXECUTORCH_CPU + 1);
     const int64_t least = quant.dtype == MORTAR_INT8 ? -choose.below(129) : choose.below(8);
     quant.quant_min = with.optional(static_cast<int32_t>(choose.integer(least)));
     quant.quant_max = with.optional(choose.option(128));

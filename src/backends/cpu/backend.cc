@@ -58,7 +58,7 @@ constexpr Isa kIsas[] = {
 
 constexpr core::Features kServed{core::Stages::up_to(core::Stage::loss_gradient),
                                  core::DTypes::up_to(DType::int64),
-                                 core::Schemes::up_to(Scheme::onnx)};
+                                 core::Schemes::up_to(Scheme::executorch_cpu)};
 
 // The two views that hold most of a task's bytes.
 auto bulk_of(const core::RowTask& task) { return std::tie(task.x, task.out); }

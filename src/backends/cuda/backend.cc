@@ -11,7 +11,7 @@ constexpr core::Features kServed = [] {
   return core::Features{{add, norm, quantize, dequantize, combine_stats, rope, position_angles,
                          table_angles, kv_cache, norm_gradient, rope_gradient, table_gradient},
                         core::DTypes::up_to(DType::int64),
-                        core::Schemes::up_to(Scheme::onnx)};
+                        core::Schemes::up_to(Scheme::executorch_cpu)};
 }();
 
 class Cuda final : public core::Backend {

@@ -98,7 +98,7 @@ void run_task(const Task& task, const core::Schedule& schedule) {
 
 constexpr core::Features kServed{core::Stages::up_to(core::Stage::loss_gradient),
                                  core::DTypes::up_to(DType::int64),
-                                 core::Schemes::up_to(Scheme::onnx)};
+                                 core::Schemes::up_to(Scheme::executorch_cpu)};
 
 class Reference final : public core::Backend {
  public:

@@ -16,7 +16,7 @@ constexpr core::Features kServed = [] {
   return core::Features{{add, norm, quantize, dequantize, combine_stats, rope, position_angles,
                          table_angles, kv_cache},
                         core::DTypes::up_to(DType::int64),
-                        core::Schemes::up_to(Scheme::onnx)};
+                        core::Schemes::up_to(Scheme::executorch_cpu)};
 }();
 
 class Vulkan final : public Backend, public core::Gpu {

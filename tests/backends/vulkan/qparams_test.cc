@@ -5,6 +5,7 @@
 #include "embedded.h"
 #include "gpu.h"
 #include "image.h"
+#include "problems/executorch_figures.h"
 
 namespace mortar::tools {
 namespace {
@@ -115,6 +116,25 @@ TEST_F(QParams, BufferToBuffers) { check(false, false); }
 TEST_F(QParams, BufferToImages) { check(false, true); }
 TEST_F(QParams, ImageToBuffers) { check(true, false); }
 TEST_F(QParams, ImageToImages) { check(true, true); }
+
+TEST_F(QParams, TheFiguresOfExecuTorchsShader) {
+  Embedded on;
+  for (const ShaderFigures& want : executorch_figures()) {
+    const Image x(on.device, packed(want.x, 5), VK_IMAGE_USAGE_SAMPLED_BIT);
+    for (Args args : {Args{on.of(want.x)}, Args{{}, x.get(), want.x.shape[0], want.x.width()}}) {
+      const Arrays got = {{DType::f32, want.scale.sizes()}, {DType::f32, want.scale.sizes()}};
+      args.quant_min = want.quant_min;
+      args.quant_max = want.quant_max;
+      args.eps = want.eps;
+      args.scale = Tensor(on.of(got[0]));
+      args.zero_point = Tensor(on.of(got[1]));
+      vulkan::choose_qparams(on.context, args, {.prepare = true});
+      on.submit([&](const Launch& launch) { vulkan::choose_qparams(on.context, args, launch); });
+      on.download(got);
+      expect_same_bits(got, {want.scale, want.zero_point}, "the shader's rows");
+    }
+  }
+}
 
 TEST_F(QParams, Refusals) {
   Embedded on;

@@ -73,6 +73,41 @@ float raw_scale(float lo, float hi) {
       kMaxScale);
 }
 
+Wide ratio(Wide a, Wide b) {
+  float guess = divided(a.high, b.high);
+  return exact_sum(guess, divided(plus(a, negated(times(wide(guess), b))).high, b.high));
+}
+
+// The scheme's f64 steps, in pairs of f32. The zero point is not yet clamped or rounded.
+QParams executorch_cpu(vec2 range) {
+  float least = call.quant_min;
+  float most = call.quant_max;
+  // Lengths are in units of 2^unit, so that no sum overflows and no low part is flushed.
+  int unit = exponent_of(max(-range.x, range.y));
+  Wide step = ratio(exact_sum(scaled(range.y, -unit), scaled(-range.x, -unit)), wide(most - least));
+  float raw = min(scaled(step.high, unit), kMaxScale);
+  bool empty = floatBitsToUint(abs(raw)) <= 1u << 21;  // 1 / raw overflows
+  if (empty) raw = 0.1;
+  float scale = bounded(raw, call.quant_eps);
+  bool stretched = raw < scale || (raw == call.quant_eps && step.low < 0);
+  if (stretched) {
+    float span = scale * (most - least);
+    vec2 grown = range * divided(scale, raw);
+    range = vec2(range.y == 0 ? -span : grown.x, range.x == 0 ? span : grown.y);
+  } else if (empty) {
+    range = vec2(0);
+  }
+  if (stretched || empty) {
+    unit = exponent_of(scale);
+    step = wide(scaled(scale, -unit));
+  }
+  Wide below = ratio(wide(scaled(-range.x, -unit)), step);
+  Wide above = ratio(wide(scaled(range.y, -unit)), step);
+  bool from_low = plus(plus(above, negated(below)), wide(abs(least) - abs(most))).high < 0;
+  return QParams(scale,
+                 (from_low ? plus(wide(least), below) : plus(wide(most), negated(above))).high);
+}
+
 QParams choose_qparams(vec2 range) {
   uint scheme = option(kScheme);
   float least = call.quant_min;
@@ -101,6 +136,11 @@ QParams choose_qparams(vec2 range) {
                         : most - ends.y;
   if (scheme == MORTAR_SCHEME_TORCHAO_SYMMETRIC || scheme == MORTAR_SCHEME_TORCHAO_NO_CLIPPING)
     zero = trunc((least + most + 1) * 0.5);
+  if (scheme == MORTAR_SCHEME_EXECUTORCH_CPU) {
+    QParams chosen = executorch_cpu(range);
+    scale = chosen.scale;
+    zero = chosen.zero;
+  }
   bool finite = is_finite(range.x) && is_finite(range.y);
   if (scheme == MORTAR_SCHEME_SYMMETRIC || scheme == MORTAR_SCHEME_DECOMPOSED_SYMMETRIC || !finite)
     zero = 0;
