@@ -4,8 +4,8 @@ CONDA := $(shell command -v micromamba || command -v conda)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cc' '*.cu' '*.cuh' '*.glsl' '*.comp')
 
 .PHONY: run test quick lint format sanitize fuzz models clean
-.PHONY: check-threads check-cuda check-vulkan check-ggml check-ascend check-huge check-release
-.PHONY: bench bench-torch bench-onnxruntime bench-ggml release dev arm sanitized llama-cpp
+.PHONY: check-threads check-cuda check-vulkan check-ggml check-ascend check-executorch check-huge check-release
+.PHONY: bench bench-torch bench-onnxruntime bench-ggml bench-executorch release dev arm sanitized llama-cpp
 
 run: release
 	build/release/bin/mortar info
@@ -26,6 +26,7 @@ lint: dev llama-cpp
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	MYPYPATH=python $(BIN)/mypy integrations/onnxruntime/package
+	MYPYPATH=python $(BIN)/mypy integrations/executorch/package
 	scripts/tidy
 
 format: $(VENV)
@@ -58,6 +59,7 @@ check-release: sanitize fuzz check-threads check-ggml dev arm
 	$(BIN)/pytest -m release --release
 	$(BIN)/python scripts/check-back-end cuda --release
 	$(BIN)/python scripts/check-back-end vulkan --release
+	$(BIN)/python scripts/check-executorch --release
 
 check-cuda: dev
 	cmake --preset sanitize && cmake --build --preset sanitize --target mortar_emulated_kernels mortar_planted_tests
@@ -72,11 +74,17 @@ check-ggml: dev llama-cpp
 check-ascend: release $(VENV)
 	$(BIN)/python scripts/check-ascend
 
+check-executorch: dev
+	$(BIN)/python scripts/check-executorch
+
 bench: dev build/onednn
 	PYTHONPATH=build/dev/python:bench $(BIN)/python -m cpu $(ARGS)
 
 bench-ggml: dev
 	$(BIN)/python scripts/check-ggml bench
+
+bench-executorch: dev
+	$(BIN)/python scripts/check-executorch bench $(ARGS)
 
 bench-torch: dev
 	PYTHONPATH=build/dev/python:bench $(BIN)/python -m pytorch.on_cpu

@@ -57,7 +57,7 @@ __all__ = [
 def __getattr__(name: str) -> _Module:
     """A host's plug-in is imported on first use."""
     missing = f"module 'mortar' has no attribute {name!r}"
-    if name not in ("torch", "onnxruntime"):
+    if name not in ("torch", "onnxruntime", "executorch"):
         raise AttributeError(missing)
     try:
         return _importlib.import_module(f"mortar.{name}")

@@ -15,7 +15,7 @@ from samples import PAGES, said_by, samples
     [
         pytest.param(page, marks=[pytest.mark.slow] if page == "torch.md" else [])
         for page in PAGES
-        if samples(page, "python")
+        if samples(page, "python") and page != "executorch.md"  # tests/executorch runs that one
     ],
 )
 def test_a_page_prints_what_it_says(page):

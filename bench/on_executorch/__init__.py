@@ -1,0 +1,1 @@
+"""Mortar inside ExecuTorch, beside the stock runtime with XNNPACK: `make bench-executorch`."""
