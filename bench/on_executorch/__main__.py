@@ -1,8 +1,10 @@
 """Times Mortar's operators, and SmolLM2-135M, beside stock ExecuTorch with XNNPACK."""
 
 import argparse
+import gc
 import statistics
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,44 +17,37 @@ from torch import Tensor
 from harness.timing import Ratio, race
 
 from . import programs
-from .operators import Operator, operators
+from .operators import operators
 
 TOKENS = (1, programs.MAX_TOKENS)
+MODEL = "SmolLM2"
 
 
-class Pair(NamedTuple):
+class Cell(NamedTuple):
     name: str
     precision: str
-    inputs: Callable[[int], tuple[Tensor, ...]]
+    tokens: int
+    inputs: tuple[Tensor, ...]
     stock: bytes | Path
     mortar: bytes | Path
 
 
-def operator_pair(operator: Operator) -> Pair:
-    inputs = operator.inputs(8)
-    tokens = torch.export.Dim("tokens", max=programs.MAX_TOKENS)
-    shapes = tuple({x.dim() - 2: tokens} for x in inputs)
-
-    def program(export: programs.Export) -> bytes:
-        return programs.lowered(
-            export(operator.model, inputs, dynamic_shapes=shapes), copies_inputs=False
-        )
-
-    stock = program(torch.export.export)
-    ours = program(mortar.executorch.export) if operator.exported else stock
-    return Pair(operator.name, operator.precision, operator.inputs, stock, ours)
+def operator_cells() -> Iterator[Cell]:
+    for name, precision, model, inputs, needs_export in operators():
+        axis = torch.export.Dim("tokens", max=programs.MAX_TOKENS)
+        shapes = tuple({x.dim() - 2: axis} for x in inputs(8))
+        made = [
+            programs.lowered(export(model, inputs(8), dynamic_shapes=shapes), copies_inputs=False)
+            for export in (torch.export.export, mortar.executorch.export)[: 1 + needs_export]
+        ]
+        for tokens in TOKENS:
+            yield Cell(name, precision, tokens, inputs(tokens), made[0], made[-1])
 
 
-def model_pair(precision: str) -> Pair:
-    def ids(tokens: int) -> tuple[Tensor, ...]:
-        return (torch.randint(1000, 9000, (1, tokens)),)
-
-    return Pair(
-        "SmolLM2-135M",
-        precision,
-        ids,
-        *(programs.smollm2(precision, ours) for ours in (False, True)),
-    )
+def model_cells(precision: str, layers: int) -> Iterator[Cell]:
+    for tokens in TOKENS:
+        pair = (programs.smollm2(precision, ours, tokens, layers) for ours in (False, True))
+        yield Cell(MODEL, precision, tokens, (torch.randint(1000, (1, tokens)),), *pair)
 
 
 def method(program: bytes | Path) -> Any:
@@ -66,52 +61,48 @@ def call(loaded: Any, inputs: tuple[Tensor, ...]) -> None:
     loaded.execute()
 
 
-def speed_ups(pair: Pair, stock: Any, rounds: int) -> list[float]:
+def speed_up(cell: Cell, stock: Any, rounds: int) -> float:
     """Prints a row of the table."""
-    methods, cells, middles = {"stock": stock, "mortar": method(pair.mortar)}, [], []
-    for tokens in TOKENS:
-        inputs, before = pair.inputs(tokens), mortar.executorch.calls()
-        call(stock, inputs)
-        assert mortar.executorch.calls() == before
-        call(methods["mortar"], inputs)
-        assert mortar.executorch.calls() != before
-        times = race({name: partial(call, each, inputs) for name, each in methods.items()}, rounds)
-        ratio = Ratio.of(times["stock"], times["mortar"])
-        cells += [f"{statistics.median(times['stock']) * 1e6:,.0f}", str(ratio)]
-        middles.append(ratio.middle)
-    print(f"| {pair.name} | {pair.precision} | {' | '.join(cells)} |", flush=True)
-    return middles
+    calls = {
+        "stock": partial(call, stock, cell.inputs),
+        "mortar": partial(call, method(cell.mortar), cell.inputs),
+    }
+    for name, each in calls.items():
+        before = mortar.executorch.calls()
+        each()
+        assert (mortar.executorch.calls() != before) == (name == "mortar")
+    times = race(calls, rounds)
+    ratio, stock_time = Ratio.of(times["stock"], times["mortar"]), statistics.median(times["stock"])
+    print(f"| {cell.name} | {cell.precision} | {cell.tokens} | {stock_time * 1e6:,.0f} | {ratio} |")
+    return ratio.middle
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=runtime._threadpool_get_thread_count())
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument(
-        "--models", nargs="*", choices=programs.PRECISIONS, default=programs.PRECISIONS
-    )
+    parser.add_argument("--layers", type=int, default=programs.LAYERS, help="of the model")
     options = parser.parse_args()
     runtime._unsafe_reset_threadpool(options.threads)
     torch.set_num_threads(1)
+    gc.freeze()  # lowering makes much garbage, and each collection would walk all the imports
 
-    small = [operator_pair(each) for each in operators()]
-    pairs = small + [model_pair(each) for each in options.models]
+    cells = list(operator_cells())
+    for precision in programs.PRECISIONS:
+        cells += model_cells(precision, options.layers)
     # A method keeps the kernels that there were when it was loaded.
-    stock = [method(pair.stock) for pair in pairs]
+    stock = [method(cell.stock) for cell in cells]
     mortar.executorch.load()
 
-    columns = [f"Stock, {tokens} tokens, µs | Speed-up" for tokens in TOKENS]
-    print(f"Threads: {options.threads}\n| | Precision | {' | '.join(columns)} |")
-    found = [speed_ups(*each, options.rounds) for each in zip(pairs, stock, strict=True)]
-    for wanted in ({"f32"}, {"bf16"}, {"int8"}, set(programs.PRECISIONS)):
-        ratios = [
-            r
-            for pair, row in zip(small, found, strict=False)
-            if pair.precision in wanted
-            for r in row
-        ]
-        mean = statistics.geometric_mean(ratios)
-        print(f"Operators in {', '.join(sorted(wanted))}: {mean:.2f} times as fast")
+    print(f"{options.threads} threads, and {options.layers} layers")
+    print("| | Precision | Tokens | Stock, µs | Speed-up |")
+    groups = defaultdict(list)
+    for cell, loaded in zip(cells, stock, strict=True):
+        ratio = speed_up(cell, loaded, options.rounds)
+        for group in (cell.precision, f"{cell.tokens} tokens", "all") if cell.name != MODEL else ():
+            groups[group].append(ratio)
+    for group, ratios in groups.items():
+        print(f"Operators, {group}: {statistics.geometric_mean(ratios):.2f} times as fast")
 
 
 if __name__ == "__main__":

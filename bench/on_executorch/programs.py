@@ -19,7 +19,7 @@ Export = Callable[..., ExportedProgram]
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 PRECISIONS = ("f32", "bf16", "int8")
-MAX_TOKENS = 128
+LAYERS, MAX_TOKENS = 30, 128
 
 _ROOT = Path(__file__).parents[2]
 
@@ -50,24 +50,34 @@ def lowered(program: ExportedProgram, copies_inputs: bool = True) -> bytes:
     return bytes(edge.to_executorch(ExecutorchBackendConfig(memory_planning_pass=planning)).buffer)
 
 
-def for_any_tokens(model: Logits, export: Export) -> ExportedProgram:
-    tokens = {1: Dim("tokens", max=MAX_TOKENS)}
-    return export(model, (torch.arange(8)[None],), dynamic_shapes=(tokens,))
+def exported(model: Logits, export: Export, tokens: int | None = None) -> ExportedProgram:
+    """For that many tokens, or else for any number."""
+    dynamic = ({1: Dim("tokens", max=MAX_TOKENS)},) if tokens is None else None
+    return export(model, (torch.arange(tokens or 8)[None],), dynamic_shapes=dynamic)
 
 
-def smollm2(precision: str, with_mortar: bool) -> Path:
-    """An export takes minutes, so it is kept until what made it changes."""
-    name = f"smollm2-{precision}-{'mortar' if with_mortar else 'stock'}.pte"
-    path = _ROOT / "build" / "executorch" / "programs" / name
+def smollm2(
+    precision: str, with_mortar: bool, tokens: int | None = None, layers: int = LAYERS
+) -> Path:
+    """With fewer layers it has as much less vocabulary, so each operator keeps its share.
+
+    An export takes minutes, so it is kept until what made it changes.
+    """
+    name = f"smollm2-{layers}-{tokens or 'any'}-{precision}-{'mortar' if with_mortar else 'stock'}"
+    path = _ROOT / "build" / "executorch" / "programs" / f"{name}.pte"
     sources = [Path(__file__), _ROOT / "tests" / "executorch" / "requirements.txt"]
     if with_mortar:
         sources += _ROOT.glob("integrations/*torch/package/*.py")
     if not path.exists() or any(file.stat().st_mtime > path.stat().st_mtime for file in sources):
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            SMOLLM2, dtype=dtype_of(precision), attn_implementation="eager"
+            SMOLLM2,
+            dtype=dtype_of(precision),
+            attn_implementation="eager",
+            num_hidden_layers=layers,
         )
+        model.resize_token_embeddings(model.config.vocab_size * layers // LAYERS)
         export = mortar.executorch.export if with_mortar else torch.export.export
-        program = lowered(for_any_tokens(Logits(model, precision), export))
+        program = lowered(exported(Logits(model, precision), export, tokens))
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(program)
     return path

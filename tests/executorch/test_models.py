@@ -73,7 +73,7 @@ def test_a_small_llama(stock, tmp_path, precision, tolerance):
             torch.nn.init.uniform_(weight, 0.5, 1.5)
     model = programs.Logits(llama, precision)
     original, program = (
-        programs.lowered(programs.for_any_tokens(model, export))
+        programs.lowered(programs.exported(model, export))
         for export in (torch.export.export, mortar.executorch.export)
     )
     # An operator's name is in a program only if ExecuTorch's own kernels have to run it.
@@ -89,7 +89,7 @@ def test_smollm2(stock, tmp_path):
     prompt = transformers.AutoTokenizer.from_pretrained(programs.SMOLLM2).encode(
         "The capital of France is"
     )
-    assert_agrees(stock, original, program, prompt, 30, 1e-4, tmp_path)
+    assert_agrees(stock, original, program, prompt, programs.LAYERS, 1e-4, tmp_path)
 
 
 def test_the_runner_links_no_pytorch():
