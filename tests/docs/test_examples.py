@@ -26,7 +26,7 @@ def fetch_smollm2():
     [
         pytest.param(page, marks=[pytest.mark.slow] if page in WITH_TORCH else [])
         for page in PAGES
-        if samples(page, "python")
+        if samples(page, "python") and page != "executorch.md"  # tests/executorch runs that one
     ],
 )
 def test_a_page_prints_what_it_says(page):

@@ -8,7 +8,7 @@ namespace {
 
 constexpr core::Features kServed{core::Stages::up_to(core::Stage::loss_gradient),
                                  core::DTypes::up_to(DType::int64),
-                                 core::Schemes::up_to(Scheme::onnx)};
+                                 core::Schemes::up_to(Scheme::executorch_cpu)};
 
 class Cuda final : public core::Backend {
  public:

@@ -17,7 +17,7 @@ constexpr core::Features kServed = [] {
       {add, norm, quantize, dequantize, combine_stats, rope, position_angles, table_angles,
        kv_cache, x_scale, float_out, activation, gate, softmax, loss},
       core::DTypes::up_to(DType::int64),
-      core::Schemes::up_to(Scheme::onnx)};
+      core::Schemes::up_to(Scheme::executorch_cpu)};
 }();
 
 class Vulkan final : public Backend, public core::Gpu {
