@@ -2,10 +2,10 @@
 
 import argparse
 import gc
+import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +14,12 @@ import torch
 from executorch.extension.pybindings import portable_lib as runtime
 from torch import Tensor
 
-from harness.timing import Ratio, race
+from harness.timing import TURN_SECONDS, Ratio, Timer, seconds, take_turns
 
 from . import programs
 from .operators import operators
 
 TOKENS = (1, programs.MAX_TOKENS)
-MODEL = "SmolLM2"
 
 
 class Cell(NamedTuple):
@@ -44,10 +43,11 @@ def operator_cells() -> Iterator[Cell]:
             yield Cell(name, precision, tokens, inputs(tokens), made[0], made[-1])
 
 
-def model_cells(precision: str, layers: int) -> Iterator[Cell]:
-    for tokens in TOKENS:
+def model_cells(layers: int) -> Iterator[Cell]:
+    for tokens, precision in itertools.product(reversed(TOKENS), programs.PRECISIONS):
         pair = (programs.smollm2(precision, ours, tokens, layers) for ours in (False, True))
-        yield Cell(MODEL, precision, tokens, (torch.randint(1000, (1, tokens)),), *pair)
+        ids = torch.randint(1000, (1, tokens))
+        yield Cell(f"SmolLM2, {layers} layers", precision, tokens, (ids,), *pair)
 
 
 def method(program: bytes | Path) -> Any:
@@ -56,24 +56,27 @@ def method(program: bytes | Path) -> Any:
     return runtime._load_program_from_buffer(program).load_method("forward")
 
 
-def call(loaded: Any, inputs: tuple[Tensor, ...]) -> None:
-    loaded.set_inputs(inputs)
-    loaded.execute()
+def timer(loaded: Any, inputs: tuple[Tensor, ...]) -> Timer:
+    """Of the execution alone. Handing over a tensor takes Python longer than a row takes Mortar."""
+
+    def once() -> float:
+        loaded.set_inputs(inputs)
+        return seconds(loaded.execute, 1)
+
+    count = max(1, min(50, int(TURN_SECONDS / min(once(), once()))))
+    return lambda: statistics.median(once() for _ in range(count))
 
 
 def speed_up(cell: Cell, stock: Any, rounds: int) -> float:
     """Prints a row of the table."""
-    calls = {
-        "stock": partial(call, stock, cell.inputs),
-        "mortar": partial(call, method(cell.mortar), cell.inputs),
-    }
-    for name, each in calls.items():
+    timers = {}
+    for name, loaded in (("stock", stock), ("mortar", method(cell.mortar))):
         before = mortar.executorch.calls()
-        each()
+        timers[name] = timer(loaded, cell.inputs)
         assert (mortar.executorch.calls() != before) == (name == "mortar")
-    times = race(calls, rounds)
+    times = take_turns(timers, rounds)
     ratio, stock_time = Ratio.of(times["stock"], times["mortar"]), statistics.median(times["stock"])
-    print(f"| {cell.name} | {cell.precision} | {cell.tokens} | {stock_time * 1e6:,.0f} | {ratio} |")
+    print(f"| {cell.name} | {cell.precision} | {cell.tokens} | {stock_time * 1e6:,.1f} | {ratio} |")
     return ratio.middle
 
 
@@ -88,21 +91,19 @@ def main() -> None:
     gc.freeze()  # lowering makes much garbage, and each collection would walk all the imports
 
     cells = list(operator_cells())
-    for precision in programs.PRECISIONS:
-        cells += model_cells(precision, options.layers)
-    # A method keeps the kernels that there were when it was loaded.
-    stock = [method(cell.stock) for cell in cells]
+    stock = [method(cell.stock) for cell in cells]  # each keeps the kernels that there are now
     mortar.executorch.load()
 
-    print(f"{options.threads} threads, and {options.layers} layers")
-    print("| | Precision | Tokens | Stock, µs | Speed-up |")
+    print(f"{options.threads} threads\n| | Precision | Tokens | Stock, µs | Speed-up |")
     groups = defaultdict(list)
     for cell, loaded in zip(cells, stock, strict=True):
         ratio = speed_up(cell, loaded, options.rounds)
-        for group in (cell.precision, f"{cell.tokens} tokens", "all") if cell.name != MODEL else ():
+        for group in (cell.precision, f"{cell.tokens} tokens", "all"):
             groups[group].append(ratio)
     for group, ratios in groups.items():
         print(f"Operators, {group}: {statistics.geometric_mean(ratios):.2f} times as fast")
+    for cell in model_cells(options.layers):  # the stock model has nothing that Mortar takes
+        speed_up(cell, method(cell.stock), options.rounds)
 
 
 if __name__ == "__main__":

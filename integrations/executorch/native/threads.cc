@@ -26,14 +26,19 @@ Launch on_host_threads() {
 void for_each_batch(int64_t rows, int64_t width,
                     executorch::runtime::FunctionRef<void(Batch)> body) {
   constexpr int64_t kElementsWorthAThread = 32768;
+  const auto cover = [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kMaxBatch) {
+      body({first, std::min(kMaxBatch, end - first)});
+    }
+  };
+  const int64_t grain = 1 + kElementsWorthAThread / std::max<int64_t>(width, 1);
+  if (rows <= grain) return cover(0, rows);  // without the pool's lock
+
   std::atomic_flag failed;
   std::exception_ptr failure;
-  const int64_t grain = 1 + kElementsWorthAThread / std::max<int64_t>(width, 1);
   parallel_for(0, rows, grain, [&](int64_t begin, int64_t end) {
     try {
-      for (int64_t first = begin; first < end; first += kMaxBatch) {
-        body({first, std::min(kMaxBatch, end - first)});
-      }
+      cover(begin, end);
     } catch (...) {  // it must not unwind the pool's threads
       if (!failed.test_and_set()) failure = std::current_exception();
     }
