@@ -51,6 +51,7 @@ int check(const Options& options) {
   add_awkward_checks(suite);
   add_float_state_checks(suite);
   add_quantizer_checks(suite);
+  add_block_scale_checks(suite);
   add_activation_checks(suite);
   add_softmax_checks(suite);
   add_fusion_checks(suite);

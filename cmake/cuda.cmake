@@ -7,7 +7,7 @@ endif()
 set(MORTAR_CUDA_ARCHITECTURES "${default_architectures}" CACHE STRING "The cards to compile for. Newer ones get PTX")
 
 set(mortar_cuda_kernels quantize gradients norm head gated softmax gated_gradients activation any_head
-                        column_sums dequantize stats)
+                        column_sums dequantize rescale stats)
 
 # Compiles a small kernel with the headers that the real ones need, and gives what nvcc said if that
 # fails. It takes seconds, so a success is remembered.

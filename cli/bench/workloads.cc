@@ -54,9 +54,22 @@ Problem chooser(Random& random, const Array& x) {
   return problem;
 }
 
-auto dequantizer(DType codes) {
-  return [codes](Random& random, const Array& x) {
-    return dequantize_problem(random, x.sizes(), {{codes}}, x.type());
+auto dequantizer(const Quant& quant) {
+  return [quant](Random& random, const Array& x) {
+    return dequantize_problem(random, x.sizes(), {quant}, x.type());
+  };
+}
+
+auto rescaler(DType zero_point) {
+  return [zero_point](Random& random, const Array& x) {
+    return rescale_problem(random, x.sizes(), {.zero_point = zero_point}, x.type());
+  };
+}
+
+auto cacher(DType stored) {
+  return [stored](Random& random, const Array& x) {
+    const DType dtype = stored != DType::none ? stored : x.type();
+    return cache_problem(random, x, x.copy(), {dtype, dtype, 1, std::gcd(x.shape[kTokenAxis], 16)});
   };
 }
 
@@ -206,7 +219,7 @@ void verify_step(const Problem& step, const Context& reference) {
   } else if (step.name.starts_with("backward") && step.name.find(" of norm") != std::string::npos &&
              want[0].width() < 16) {
     verify_narrow_gradient(step, want[0]);
-  } else if (step.name.starts_with("backward")) {
+  } else if (step.name.starts_with("backward") || step.name.starts_with("rescale")) {
     expect_close(step.outputs[0], want[0], 2e-6, step.describe(), want[0].width() < 16 ? 1 : 0);
   } else if (step.rope) {
     expect_angles(step, step.outputs[0], want[0]);
@@ -229,8 +242,10 @@ std::vector<Workload> operations(int64_t width) {
   const int64_t heads = width / kHeadDim;
   const bool has_heads = width % kHeadDim == 0;
   if (has_heads) all.push_back({"quantize:groups", 1, width, quantizer({.group_size = kHeadDim})});
-  all.push_back({"dequantize", 1, width, dequantizer(DType::int8)});
-  all.push_back({"dequantize:fp8", 1, width, dequantizer(DType::fp8_e4m3)});
+  all.push_back({"dequantize", 1, width, dequantizer({})});
+  all.push_back({"dequantize:fp8", 1, width, dequantizer({DType::fp8_e4m3})});
+  all.push_back({"rescale", 1, width, rescaler(DType::none)});
+  all.push_back({"rescale:zero_point", 1, width, rescaler(DType::int32)});
   all.push_back({"partial_stats", 1, width, partial});
   all.push_back({"layer_norm:stats", 1, width, from_stats});
   all.push_back({"rms_norm:backward", 1, width, norm_backward_of(NormKind::rms)});
@@ -263,6 +278,17 @@ std::vector<Workload> operations(int64_t width) {
   const QuantSpec groups{{.group_size = kHeadDim}, false, DType::none};
   all.push_back({"add_rms_norm:groups", 1, width, add_norm(NormKind::rms, groups)});
   all.push_back({"activate:groups", 1, width, activator({}, groups)});
+  for (const auto& [name, quant] : {std::pair{":mxfp8", Quant{DType::fp8_e4m3, Scheme::mx_floor}},
+                                    {":mxfp4", {DType::fp4_e2m1, Scheme::mx_floor}},
+                                    {":nvfp4", {DType::fp4_e2m1, Scheme::nvfp4}}}) {
+    const std::string format = name;
+    all.push_back({"quantize" + format, 1, width, quantizer(quant)});
+    all.push_back({"dequantize" + format, 1, width, dequantizer(quant)});
+    all.push_back({"add_rms_norm" + format, 1, width, add_norm(NormKind::rms, QuantSpec{quant})});
+    all.push_back({"activate" + format, 1, width, activator({}, QuantSpec{quant})});
+  }
+  all.push_back({"write_cache", heads, kHeadDim, cacher(DType::none)});
+  all.push_back({"write_cache:int8", heads, kHeadDim, cacher(DType::int8)});
   all.push_back({"rms_norm:gate", heads, kHeadDim, gated_norm(false)});
   all.push_back({"rms_norm:gate:backward", heads, kHeadDim, gated_norm(false, true)});
   all.push_back({"qk_norm_rope", heads, kHeadDim, attention_inputs(Cache::none)});

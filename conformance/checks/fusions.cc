@@ -123,7 +123,7 @@ void large_sums(Trial& trial) {
 void add_fusion_checks(Suite& suite) {
   suite.add_each("N8 the bits of the separate calls", any_values, Applies::always,
                  {"add+norm", "norm+quantize", "add+norm+quantize", "qk_norm_rope",
-                  "qk_norm_rope+cache", "qk_norm_rope backward", "activate+quantize",
+                  "qk_norm_rope+cache", "write_cache", "qk_norm_rope backward", "activate+quantize",
                   "gated norm+quantize", "scaled add+norm", "scaled add+norm+quantize"});
   suite.add_each("N6 in place", rows_in_place, Applies::always, {"add+norm", "add+norm+quantize"});
   suite.add_each("N6 on either input", floats_in_place<0>, Applies::always,

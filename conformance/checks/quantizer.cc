@@ -97,16 +97,51 @@ void usable_scales(Trial& trial) {
     const Array x = draw_awkward(trial.random);
     const int64_t bad = trial.random.integer(0, x.count() - 1);
     x.set(bad, trial.random.pick({std::nan(""), -std::nan(""), HUGE_VAL, -HUGE_VAL}));
-    const Problem problem = quantize_problem(trial.random, x, draw_quant(trial.random, x.width()));
-    const std::vector<double> scales = problem.solve(trial.device)[1].values();
-    const int64_t bad_group = bad / (x.count() / std::ssize(scales));
+    const QuantSpec spec = draw_quant(trial.random, x.width());
+    const Problem problem = quantize_problem(trial.random, x, spec);
+    const Arrays results = problem.solve(trial.device);
+    const std::vector<double> scales = results[1].values();
+    const int64_t bad_group =
+        bad / x.width() * results[1].width() + bad % x.width() / spec.group_size(x.width());
+    // vLLM's recipe alone has a scale of 0.
+    double least = spec.scale() == DType::f32 ? FLT_MIN : 0x1p-127;
+    if (spec.quant.scheme == Scheme::nvfp4_vllm) least = 0;
     for (int64_t group = 0; group < std::ssize(scales); ++group) {
-      const auto scale = static_cast<float>(scales[group]);
-      const bool usable = scale >= FLT_MIN && std::isfinite(scale) && std::isfinite(1 / scale);
+      const double scale = scales[group];
+      const bool usable = scale >= least && scale <= FLT_MAX;
       if (group == bad_group ? std::isnan(scale) : usable) continue;
       throw Failure("scale " + std::to_string(group) + " of " + problem.describe());
     }
   }
+}
+
+void rescaled_values(Trial& trial, const Family& family) {
+  for (int draw = 0; draw < 150; ++draw) {
+    const Problem problem = trial.draw(family);
+    // Under a bias that cancels it, a product keeps its own error.
+    expect_close(problem.solve(trial.device)[0], problem.solve(trial.reference)[0], 0x1p-21,
+                 problem.describe(), problem.inputs[7] ? 4 : 0);
+  }
+}
+
+// Terms past 2^31 that leave a few steps, as when both zero points are large.
+void exact_zero_points(Trial& trial) {
+  constexpr int64_t kDepth = 100'000;
+  const auto row = [](DType dtype, const std::vector<double>& values) {
+    return Array::of(dtype, {std::ssize(values)}, values);
+  };
+  const Array y(DType::f32, {2});
+  const Array sums = row(DType::int32, {-128 * kDepth + 1});
+  rescale(trial.device, {.product = row(DType::int32, {16384 * kDepth - 255, 16384 * kDepth - 128}),
+                         .x = {{nullptr, DType::int8, {kDepth}},
+                               row(DType::f32, {1}),
+                               row(DType::int32, {-128}),
+                               sums},
+                         .weight_scale = row(DType::f32, {1}),
+                         .weight_sums = row(DType::int32, {-128 * kDepth + 1, -128 * kDepth}),
+                         .weight_zero_point = row(DType::int32, {-128}),
+                         .out = y});
+  expect_near(y, {1, 0}, 0, "rescale");
 }
 
 void saturation(Trial& trial) {
@@ -133,6 +168,8 @@ void add_quantizer_checks(Suite& suite) {
   suite.add("N1 every code decodes exactly", every_code_decodes);
   suite.add("N10 a scale is usable, or NaN where the values are not finite", usable_scales);
   suite.add("N10 codes saturate", saturation);
+  suite.add_each("N2 accuracy", rescaled_values, Applies::beside_reference, {"rescale"});
+  suite.add("rescale subtracts its zero points exactly", exact_zero_points);
 }
 
 }  // namespace mortar::tools

@@ -99,6 +99,7 @@ void add_invariance_checks(Suite& suite);
 void add_awkward_checks(Suite& suite);
 void add_float_state_checks(Suite& suite);
 void add_quantizer_checks(Suite& suite);
+void add_block_scale_checks(Suite& suite);
 void add_known_cases(Suite& suite);
 
 }  // namespace mortar::tools

@@ -2,7 +2,7 @@
 // scaled sum. Their operands' order is given as inputs; outputs.
 #pragma once
 
-#include "problems/problem.h"
+#include "problems/quantizers.h"
 
 namespace mortar::tools {
 

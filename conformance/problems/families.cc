@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/formats.h"
 #include "problems/gradients.h"
 #include "problems/splits.h"
 
@@ -67,6 +66,18 @@ Problem dequantized(Random& random, const Array& x) {
   return dequantize_problem(random, x.sizes(), draw_quant(random, x.width()), x.type());
 }
 
+Problem rescaled(Random& random, const Array& x) {
+  const auto zero_point = [&] { return random.pick({DType::none, DType::int32, DType::f32}); };
+  const RescaleSpec spec{draw_float(random, DType::f32),
+                         draw_optional(random, x.type()),
+                         zero_point(),
+                         random.pick({DType::int32, DType::int64}),
+                         zero_point(),
+                         random.pick({3, 4096, 1 << 23}),
+                         random.integer(0, 3) == 0};
+  return rescale_problem(random, x.sizes(), spec, x.type());
+}
+
 Array draw_like(Random& random, const Array& x, int64_t heads, int64_t width) {
   return bell_array(random, draw_float(random, x.type()),
                     {x.shape[kBatchAxis], x.shape[kTokenAxis], heads, width});
@@ -100,15 +111,28 @@ Problem qk(Random& random, const Array& x) {
   return qkv_problem(random, x, k, {}, draw_qk(random, x));
 }
 
-Problem qkv(Random& random, const Array& x) {
+CacheSpec draw_caches(Random& random, const Array& x) {
   const auto draw_cache = [&] {
     return random.pick(
-        {DType::none, x.type(), draw_float(random), DType::fp8_e4m3, DType::fp8_e5m2});
+        {DType::none, x.type(), draw_float(random), DType::fp8_e4m3, DType::fp8_e5m2, DType::int8});
   };
+  return {draw_cache(),         draw_cache(),
+          random.integer(0, 2), random.pick({1, 3, 16}),
+          random.coin(),        random.pick({DType::int32, DType::int64})};
+}
+
+Problem cached(Random& random, const Array& x) {
+  CacheSpec spec = draw_caches(random, x);
+  if (spec.k == DType::none) spec.k = DType::int8;
+  const int64_t heads = random.integer(1, 3);
+  const int64_t width = random.pick({x.width(), random.integer(1, 200)});
+  const Array v = spec.v != DType::none ? draw_like(random, x, heads, width) : Array();
+  return cache_problem(random, x, v, spec);
+}
+
+Problem qkv(Random& random, const Array& x) {
   QkvSpec spec = draw_qk(random, x);
-  spec.cache = {draw_cache(),         draw_cache(),
-                random.integer(0, 2), random.pick({1, 3, 16}),
-                random.coin(),        random.pick({DType::int32, DType::int64})};
+  spec.cache = draw_caches(random, x);
   const int64_t heads = random.pick<int64_t>({1, 2, x.shape[kHeadAxis], x.width() > 130 ? 3 : 70});
   const Array k = draw_like(random, x, heads, x.width());
   const int64_t v_width = random.pick({x.width(), x.width(), random.integer(1, 200)});
@@ -292,12 +316,14 @@ constexpr Family kFamilies[] = {
     {"rope", positions, 2},
     {"quantize", quantized},
     {"dequantize", dequantized},
+    {"rescale", rescaled},
     {"add", added},
     {"add+norm", fused_row<true, false>},
     {"norm+quantize", fused_row<false, true>},
     {"add+norm+quantize", fused_row<true, true>},
     {"qk_norm_rope", qk, 2},
     {"qk_norm_rope+cache", qkv, 2, false},
+    {"write_cache", cached, 1, false},
     {"activate", in_floats<draw_activated>},
     {"activate+quantize", in_codes<draw_activated>},
     {"gated norm", in_floats<draw_gated>},
@@ -383,39 +409,6 @@ LossSpec draw_loss(Random& random) {
                 random.coin(),
                 random.coin()};
   if (random.integer(0, 2) == 0) spec.options.softcap = random.pick({2.0F, 30.0F});
-  return spec;
-}
-
-QuantSpec draw_quant(Random& random, int64_t width) {
-  QuantSpec spec{.is_static = random.integer(0, 3) == 0,
-                 .zero_point = random.pick({DType::int32, DType::f32})};
-  Quant& quant = spec.quant;
-  quant.dtype =
-      random.pick({DType::int8, DType::int8, DType::uint8, DType::fp8_e4m3, DType::fp8_e5m2});
-  if (quant.dtype == DType::int8) quant.scheme = Scheme{static_cast<int32_t>(random.integer(0, 8))};
-  if (quant.dtype == DType::uint8) {
-    quant.scheme =
-        random.pick({Scheme::asymmetric, Scheme::torchao_symmetric, Scheme::executorch,
-                     Scheme::decomposed_asymmetric, Scheme::onnx, Scheme::executorch_cpu});
-  }
-  if (!core::is_fp8(quant.dtype) && random.integer(0, 2) == 0) {
-    if (quant.dtype == DType::int8 && random.coin()) quant.quant_min = random.pick({-127, -8});
-    if (random.coin()) quant.quant_max = random.pick({7, 15});
-  }
-  if (random.integer(0, 4) == 0) quant.eps = 0.02F;
-  if (random.coin()) {
-    quant.group_size = random.integer(1, width);
-    if (width % 8 == 0 && random.coin()) quant.group_size = random.pick({8, 24, 32, 128, 256});
-    while (width % quant.group_size != 0) --quant.group_size;
-  }
-  spec.code_sums = !core::is_fp8(quant.dtype) && random.integer(0, 2) == 0;
-  return spec;
-}
-
-QuantSpec draw_row_quant(Random& random) {
-  const QuantSpec any = draw_quant(random, 1);
-  QuantSpec spec{.quant = any.quant, .zero_point = any.zero_point};
-  spec.quant.group_size = 0;
   return spec;
 }
 

@@ -28,10 +28,7 @@ NormSpec draw_norm(Random& random, const Array& x, NormKind kind);
 ActivationSpec draw_activation(Random& random, const Array& x);
 SoftmaxSpec draw_softmax(Random& random, const Array& x);
 LossSpec draw_loss(Random& random);
-QuantSpec draw_quant(Random& random, int64_t width);
 PositionSpec draw_positions(Random& random, const Array& x);
-// A dynamic scale for the whole row, as a split row has.
-QuantSpec draw_row_quant(Random& random);
 
 // A few rows. Widths fall on both sides of every vector, block and tile boundary.
 Shape draw_shape(Random& random, int64_t min_width = 1);

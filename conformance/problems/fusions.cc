@@ -22,7 +22,7 @@ Array draw_slots(Random& random, const Array& q, const CacheSpec& spec, int64_t 
 }
 
 Array draw_scale(Random& random, const Array& heads, DType cache, int64_t scales) {
-  if (!core::is_fp8(cache) || scales == 0) return {};
+  if (cache == DType::none || core::is_float(cache) || scales == 0) return {};
   return Array::generate(DType::f32, {1, 1, scales > 1 ? heads.shape[kHeadAxis] : 1, 1},
                          [&](int64_t) { return random.uniform(0.002, 0.1); });
 }
@@ -45,7 +45,7 @@ void scatter(const Context&, const Arrays& in, const Arrays& out, const Launch&)
 void add_cache_steps(Array heads, const Array& slots, const Array& scale, const Array& cache,
                      std::vector<Problem>& steps) {
   if (!cache) return;
-  if (core::is_fp8(cache.type())) {
+  if (!core::is_float(cache.type())) {
     Random unused(0);
     Problem step = quantize_problem(unused, heads, {{cache.type()}, false, DType::none});
     step.inputs[2] = scale ? scale : Array::of(DType::f32, {1, 1, 1, 1}, {1});
@@ -89,7 +89,7 @@ Problem fused_row_problem(Random& random, const Array& x, const Array& residual,
     if (quant) {
       args.out_dtype = rounded_to;
       args.quant = quant->with(in[4], in[5]);
-      args.quantized = {out[0], out[1], out[2], out[3]};
+      args.quantized = quant->quantized(out);
     }
     run_norm(context, norm.kind, args, launch);
   };
@@ -110,6 +110,36 @@ Problem fused_row_problem(Random& random, const Array& x, const Array& residual,
   return fused;
 }
 
+Problem cache_problem(Random& random, const Array& k, const Array& v, const CacheSpec& spec) {
+  const int64_t blocks = (k.shape[kBatchAxis] * k.shape[kTokenAxis] - 1) / spec.block_size + 1;
+  const auto cache_for = [&](const Array& x, DType dtype) {
+    if (dtype == DType::none) return Array();
+    return Array(dtype, {blocks, spec.block_size, x.shape[kHeadAxis], x.width()});
+  };
+  const bool caches = spec.k != DType::none || spec.v != DType::none;
+  Problem problem{
+      "write_cache",
+      {k, v, caches ? draw_slots(random, k, spec, blocks) : Array(),
+       draw_scale(random, k, spec.k, spec.scales), draw_scale(random, v, spec.v, spec.scales)},
+      {cache_for(k, spec.k), cache_for(v, spec.v)}};
+  problem.whole_outputs = 2;
+  problem.operation = [](const Context& context, const Arrays& in, const Arrays& out,
+                         const Launch& launch) {
+    write_cache(context,
+                {in[0], in[1], out[0], out[1], without_columns(without_columns(in[2])),
+                 without_columns(per_head(in[3])), without_columns(per_head(in[4]))},
+                launch);
+  };
+  problem.separate = [](const Problem& whole) {
+    std::vector<Problem> steps;
+    for (const size_t i : {0, 1})
+      add_cache_steps(whole.inputs[i], whole.inputs[2], whole.inputs[3 + i], whole.outputs[i],
+                      steps);
+    return steps;
+  };
+  return problem;
+}
+
 Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array& v,
                     const QkvSpec& spec) {
   const NormSpec norm = spec.norm.value_or(NormSpec{});
@@ -120,23 +150,16 @@ Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array&
     const Shape shape = {1, 1, spec.weight_per_head ? x.shape[kHeadAxis] : 1, x.width()};
     return bell_array(random, norm.weight, shape, 0.3, 1 - norm.weight_offset);
   };
-  const CacheSpec& cache = spec.cache;
-  const int64_t blocks = (q.shape[kBatchAxis] * q.shape[kTokenAxis] - 1) / cache.block_size + 1;
-  const auto cache_for = [&](const Array& x, DType dtype) {
-    if (dtype == DType::none) return Array();
-    return Array(dtype, {blocks, cache.block_size, x.shape[kHeadAxis], x.width()});
-  };
-  const bool caches = cache.k != DType::none || cache.v != DType::none;
+  const Problem caching = cache_problem(random, k, v, spec.cache);
+  const Arrays& cached = caching.inputs;
 
   Problem fused{
       "qk " + (spec.norm ? norming.name + " + " : "") + rotating.name,
-      {q, k, rotating.inputs[1], weight(q), weight(k), v,
-       caches ? draw_slots(random, q, cache, blocks) : Array(),
-       draw_scale(random, k, cache.k, cache.scales), draw_scale(random, v, cache.v, cache.scales)},
+      {q, k, rotating.inputs[1], weight(q), weight(k), v, cached[2], cached[3], cached[4]},
       {rotating.outputs[0],
        {spec.rotation.out != DType::none ? spec.rotation.out : k.type(), k.sizes()},
-       cache_for(k, cache.k),
-       cache_for(v, cache.v)}};
+       caching.outputs[0],
+       caching.outputs[1]}};
   fused.whole_outputs = 2;
   fused.operation = [spec, norm](const Context& context, const Arrays& in, const Arrays& out,
                                  const Launch& launch) {

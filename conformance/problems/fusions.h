@@ -1,7 +1,7 @@
 // The fused calls, each with the separate calls that it stands for.
 #pragma once
 
-#include "problems/problem.h"
+#include "problems/quantizers.h"
 
 namespace mortar::tools {
 
@@ -24,7 +24,7 @@ constexpr size_t kSumOutput = 6;
 struct CacheSpec {
   DType k = DType::none;
   DType v = DType::none;
-  int64_t scales = 0;  // for fp8: none, one for all heads, or with any more one for each
+  int64_t scales = 0;  // for codes: none, one for all heads, or with any more one for each
   int64_t block_size = 16;
   bool pads = false;  // some tokens get slot -1
   DType slots = DType::int32;
@@ -42,7 +42,10 @@ struct QkvSpec {
 Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array& v,
                     const QkvSpec& spec);
 
-// The name of the separate step that moves heads to their slots, for which Mortar has no call.
+// k, v, slots, k scale, v scale;  k cache, v cache
+Problem cache_problem(Random& random, const Array& k, const Array& v, const CacheSpec& spec);
+
+// The name of the separate step that moves heads to their slots, which calls nothing of Mortar's.
 constexpr const char* kScatter = "scatter";
 
 // Runs the separate calls into fresh outputs.

@@ -3,35 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/formats.h"
-
 namespace mortar::tools {
 namespace {
 
 constexpr int64_t kTableRows = 11;
-
-Array per_column(Random& random, DType dtype, const Array& x, double deviation, double mean) {
-  if (dtype == DType::none) return {};
-  return bell_array(random, dtype, {1, 1, 1, x.width()}, deviation, mean);
-}
-
-Array integers(Random& random, DType dtype, const Shape& shape, int64_t least, int64_t most) {
-  return Array::generate(dtype, shape,
-                         [&](int64_t) { return static_cast<double>(random.integer(least, most)); });
-}
-
-Shape groups_of(const Shape& shape, const Quant& quant) {
-  return with_width(shape, quant.group_size != 0 ? shape.back() / quant.group_size : 1);
-}
-
-// A scale and a zero point that any of the ranges drawn here allows.
-Arrays given_parameters(Random& random, const Shape& shape, const QuantSpec& spec) {
-  const Shape groups = groups_of(shape, spec.quant);
-  const Array scale =
-      Array::generate(DType::f32, groups, [&](int64_t) { return random.uniform(0.002, 0.1); });
-  if (core::is_fp8(spec.quant.dtype) || spec.zero_point == DType::none) return {scale, {}};
-  return {scale, integers(random, spec.zero_point, groups, 0, 7)};
-}
 
 // A cosine and sine with only exact arithmetic, so that every platform draws the same.
 std::pair<double, double> point_on_circle(Random& random) {
@@ -78,6 +53,16 @@ std::string Problem::describe() const {
   text += " ->";
   for (const Array& output : outputs) text += " " + output.describe();
   return text;
+}
+
+Array per_column(Random& random, DType dtype, const Array& x, double deviation, double mean) {
+  if (dtype == DType::none) return {};
+  return bell_array(random, dtype, {1, 1, 1, x.width()}, deviation, mean);
+}
+
+Array integers(Random& random, DType dtype, const Shape& shape, int64_t least, int64_t most) {
+  return Array::generate(dtype, shape,
+                         [&](int64_t) { return static_cast<double>(random.integer(least, most)); });
 }
 
 Array drawn_like(Random& random, const Array& x, DType dtype) {
@@ -187,43 +172,6 @@ Problem position_problem(Random& random, const Array& x, const PositionSpec& spe
           operation,
           spec.rounding != Rounding::once,
           spec.rope};
-}
-
-Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec, DType smooth,
-                         DType rounded_to) {
-  const Shape groups = groups_of(x.sizes(), spec.quant);
-  const auto per_group = [&](DType dtype) {
-    return dtype != DType::none ? Array(dtype, groups) : Array();
-  };
-  const Array smoothing = per_column(random, smooth, x, 0.3, 1);
-  const Arrays given = spec.is_static ? given_parameters(random, x.sizes(), spec) : Arrays(2);
-  const auto operation = [spec, rounded_to](const Context& context, const Arrays& in,
-                                            const Arrays& out, const Launch& launch) {
-    quantize(context,
-             {in[0], spec.with(in[2], in[3]), in[1], rounded_to, {out[0], out[1], out[2], out[3]}},
-             launch);
-  };
-  return {named("quantize out_dtype, scheme, bounds:", rounded_to, spec.quant.scheme,
-                spec.quant.quant_min.value_or(-999), spec.quant.quant_max.value_or(999)),
-          {x, smoothing, given[0], given[1]},
-          {{spec.quant.dtype, x.sizes()},
-           per_group(DType::f32),
-           per_group(spec.zero_point),
-           per_group(spec.code_sums ? DType::int32 : DType::none)},
-          operation};
-}
-
-Problem dequantize_problem(Random& random, const Shape& shape, const QuantSpec& spec, DType out) {
-  const DType codes = spec.quant.dtype;
-  const int64_t least = codes == DType::int8 ? -128 : 0;
-  const Array values = core::is_fp8(codes) ? bell_array(random, codes, shape, 100)
-                                           : integers(random, codes, shape, least, least + 255);
-  const Arrays parameters = given_parameters(random, shape, spec);
-  const auto operation = [spec](const Context& context, const Arrays& in, const Arrays& outputs,
-                                const Launch& launch) {
-    dequantize(context, {{in[0], in[1], in[2]}, spec.quant.group_size, outputs[0]}, launch);
-  };
-  return {"dequantize", {values, parameters[0], parameters[1]}, {{out, shape}}, operation};
 }
 
 }  // namespace mortar::tools

@@ -48,20 +48,6 @@ struct Problem {
 
 // A dtype of none leaves an optional operand out, and gives an output the dtype of x.
 
-struct QuantSpec {
-  Quant quant;
-  bool is_static = false;
-  DType zero_point = DType::int32;
-  bool code_sums = false;
-
-  Quant with(const Tensor& static_scale, const Tensor& static_zero_point) const {
-    Quant given = quant;
-    given.scale = static_scale;
-    given.zero_point = static_zero_point;
-    return given;
-  }
-};
-
 struct NormSpec {
   NormKind kind = NormKind::rms;
   DType weight = DType::none;
@@ -106,11 +92,6 @@ Problem norm_problem(Random& random, const Array& x, const NormSpec& spec);
 Problem table_problem(Random& random, const Array& x, const TableSpec& spec);
 // x, positions; y
 Problem position_problem(Random& random, const Array& x, const PositionSpec& spec);
-// x, smooth, static scale, static zero point; values, scale, zero point, code sums
-Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec,
-                         DType smooth = DType::none, DType rounded_to = DType::none);
-// values, scale, zero point; y
-Problem dequantize_problem(Random& random, const Shape& shape, const QuantSpec& spec, DType out);
 
 inline Shape with_width(Shape shape, int64_t width) {
   shape.back() = width;
@@ -123,6 +104,10 @@ inline Array output_like(const Array& x, DType dtype) {
 
 // Bell-shaped values in x's shape, or with a dtype of none no array.
 Array drawn_like(Random& random, const Array& x, DType dtype);
+
+// A value for each column of x, or likewise none.
+Array per_column(Random& random, DType dtype, const Array& x, double deviation, double mean);
+Array integers(Random& random, DType dtype, const Shape& shape, int64_t least, int64_t most);
 
 template <class... Options>
 std::string named(const char* operation, Options... options) {

@@ -34,6 +34,8 @@ enum class DType : int32_t {
   fp8_e5m2 = MORTAR_FP8_E5M2,
   int32 = MORTAR_INT32,
   int64 = MORTAR_INT64,
+  fp8_e8m0 = MORTAR_FP8_E8M0,
+  fp4_e2m1 = MORTAR_FP4_E2M1,
 };
 
 enum class NormKind : int32_t {
@@ -77,6 +79,19 @@ enum class Scheme : int32_t {
   decomposed_asymmetric = MORTAR_SCHEME_DECOMPOSED_ASYMMETRIC,
   onnx = MORTAR_SCHEME_ONNX,
   executorch_cpu = MORTAR_SCHEME_EXECUTORCH_CPU,
+  mx_floor = MORTAR_SCHEME_MX_FLOOR,
+  mx_rceil = MORTAR_SCHEME_MX_RCEIL,
+  mx_even = MORTAR_SCHEME_MX_EVEN,
+  mx_ceil = MORTAR_SCHEME_MX_CEIL,
+  nvfp4 = MORTAR_SCHEME_NVFP4,
+  nvfp4_vllm = MORTAR_SCHEME_NVFP4_VLLM,
+};
+
+enum class ScaleLayout : int32_t {
+  rows = MORTAR_SCALE_LAYOUT_ROWS,
+  columns = MORTAR_SCALE_LAYOUT_COLUMNS,
+  packed = MORTAR_SCALE_LAYOUT_PACKED,
+  swizzled = MORTAR_SCALE_LAYOUT_SWIZZLED,
 };
 
 enum class Pairing : int32_t {
@@ -105,8 +120,9 @@ namespace detail {
 template <class Enum>
 inline constexpr std::array<const char*, 0> kWords{};
 template <>
-inline constexpr std::array kWords<DType>{"none",  "f32",      "f16",      "bf16",  "int8",
-                                          "uint8", "fp8_e4m3", "fp8_e5m2", "int32", "int64"};
+inline constexpr std::array kWords<DType>{"none",  "f32",   "f16",      "bf16",
+                                          "int8",  "uint8", "fp8_e4m3", "fp8_e5m2",
+                                          "int32", "int64", "fp8_e8m0", "fp4_e2m1"};
 template <>
 inline constexpr std::array kWords<NormKind>{"rms", "layer", "l2", "l2_floor"};
 template <>
@@ -117,10 +133,23 @@ inline constexpr std::array kWords<Activation>{"silu", "gelu",  "gelu_tanh",
 template <>
 inline constexpr std::array kWords<Rounding>{"once", "before_weight", "each_step", "before_up"};
 template <>
-inline constexpr std::array kWords<Scheme>{
-    "symmetric",     "asymmetric",           "torchao_symmetric",     "torchao_no_clipping",
-    "executorch",    "decomposed_symmetric", "decomposed_asymmetric", "onnx",
-    "executorch_cpu"};
+inline constexpr std::array kWords<Scheme>{"symmetric",
+                                           "asymmetric",
+                                           "torchao_symmetric",
+                                           "torchao_no_clipping",
+                                           "executorch",
+                                           "decomposed_symmetric",
+                                           "decomposed_asymmetric",
+                                           "onnx",
+                                           "executorch_cpu",
+                                           "mx_floor",
+                                           "mx_rceil",
+                                           "mx_even",
+                                           "mx_ceil",
+                                           "nvfp4",
+                                           "nvfp4_vllm"};
+template <>
+inline constexpr std::array kWords<ScaleLayout>{"rows", "columns", "packed", "swizzled"};
 template <>
 inline constexpr std::array kWords<Pairing>{"half", "interleave", "quarter", "interleave_half"};
 template <>
@@ -140,14 +169,14 @@ constexpr const char* word(Enum value) {
 
 }  // namespace detail
 
-// Bytes per element; 0 for what is no dtype.
+// Bytes per element; 0 for what no tensor can have.
 constexpr int64_t size_of(DType dtype) {
-  constexpr int64_t kSizes[] = {0, 4, 2, 2, 1, 1, 1, 1, 4, 8};
-  return dtype > DType::none && dtype <= DType::int64 ? kSizes[static_cast<int>(dtype)] : 0;
+  constexpr int64_t kSizes[] = {0, 4, 2, 2, 1, 1, 1, 1, 4, 8, 1};
+  return dtype > DType::none && dtype <= DType::fp8_e8m0 ? kSizes[static_cast<int>(dtype)] : 0;
 }
 
 constexpr const char* name_of(DType dtype) {
-  return size_of(dtype) != 0 ? detail::word(dtype) : "an unknown dtype";
+  return size_of(dtype) != 0 || dtype == DType::fp4_e2m1 ? detail::word(dtype) : "an unknown dtype";
 }
 
 }  // namespace mortar

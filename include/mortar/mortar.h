@@ -54,7 +54,9 @@ enum {
   MORTAR_FP8_E4M3 = 6,
   MORTAR_FP8_E5M2 = 7,
   MORTAR_INT32 = 8,
-  MORTAR_INT64 = 9
+  MORTAR_INT64 = 9,
+  MORTAR_FP8_E8M0 = 10, /* a scale: 2^(byte - 127), or NaN for 255 */
+  MORTAR_FP4_E2M1 = 11  /* no tensor has it: two such codes are a uint8, the even column's low */
 };
 
 typedef struct mortar_tensor {
@@ -143,7 +145,24 @@ enum {
   MORTAR_SCHEME_DECOMPOSED_SYMMETRIC = 5,
   MORTAR_SCHEME_DECOMPOSED_ASYMMETRIC = 6,
   MORTAR_SCHEME_ONNX = 7,
-  MORTAR_SCHEME_EXECUTORCH_CPU = 8
+  MORTAR_SCHEME_EXECUTORCH_CPU = 8,
+  /* The block-scaled schemes. These have e8m0 scales, for fp8 or fp4 codes in groups of 32, */
+  MORTAR_SCHEME_MX_FLOOR = 9,
+  MORTAR_SCHEME_MX_RCEIL = 10,
+  MORTAR_SCHEME_MX_EVEN = 11,
+  MORTAR_SCHEME_MX_CEIL = 12,
+  /* and these e4m3 scales under an outer one, for fp4 codes in groups of 16. */
+  MORTAR_SCHEME_NVFP4 = 13,
+  MORTAR_SCHEME_NVFP4_VLLM = 14
+};
+
+/* Where a matrix product reads the scales of R rows of K groups. In all but the first, they are a
+ * contiguous tensor of any shape, with R and K rounded up, and zeros in the padding. */
+enum {
+  MORTAR_SCALE_LAYOUT_ROWS = 0,
+  MORTAR_SCALE_LAYOUT_COLUMNS = 1, /* R to a multiple of 4 */
+  MORTAR_SCALE_LAYOUT_PACKED = 2,  /* both to 4; for scales of one byte, as the next */
+  MORTAR_SCALE_LAYOUT_SWIZZLED = 3 /* R to 128, and K to 4 */
 };
 
 /* The last stage of a row: how to quantise it, and where the results go. */
@@ -153,14 +172,17 @@ typedef struct mortar_quant {
   int32_t scheme;
   const int32_t* quant_min; /* NULL: the dtype's own bound */
   const int32_t* quant_max;
-  int64_t group_size;                     /* 0: the whole row */
+  int64_t group_size;                     /* 0: the whole row, or a block-scaled scheme's own */
   const float* eps;                       /* the least scale; NULL: the scheme's own */
   const mortar_tensor* static_scale;      /* f32; broadcasts to `scale` */
   const mortar_tensor* static_zero_point; /* int32 or f32; likewise */
-  const mortar_tensor* values;            /* out: x's shape; NULL only chooses the parameters */
-  const mortar_tensor* scale;             /* out: f32 [..., groups]; optional when static */
-  const mortar_tensor* zero_point;        /* out: int32 or f32 [..., groups]; optional if all 0 */
-  const mortar_tensor* code_sums;         /* optional out: int32 [..., groups] */
+  const mortar_tensor* values; /* out: x's shape, or half as wide for fp4; NULL: only the rest */
+  const mortar_tensor* scale;  /* out: [..., groups], f32 or the scheme's; optional when static */
+  const mortar_tensor* zero_point;         /* out: int32 or f32 [..., groups]; optional if all 0 */
+  const mortar_tensor* code_sums;          /* optional out: int32 [..., groups] */
+  const mortar_tensor* static_outer_scale; /* NVFP4: f32, one for each row; NULL: a row's own */
+  const mortar_tensor* outer_scale;        /* NVFP4, out: f32 [..., 1]; optional when static */
+  int32_t scale_layout;                    /* of `scale` alone */
 } mortar_quant;
 
 typedef struct mortar_quantize_args {
@@ -174,12 +196,29 @@ typedef struct mortar_quantize_args {
 
 typedef struct mortar_dequantize_args {
   size_t size;
-  const mortar_tensor* values;
-  const mortar_tensor* scale;      /* f32; broadcasts to [..., groups] */
+  const mortar_tensor* values;     /* beside scales of one byte, uint8 is pairs of fp4 codes */
+  const mortar_tensor* scale;      /* f32, e8m0 or e4m3; in rows it broadcasts to [..., groups] */
   const mortar_tensor* zero_point; /* optional */
-  int64_t group_size;              /* 0: the whole row */
+  int64_t group_size;              /* 0: the whole row, or 32 for e8m0 scales and 16 for e4m3 */
   const mortar_tensor* out;
+  const mortar_tensor* outer_scale; /* optional, beside e4m3 scales: f32, one for each row */
+  int32_t scale_layout;
 } mortar_dequantize_args;
+
+/* Turns the int32 product of x's codes with a weight's into floats. */
+typedef struct mortar_rescale_args {
+  size_t size;
+  const mortar_tensor* product;
+  const mortar_tensor* x_scale;           /* f32; these three broadcast to [..., 1] */
+  const mortar_tensor* x_zero_point;      /* optional; int32 or f32 */
+  const mortar_tensor* x_code_sums;       /* int32; for weight_zero_point, as the next */
+  int64_t x_width;                        /* how many terms each sum of the product has */
+  const mortar_tensor* weight_scale;      /* these four broadcast to the product */
+  const mortar_tensor* weight_sums;       /* int32 or int64; for an x_zero_point that is not 0 */
+  const mortar_tensor* weight_zero_point; /* optional; int32 or f32 */
+  const mortar_tensor* bias;              /* optional */
+  const mortar_tensor* out;
+} mortar_rescale_args;
 
 MORTAR_API mortar_status mortar_quantize(const mortar_context* context,
                                          const mortar_quantize_args* args,
@@ -187,6 +226,9 @@ MORTAR_API mortar_status mortar_quantize(const mortar_context* context,
 MORTAR_API mortar_status mortar_dequantize(const mortar_context* context,
                                            const mortar_dequantize_args* args,
                                            const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_rescale(const mortar_context* context,
+                                        const mortar_rescale_args* args,
+                                        const mortar_launch* launch, mortar_error* error);
 
 /* ---- Activations ---- */
 
@@ -502,18 +544,34 @@ typedef struct mortar_qk_norm_rope_args {
   const mortar_tensor* k_weight;
   const mortar_tensor* q_out; /* may be q */
   const mortar_tensor* k_out; /* may be k */
-  /* The rest is optional. A cache is [blocks, block_size, heads, dim], of floats or fp8. */
+  /* The rest is optional. A cache is [blocks, block_size, heads, dim], of floats, fp8 or int8. */
   const mortar_tensor* v;
   const mortar_tensor* k_cache;
   const mortar_tensor* v_cache;
   const mortar_tensor* slots;   /* [B, S] or [B * S]: block * block_size + offset, or -1 for none */
-  const mortar_tensor* k_scale; /* f32, for an fp8 cache; broadcasts to [heads]; NULL: 1 */
+  const mortar_tensor* k_scale; /* f32, for a cache of codes; broadcasts to [heads]; NULL: 1 */
   const mortar_tensor* v_scale;
 } mortar_qk_norm_rope_args;
+
+/* Its last stage alone. */
+typedef struct mortar_write_cache_args {
+  size_t size;
+  int32_t layout;
+  const mortar_tensor* k;
+  const mortar_tensor* v; /* optional, with its cache */
+  const mortar_tensor* k_cache;
+  const mortar_tensor* v_cache;
+  const mortar_tensor* slots;
+  const mortar_tensor* k_scale;
+  const mortar_tensor* v_scale;
+} mortar_write_cache_args;
 
 MORTAR_API mortar_status mortar_qk_norm_rope(const mortar_context* context,
                                              const mortar_qk_norm_rope_args* args,
                                              const mortar_launch* launch, mortar_error* error);
+MORTAR_API mortar_status mortar_write_cache(const mortar_context* context,
+                                            const mortar_write_cache_args* args,
+                                            const mortar_launch* launch, mortar_error* error);
 
 /* ---- Gradients ----
  *

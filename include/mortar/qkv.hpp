@@ -53,4 +53,30 @@ inline void qk_norm_rope(const Context& context, const Rope& rope, const QkNormR
   detail::run(mortar_qk_norm_rope, context, c, launch);
 }
 
+// See mortar_write_cache_args.
+struct WriteCacheArgs {
+  Tensor k;
+  Tensor v;
+  Tensor k_cache;
+  Tensor v_cache;
+  Tensor slots;
+  Tensor k_scale;
+  Tensor v_scale;
+  Layout layout = Layout::bshd;
+};
+
+inline void write_cache(const Context& context, const WriteCacheArgs& args,
+                        const Launch& launch = {}) {
+  auto c = detail::sized<mortar_write_cache_args>();
+  c.layout = detail::code(args.layout);
+  c.k = args.k.get();
+  c.v = args.v.get();
+  c.k_cache = args.k_cache.get();
+  c.v_cache = args.v_cache.get();
+  c.slots = args.slots.get();
+  c.k_scale = args.k_scale.get();
+  c.v_scale = args.v_scale.get();
+  detail::run(mortar_write_cache, context, c, launch);
+}
+
 }  // namespace mortar

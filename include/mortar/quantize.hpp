@@ -16,6 +16,8 @@ struct Quant {
   std::optional<float> eps;
   Tensor scale;  // makes it static
   Tensor zero_point;
+  Tensor outer_scale;
+  ScaleLayout scale_layout = ScaleLayout::rows;
 };
 
 struct Quantized {
@@ -23,7 +25,21 @@ struct Quantized {
   Tensor scale;
   Tensor zero_point;
   Tensor code_sums;
+  Tensor outer_scale;
 };
+
+// The rows and groups that a layout has room for.
+struct ScaleCounts {
+  int64_t rows;
+  int64_t groups;
+};
+
+constexpr ScaleCounts padded(ScaleLayout layout, ScaleCounts counts) {
+  const auto up = [](int64_t count, int64_t step) { return (count + step - 1) / step * step; };
+  if (layout == ScaleLayout::rows) return counts;
+  return {up(counts.rows, layout == ScaleLayout::swizzled ? 128 : 4),
+          up(counts.groups, layout == ScaleLayout::columns ? 1 : 4)};
+}
 
 namespace detail {
 
@@ -41,6 +57,9 @@ inline mortar_quant lower(const Quant& quant, const Quantized& out) {
   c.scale = out.scale.get();
   c.zero_point = out.zero_point.get();
   c.code_sums = out.code_sums.get();
+  c.static_outer_scale = quant.outer_scale.get();
+  c.outer_scale = out.outer_scale.get();
+  c.scale_layout = code(quant.scale_layout);
   return c;
 }
 
@@ -85,6 +104,7 @@ struct DequantizeArgs {
   Quantized quantized;
   int64_t group_size = 0;
   Tensor out;
+  ScaleLayout scale_layout = ScaleLayout::rows;
 };
 
 inline void dequantize(const Context& context, const DequantizeArgs& args,
@@ -95,7 +115,36 @@ inline void dequantize(const Context& context, const DequantizeArgs& args,
   c.zero_point = args.quantized.zero_point.get();
   c.group_size = args.group_size;
   c.out = args.out.get();
+  c.outer_scale = args.quantized.outer_scale.get();
+  c.scale_layout = detail::code(args.scale_layout);
   detail::run(mortar_dequantize, context, c, launch);
+}
+
+// See mortar_rescale_args.
+struct RescaleArgs {
+  Tensor product;
+  Quantized x;  // of its values, only the width is read
+  Tensor weight_scale;
+  Tensor weight_sums;
+  Tensor weight_zero_point;
+  Tensor bias;
+  Tensor out;
+};
+
+inline void rescale(const Context& context, const RescaleArgs& args, const Launch& launch = {}) {
+  const Tensor& codes = args.x.values;
+  auto c = detail::sized<mortar_rescale_args>();
+  c.product = args.product.get();
+  c.x_scale = args.x.scale.get();
+  c.x_zero_point = args.x.zero_point.get();
+  c.x_code_sums = args.x.code_sums.get();
+  c.x_width = codes.rank > 0 && codes.rank <= MORTAR_MAX_RANK ? codes.shape[codes.rank - 1] : 0;
+  c.weight_scale = args.weight_scale.get();
+  c.weight_sums = args.weight_sums.get();
+  c.weight_zero_point = args.weight_zero_point.get();
+  c.bias = args.bias.get();
+  c.out = args.out.get();
+  detail::run(mortar_rescale, context, c, launch);
 }
 
 }  // namespace mortar

@@ -11,10 +11,11 @@ from mortar._activations import activate
 from mortar._core import version as _version
 from mortar._devices import device, devices, get_num_threads, isas, set_num_threads
 from mortar._errors import Error, InvalidArgument, Status, Unsupported
+from mortar._formats import Quant, Quantized
 from mortar._gpus import synchronize
 from mortar._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
-from mortar._qkv import qk_norm_rope
-from mortar._quantize import Quant, Quantized, choose_qparams, dequantize, quantize
+from mortar._qkv import qk_norm_rope, write_cache
+from mortar._quantize import choose_qparams, dequantize, quantize, rescale
 from mortar._rope import Rope, apply_rope
 from mortar._softmax import cross_entropy, softmax
 from mortar._stats import combine_stats, partial_stats
@@ -47,10 +48,12 @@ __all__ = [
     "partial_stats",
     "qk_norm_rope",
     "quantize",
+    "rescale",
     "rms_norm",
     "set_num_threads",
     "softmax",
     "synchronize",
+    "write_cache",
 ]
 
 

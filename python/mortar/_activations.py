@@ -4,10 +4,8 @@ from typing import Any, Literal, TypeAlias
 
 from mortar import _core
 from mortar._arrays import Array, DTypeLike, as_kind_of, float_output
+from mortar._formats import Quant, Quantized, as_quant
 from mortar._quantize import (
-    Quant,
-    Quantized,
-    as_quant,
     quantized_arrays,
     quantized_result,
     rounding_dtype,

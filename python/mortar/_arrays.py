@@ -28,6 +28,7 @@ _NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
     "uint8": np.dtype(np.uint8),
     "fp8_e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "fp8_e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "fp8_e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
     "int32": np.dtype(np.int32),
     "int64": np.dtype(np.int64),
 }
@@ -37,6 +38,7 @@ _NAMES: dict[Any, str] = {
     for name, dtype in _NUMPY_DTYPES.items()
     for alias in (name, dtype, dtype.type, dtype.name, f"torch.{dtype.name}")
 }
+_NAMES |= dict.fromkeys(("fp4_e2m1", "float4_e2m1fn", "torch.float4_e2m1fn_x2"), "fp4_e2m1")
 
 FLOATS = ("f32", "f16", "bf16")
 

@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 from mortar._arrays import Array
 from mortar._rope import Angles, Pairing
 
-# dtype, scheme, quant_min, quant_max, group_size, eps, scale, zero_point
+# dtype, scheme, quant_min, quant_max, group_size, eps, scale, zero_point, outer_scale, scale_layout
 QuantFields: TypeAlias = tuple[
-    str, str, int | None, int | None, int | None, float | None, Array, Array
+    str, str, int | None, int | None, int | None, float | None, Array, Array, Array, str
 ]
-# values, scale, zero_point, code_sums
-QuantizedArrays: TypeAlias = tuple[Array, Array, Array, Array]
+# values, scale, zero_point, code_sums, outer_scale
+QuantizedArrays: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
 # name, shape, placements, axes
 Sharded: TypeAlias = tuple[str, Sequence[int], Sequence[int], Sequence[int] | None]
@@ -111,6 +111,8 @@ cross_entropy: _Operation
 quantize: _Operation
 choose_qparams: _Operation
 dequantize: _Operation
+rescale: _Operation
+write_cache: _Operation
 partial_stats: _Operation
 combine_stats: _Operation
 apply_rope: _Operation

@@ -15,7 +15,9 @@ from mortar._errors import error
 # As DLPack numbers streams. The driver's number for the default one is 0.
 _UNORDERED, _DEFAULT_STREAM = -1, 1
 
-FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
+FP8 = tuple(
+    map(np.dtype, (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float8_e8m0fnu))
+)
 
 
 def library_if(name: str, kind: str, array: Any) -> Any:

@@ -6,10 +6,8 @@ from typing import Any, Literal, TypeAlias
 from mortar import _core
 from mortar._activations import Activation
 from mortar._arrays import Array, DTypeLike, as_kind_of, describe, empty, float_output
+from mortar._formats import Quant, Quantized, as_quant
 from mortar._quantize import (
-    Quant,
-    Quantized,
-    as_quant,
     quantized_arrays,
     quantized_result,
     rounding_dtype,

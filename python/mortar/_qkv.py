@@ -37,8 +37,8 @@ def qk_norm_rope(
     """RMSNorm over each head of q and k, then `rope`, then k and v into their caches, in one pass.
 
     Caches are `[blocks, block_size, heads, dim]`. Each token has a slot, `block * block_size +
-    offset`, or -1 for padding. An fp8 cache holds values over their scale: a number, or one per
-    head. `out=(q, k)` is in place.
+    offset`, or -1 for padding. An fp8 or int8 cache holds values over their scale: a number, or
+    one per head. `out=(q, k)` is in place.
     """
     if not isinstance(rope, Rope):
         raise error("invalid_argument", f"{_NAME}: rope must be a Rope, got {type(rope).__name__}")
@@ -63,3 +63,22 @@ def qk_norm_rope(
         as_kind_of(q, q_out) if given_q is None else q_out,
         as_kind_of(k, k_out) if given_k is None else k_out,
     )
+
+
+def write_cache(
+    k: Array,
+    v: Array | None,
+    *,
+    k_cache: Array,
+    v_cache: Array | None,
+    slots: Array | Sequence[int],
+    k_scale: Array | float | None = None,
+    v_scale: Array | float | None = None,
+    layout: Layout = "bshd",
+) -> None:
+    """Copies each token's k and v to its slot, as `qk_norm_rope` ends by doing.
+
+    It is for layers without RoPE. v and its cache may both be None.
+    """
+    k_scale, v_scale = as_f32(k_scale, k), as_f32(v_scale, k)
+    _core.write_cache(k, v, k_cache, v_cache, slots, k_scale, v_scale, layout)

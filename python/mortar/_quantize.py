@@ -1,10 +1,6 @@
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING
 
 from mortar import _core
 from mortar._arrays import (
@@ -18,91 +14,11 @@ from mortar._arrays import (
     empty,
     float_output,
 )
-from mortar._errors import error, wrong_type
+from mortar._errors import error
+from mortar._formats import Quant, Quantized, as_quant, scale_shape
 
 if TYPE_CHECKING:
-    from mortar._core import QuantFields, QuantizedArrays
-
-Scheme: TypeAlias = Literal[
-    "symmetric",
-    "asymmetric",
-    "torchao_symmetric",
-    "torchao_no_clipping",
-    "executorch",
-    "decomposed_symmetric",
-    "decomposed_asymmetric",
-    "onnx",
-    "executorch_cpu",
-]
-
-_CODES = ("int8", "uint8", "fp8_e4m3", "fp8_e5m2")
-
-
-@dataclass(frozen=True, eq=False)
-class Quant:
-    """How to quantise: per row, or per `group_size` columns. A given `scale` makes it static.
-
-    `quant_min` and `quant_max` narrow the dtype's range, and `eps` is the least scale. A static
-    `scale` or `zero_point` is a number, or an array that broadcasts to `x.shape[:-1] + (groups,)`.
-    `code_sums` asks for the sum of each group's integer codes.
-    """
-
-    dtype: DTypeLike = "int8"
-    _: KW_ONLY
-    scheme: Scheme = "symmetric"
-    quant_min: int | None = None
-    quant_max: int | None = None
-    group_size: int | None = None
-    eps: float | None = None
-    scale: Array | float | None = None
-    zero_point: Array | float | None = None
-    zero_point_dtype: DTypeLike = "int32"
-    code_sums: bool = False
-    _fields: QuantFields = field(init=False, repr=False)
-
-    def __post_init__(self) -> None:
-        def number(name: str, convert: Callable[[Any], Any]) -> Any:
-            value = getattr(self, name)
-            try:
-                return None if value is None else convert(value)
-            except (TypeError, ValueError):
-                kind = "a number" if convert is float else "an integer"
-                raise wrong_type(f"Quant: {name} must be {kind}, got {value!r}") from None
-
-        for name, allowed in (("dtype", _CODES), ("zero_point_dtype", ("int32", "f32"))):
-            object.__setattr__(self, name, dtype_name("Quant", name, getattr(self, name), allowed))
-        fields = (
-            self.dtype,
-            self.scheme,
-            *(number(name, operator.index) for name in ("quant_min", "quant_max", "group_size")),
-            number("eps", float),
-            as_f32(self.scale),
-            as_f32(self.zero_point),
-        )
-        object.__setattr__(self, "_fields", fields)
-
-    def _fields_for(self, x: Array) -> QuantFields:
-        if self.scale is None or _core.gpu_of(x) is None:
-            return self._fields
-        return (*self._fields[:6], as_f32(self.scale, x), as_f32(self.zero_point, x))
-
-
-@dataclass(eq=False)
-class Quantized:
-    """Codes that stand for `(values - zero_point) * scale`, with parameters for each group."""
-
-    values: Array
-    scale: Array
-    zero_point: Array | None = None
-    group_size: int | None = None
-    code_sums: Array | None = None
-
-
-_plain_quant = lru_cache(Quant)
-
-
-def as_quant(quant: Quant | str) -> Quant:
-    return quant if isinstance(quant, Quant) else _plain_quant(quant)
+    from mortar._core import QuantizedArrays
 
 
 def rounding_dtype(operation: str, out_dtype: DTypeLike | None) -> str | None:
@@ -110,22 +26,29 @@ def rounding_dtype(operation: str, out_dtype: DTypeLike | None) -> str | None:
 
 
 def _new_parameters(x: Array, shape: tuple[int, ...], quant: Quant) -> tuple[Array, Array]:
-    # A shape or a group size that makes no sense is left for the call to refuse.
-    size = quant.group_size or 0
-    groups = (*shape[:-1], shape[-1] // size if shape and size > 0 else 1)
-    return empty(x, groups, "f32"), empty(x, groups, quant.zero_point_dtype)
+    groups = scale_shape(shape, quant.group_size)
+    in_rows = quant.scale_layout == "rows"
+    laid_out = groups if in_rows else scale_shape(shape, quant.group_size, quant.scale_layout)
+    zero_point = empty(x, groups, quant.zero_point_dtype) if quant._scale_dtype == "f32" else None
+    return empty(x, laid_out, quant._scale_dtype), zero_point
 
 
-def check_quantized(operation: str, quant: Quant, out: object) -> None:
-    if not isinstance(out, Quantized):
-        got = type(out).__name__
-        raise error("invalid_argument", f"{operation}: out must be a Quantized, got {got}")
+def require_quantized(operation: str, name: str, given: object) -> None:
+    if not isinstance(given, Quantized):
+        got = type(given).__name__
+        raise error("invalid_argument", f"{operation}: {name} must be a Quantized, got {got}")
+
+
+def check_quantized(operation: str, quant: Quant, out: Quantized) -> None:
+    require_quantized(operation, "out", out)
     if out.values is None:
         raise error("invalid_argument", f"{operation}: out must have values, got None")
     if out.zero_point is None and quant.zero_point is not None:
         raise error("invalid_argument", f"{operation}: out must have a zero_point, got None")
     if out.code_sums is None and quant.code_sums:
         raise error("invalid_argument", f"{operation}: out must have code_sums, got None")
+    if out.outer_scale is None and quant._scale_dtype == "fp8_e4m3":
+        raise error("invalid_argument", f"{operation}: out must have an outer_scale, got None")
 
 
 def quantized_arrays(
@@ -135,20 +58,26 @@ def quantized_arrays(
     if out is None:
         shape, _ = describe(operation, "x", x)
         scale, zero_point = _new_parameters(x, shape, quant)
-        sums = empty(x, scale.shape, "int32") if quant.code_sums else None
-        return empty(x, shape, quant.dtype), scale, zero_point, sums
+        sums = empty(x, scale_shape(shape, quant.group_size), "int32") if quant.code_sums else None
+        if quant.dtype != "fp4_e2m1":
+            return empty(x, shape, quant.dtype), scale, zero_point, sums, None
+        is_nvfp4 = quant._scale_dtype == "fp8_e4m3"
+        outer_scale = empty(x, scale_shape(shape, None), "f32") if is_nvfp4 else None
+        return empty(x, scale_shape(shape, 2), "uint8"), scale, zero_point, sums, outer_scale
     check_quantized(operation, quant, out)
     # Sums that `out` has are written even if unasked, so that they are never stale.
-    return out.values, out.scale, out.zero_point, out.code_sums
+    return out.values, out.scale, out.zero_point, out.code_sums, out.outer_scale
 
 
 def quantized_result(
     x: Array, quant: Quant, out: Quantized | None, arrays: QuantizedArrays
 ) -> Quantized:
     if out is None:
-        values, scale, zero_point, sums = (as_kind_of(x, array) for array in arrays)
-        return Quantized(values, scale, zero_point, quant.group_size, sums)
-    out.group_size = quant.group_size
+        values, scale, zero_point, sums, outer = (as_kind_of(x, array) for array in arrays)
+        return Quantized(
+            values, scale, zero_point, quant.group_size, sums, outer, quant.scale_layout
+        )
+    out.group_size, out.scale_layout = quant.group_size, quant.scale_layout
     return out
 
 
@@ -160,7 +89,10 @@ def choose_qparams(
     out: tuple[Array, Array] | None = None,
     out_dtype: DTypeLike | None = None,
 ) -> tuple[Array, Array]:
-    """The scale and zero point that `quantize` would use, each `x.shape[:-1] + (groups,)`."""
+    """The scale and zero point that `quantize` would use, each `x.shape[:-1] + (groups,)`.
+
+    A block-scaled format has None for the second. NVFP4 needs its `outer_scale` given.
+    """
     quant = as_quant(quant)
     if out is None:
         scale, zero_point = _new_parameters(x, describe("choose_qparams", "x", x)[0], quant)
@@ -203,14 +135,59 @@ def dequantize(
     out_dtype: DTypeLike | None = None,
 ) -> Array:
     """`(values - zero_point) * scale`, by default in f32. `dtype` and `out_dtype` mean the same."""
-    if not isinstance(quantized, Quantized):
-        got = type(quantized).__name__
-        raise error("invalid_argument", f"dequantize: quantized must be a Quantized, got {got}")
+    require_quantized("dequantize", "quantized", quantized)
     if dtype is not None and out_dtype is not None:
         raise error("invalid_argument", "dequantize: one of dtype and out_dtype must be None")
     wanted = out_dtype if dtype is None else dtype
     values = quantized.values
-    y = float_output("dequantize", values, out, "f32" if wanted is None and out is None else wanted)
     scale, zero_point = as_f32(quantized.scale, values), as_f32(quantized.zero_point, values)
-    _core.dequantize((values, scale, zero_point, None), quantized.group_size, y)
+    if out is None:
+        shape, codes = describe("dequantize", "values", values)
+        is_fp4 = (
+            codes == "uint8"
+            and scale is not None
+            and describe("dequantize", "scale", scale)[1] != "f32"
+        )
+        if is_fp4 and shape:
+            shape = (*shape[:-1], 2 * shape[-1])
+        y = empty(values, shape, rounding_dtype("dequantize", wanted) or "f32")
+    else:
+        y = float_output("dequantize", values, out, wanted)
+    arrays = values, scale, zero_point, None, as_f32(quantized.outer_scale, values)
+    _core.dequantize(arrays, quantized.group_size, quantized.scale_layout, y)
     return as_kind_of(values, y) if out is None else out
+
+
+def check_rescalable(x: Quantized) -> None:
+    require_quantized("rescale", "x", x)
+    if x.scale_layout != "rows":
+        expected = "x must have its scales in rows"
+        raise error("invalid_argument", f"rescale: {expected}, got {x.scale_layout}")
+
+
+def rescale(
+    product: Array,
+    x: Quantized,
+    weight_scale: Array | float,
+    *,
+    weight_sums: Array | None = None,
+    weight_zero_point: Array | float | None = None,
+    bias: Array | None = None,
+    out: Array | None = None,
+    out_dtype: DTypeLike | None = None,
+) -> Array:
+    """Turns the int32 product of x's codes with a weight's into floats, by default f32.
+
+    x has one scale for each row, and the rest broadcast to the product. A zero point of x needs
+    `weight_sums`, the sum of each column's codes. One of the weight needs x's `code_sums`.
+    """
+    check_rescalable(x)
+    wanted = "f32" if out is None and out_dtype is None else out_dtype
+    y = float_output("rescale", product, out, wanted, "product")
+    arrays = x.values, as_f32(x.scale, product), as_f32(x.zero_point, product), x.code_sums, None
+    weight_scale, weight_zero_point = (
+        as_f32(weight_scale, product),
+        as_f32(weight_zero_point, product),
+    )
+    _core.rescale(product, arrays, weight_scale, weight_sums, weight_zero_point, bias, y)
+    return as_kind_of(product, y) if out is None else out

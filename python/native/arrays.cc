@@ -25,6 +25,7 @@ std::array formats = {
     Format{DType::uint8, {1, 8, 1}, "uint8"},
     Format{DType::fp8_e4m3, {10, 8, 1}, "float8_e4m3fn"},
     Format{DType::fp8_e5m2, {12, 8, 1}, "float8_e5m2"},
+    Format{DType::fp8_e8m0, {14, 8, 1}, "float8_e8m0fnu"},
     Format{DType::int32, {0, 32, 1}, "int32"},
     Format{DType::int64, {0, 64, 1}, "int64"},
     Format{DType::int64, {0, 64, 1}, "longlong"},

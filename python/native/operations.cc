@@ -97,6 +97,8 @@ void bind_operations(nb::module_& module) {
   define_plain(module, "quantize", quantize);
   define_plain(module, "choose_qparams", choose_qparams);
   define_plain(module, "dequantize", dequantize);
+  define_plain(module, "rescale", rescale);
+  define_plain(module, "write_cache", write_cache);
   define_plain(module, "partial_stats", partial_stats);
   define_plain(module, "combine_stats", combine_stats);
   define_plain(module, "apply_rope", apply_rope);

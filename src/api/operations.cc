@@ -50,6 +50,11 @@ mortar_status mortar_dequantize(const mortar_context* context, const mortar_dequ
   return api::call<core::DequantizeTask>("dequantize", "dequantize", context, args, launch, error);
 }
 
+mortar_status mortar_rescale(const mortar_context* context, const mortar_rescale_args* args,
+                             const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::RescaleTask>("rescale", "rescale", context, args, launch, error);
+}
+
 mortar_status mortar_apply_rope(const mortar_context* context, const mortar_apply_rope_args* args,
                                 const mortar_launch* launch, mortar_error* error) {
   return api::call<core::HeadTask>("apply_rope", "head", context, args, launch, error);
@@ -64,6 +69,11 @@ mortar_status mortar_qk_norm_rope(const mortar_context* context,
                                   const mortar_qk_norm_rope_args* args, const mortar_launch* launch,
                                   mortar_error* error) {
   return api::call<core::QkvTask>("qk_norm_rope", "head", context, args, launch, error);
+}
+
+mortar_status mortar_write_cache(const mortar_context* context, const mortar_write_cache_args* args,
+                                 const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::CacheTask>("write_cache", "cache", context, args, launch, error);
 }
 
 mortar_status mortar_rope_tables(const mortar_context* context, const mortar_rope_tables_args* args,

@@ -95,8 +95,7 @@ bool check_operands(ops::Checker& check, const Args& args, ops::Shape& shape) {
                       args.rows, args.width);
   }
   const ops::Shape results = shape.leading().followed_by(1);
-  int64_t rows = 1;
-  for (int axis = 0; axis < results.rank; ++axis) rows *= results.sizes[axis];
+  const int64_t rows = results.count();
   if (args.x == nullptr && !check_image(check, "x_image", args.x_image, true, rows, args.width))
     return false;
   if (args.scale != nullptr) {
@@ -114,6 +113,7 @@ bool check_operands(ops::Checker& check, const Args& args, ops::Shape& shape) {
 bool lower(ops::Checker& check, const Args& args, vulkan::ImageTask& task) {
   ops::Shape shape;
   if (!check_operands(check, args, shape) ||
+      !check.option("scheme", args.scheme, MORTAR_SCHEME_EXECUTORCH_CPU) ||
       !ops::choose_format(check, quant_of(args), task.format))
     return false;
   ops::Lowering lowering(task.grid, shape, shape.rank - 1);

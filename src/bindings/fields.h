@@ -41,9 +41,10 @@ inline constexpr std::tuple<> kFields{};
 FIELDS(Quant, OPTION(dtype), OPTION(scheme), FIELD(optional, quant_min), FIELD(optional, quant_max),
        FIELD(size, group_size), FIELD(optional, eps),
        Field("the static scale", Role::input, &Args::scale),
-       Field("the static zero_point", Role::input, &Args::zero_point));
+       Field("the static zero_point", Role::input, &Args::zero_point), IN(outer_scale),
+       OPTION(scale_layout));
 // These have the role of the field that holds them.
-FIELDS(Quantized, OUT(values), OUT(scale), OUT(zero_point), OUT(code_sums));
+FIELDS(Quantized, OUT(values), OUT(scale), OUT(zero_point), OUT(code_sums), OUT(outer_scale));
 
 FIELDS(NormArgs, IN(x), IN(residual), IN(weight), IN(bias), OPTION(eps), OPTION(weight_offset),
        OPTION(rounding), OPTION(axis), IN(stats), OUT(residual_out), OUT(mean), OUT(inv_std),
@@ -66,7 +67,10 @@ FIELDS(QuantizeArgs, IN(x), OPTION(quant), IN(smooth), FIELD(optional, out_dtype
        OUT(out));
 FIELDS(ChooseQParamsArgs, IN(x), OPTION(quant), FIELD(optional, out_dtype), IN(stats), OUT(scale),
        OUT(zero_point));
-FIELDS(DequantizeArgs, IN(quantized), FIELD(size, group_size), OUT(out));
+FIELDS(DequantizeArgs, IN(quantized), FIELD(size, group_size), FIELD(optional, scale_layout),
+       OUT(out));
+FIELDS(RescaleArgs, IN(product), IN(x), IN(weight_scale), IN(weight_sums), IN(weight_zero_point),
+       IN(bias), OUT(out));
 
 FIELDS(PartialStatsArgs, IN(x), OPTION(kind), OPTION(axis), IN(smooth), FIELD(optional, out_dtype),
        OPTION(scale), FIELD(optional, softcap), FIELD(indices, targets), OPTION(first_column),
@@ -83,6 +87,8 @@ FIELDS(QkNormRopeArgs, IN(q), IN(k), FIELD(indices, positions), OPTION(norm), IN
        IN(k_weight), OPTION(eps), OPTION(weight_offset), OPTION(layout), OPTION(norm_rounding),
        OPTION(rope_rounding), IN(v), OUT(k_cache), OUT(v_cache), FIELD(indices, slots), IN(k_scale),
        IN(v_scale), OUT(q_out), OUT(k_out));
+FIELDS(WriteCacheArgs, IN(k), IN(v), OUT(k_cache), OUT(v_cache), FIELD(indices, slots), IN(k_scale),
+       IN(v_scale), OPTION(layout));
 
 FIELDS(NormBackwardArgs, IN(dy), IN(x), IN(weight), IN(dsum), IN(stats), IN(row_sums), OPTION(kind),
        OPTION(eps), OPTION(weight_offset), OPTION(axis), OUT(dx), OUT(dresidual), OUT(dweight),

@@ -12,8 +12,9 @@ namespace mortar::core {
 // One with column sums may have no rows, and then writes zeros to them.
 using Task =
     std::variant<const RowTask*, const SoftmaxTask*, const CombineTask*, const DequantizeTask*,
-                 const HeadTask*, const QkvTask*, const TablesTask*, const NormGradientTask*,
-                 const AddGradientTask*, const ActivationGradientTask*, const SoftmaxGradientTask*,
+                 const RescaleTask*, const HeadTask*, const CacheTask*, const QkvTask*,
+                 const TablesTask*, const NormGradientTask*, const AddGradientTask*,
+                 const ActivationGradientTask*, const SoftmaxGradientTask*,
                  const TableGradientTask*>;
 
 class Backend {

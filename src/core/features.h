@@ -32,6 +32,9 @@ enum class Stage : int32_t {
   activation_gradient,
   softmax_gradient,
   loss_gradient,
+  block_scales,
+  padded_scales,
+  rescale,
 };
 
 template <class Enum>
@@ -94,4 +97,7 @@ inline constexpr std::array mortar::detail::kWords<mortar::core::Stage>{
     "gradients of the scaled residual add",
     "gradients of activations",
     "gradients of softmax",
-    "gradients of cross-entropy"};
+    "gradients of cross-entropy",
+    "block-scaled formats",
+    "layouts of scales",
+    "rescaling of integer products"};

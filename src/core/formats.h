@@ -66,8 +66,26 @@ using BF16 = SmallFloat<uint16_t, 7, 127, 0x7F7F, 0x7F80, 0x7FC0>;
 using E4M3 = SmallFloat<uint8_t, 3, 7, 0x7E, 0x7E, 0x7F>;   // saturates at 448
 using E5M2 = SmallFloat<uint8_t, 2, 15, 0x7B, 0x7B, 0x7E>;  // saturates at 57344
 
+// Only an exponent. It has no zero.
+struct E8M0 {
+  static constexpr uint8_t kNaN = 255;
+
+  uint8_t bits;
+
+  // Of NaN, or of a power of two that it holds.
+  MORTAR_HOST_DEVICE static E8M0 from(double value) {
+    const uint64_t field = std::bit_cast<uint64_t>(value) >> 52;
+    return {std::isnan(value) ? kNaN : static_cast<uint8_t>(field - 1023 + 127)};
+  }
+
+  MORTAR_HOST_DEVICE explicit operator double() const {
+    return bits == kNaN ? std::numeric_limits<double>::quiet_NaN() : power_of_two(bits - 127);
+  }
+};
+
 constexpr bool is_float(DType dtype) { return dtype >= DType::f32 && dtype <= DType::bf16; }
 constexpr bool is_fp8(DType dtype) { return dtype == DType::fp8_e4m3 || dtype == DType::fp8_e5m2; }
+constexpr bool is_int8(DType dtype) { return dtype == DType::int8 || dtype == DType::uint8; }
 
 template <class T>
 MORTAR_HOST_DEVICE T read(const std::byte* address) {
@@ -94,7 +112,9 @@ MORTAR_HOST_DEVICE inline double load(DType dtype, const std::byte* address) {
     case DType::uint8: return read<uint8_t>(address);
     case DType::fp8_e4m3: return static_cast<double>(read<E4M3>(address));
     case DType::fp8_e5m2: return static_cast<double>(read<E5M2>(address));
+    case DType::fp8_e8m0: return static_cast<double>(read<E8M0>(address));
     case DType::none:
+    case DType::fp4_e2m1:
     case DType::int32:
     case DType::int64: break;
   }
@@ -112,7 +132,9 @@ MORTAR_HOST_DEVICE inline void store(DType dtype, std::byte* address, double val
     case DType::fp8_e4m3: return write(address, E4M3::from(value));
     case DType::fp8_e5m2: return write(address, E5M2::from(value));
     case DType::int32: return write(address, static_cast<int32_t>(value));
+    case DType::fp8_e8m0: return write(address, E8M0::from(value));
     case DType::none:
+    case DType::fp4_e2m1:
     case DType::int64: return write(address, static_cast<int64_t>(value));
   }
 }

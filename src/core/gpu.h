@@ -4,11 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "mortar/enums.hpp"
+#include "core/grid.h"
 
 namespace mortar::core {
-
-constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 // The message is "<what>: <why>". Both outlive the call.
 struct [[nodiscard]] Outcome {
@@ -29,8 +27,17 @@ struct Stream {
 };
 
 // What the host checks before a call, and a GPU can only check inside a kernel.
-enum class Fault : int32_t { position_id, slot, scale, zero_point, stats, target };
-constexpr int kFaults = 6;
+enum class Fault : int32_t {
+  position_id,
+  slot,
+  scale,
+  zero_point,
+  stats,
+  target,
+  outer_scale,
+  weight_sums
+};
+constexpr int kFaults = 8;
 
 class Gpu {
  public:

@@ -9,6 +9,8 @@
 
 namespace mortar::core {
 
+constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
 using PerAxis = std::array<int64_t, MORTAR_MAX_RANK>;
 
 // At least one axis, walked in row-major order.

@@ -100,6 +100,12 @@ MORTAR_HOST_DEVICE inline QParams choose(const QuantFormat& format, float lo, fl
       const float scale = bounded(hi == lo ? 1 : step(lo, hi, steps), format.eps);
       return {scale, format.min - lo / scale};
     }
+    case Scheme::mx_floor:
+    case Scheme::mx_rceil:
+    case Scheme::mx_even:
+    case Scheme::mx_ceil:
+    case Scheme::nvfp4:
+    case Scheme::nvfp4_vllm: break;  // core/block_scales.h has these
   }
   __builtin_unreachable();
 }

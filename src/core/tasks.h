@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/block_scales.h"
 #include "core/features.h"
 #include "core/grid.h"
+#include "core/padded_scales.h"
 #include "core/qparams.h"
 
 namespace mortar::core {
@@ -77,6 +79,17 @@ struct NormStage {
   SplitStats split;
 };
 
+// The scales are of one byte, and there is no static one, zero point, sum of codes or split.
+struct BlockStage {
+  static Stage stage() { return Stage::block_scales; }
+  MxRule mx;
+  View static_outer_scale;  // NVFP4 has one of these two at least, and MX neither
+  View outer_scale;
+
+  bool is_nvfp4() const { return static_outer_scale || outer_scale; }
+};
+
+// A row's last group may be short. For fp4, the view of the codes has half the grid's columns.
 struct QuantStage {
   static Stage stage() { return Stage::quantize; }
   QuantFormat format;
@@ -90,6 +103,8 @@ struct QuantStage {
   View code_sums;
   SplitStats split;
   std::optional<OperandStage<Stage::float_out>> float_out;  // in input_dtype, before `smooth`
+  std::optional<BlockStage> blocks;
+  std::optional<PaddedScales> padded;
 };
 
 // load -> [add, store the sum] -> [gate] -> [centre, normalise, weight, bias] -> [gate] -> ...
@@ -160,6 +175,28 @@ struct DequantizeTask {
   View scale;
   View zero_point;
   View out;
+  DType codes;  // the values' dtype, or fp4
+  View outer_scale;
+  std::optional<PaddedScales> padded;
+
+  bool is_block_scaled() const { return scale.dtype != DType::f32; }
+};
+
+// out = (product - zero_point * weight_sums - weight_zero_point * (code_sums - depth * zero_point))
+//       * weight_scale * scale + bias
+struct RescaleTask {
+  static Stage stage() { return Stage::rescale; }
+  Grid grid;
+  View product;
+  View scale;  // these three have one for each row
+  View zero_point;
+  View code_sums;
+  int64_t depth;
+  View weight_scale;
+  View weight_sums;  // int32. Without them, a zero point must be 0
+  View weight_zero_point;
+  View bias;
+  View out;
 };
 
 // Pair k rotates by positions[axes[k]] * frequencies[k]. The position axis is the view's column.
@@ -207,7 +244,7 @@ struct HeadTask {
   int64_t heads() const { return grid.rows.shape[grid.rows.rank - 1]; }
 };
 
-// Copies each token's heads to its slot, as floats or as fp8 with a static scale.
+// Copies each token's heads to its slot, as floats or as codes with a static scale.
 struct CacheStage {
   static Stage stage() { return Stage::kv_cache; }
   Grid grid;  // batch, token, head
@@ -220,20 +257,26 @@ struct CacheStage {
   int64_t heads() const { return grid.rows.shape[2]; }
 };
 
-// A row is a token. The grids of q and k count the same tokens, and may have no heads.
-struct QkvTask {
+// A row is a token.
+struct CacheTask {
   Grid grid;
-  HeadTask q;
-  HeadTask k;
   View slots;
   int64_t slot_count;
-  std::optional<CacheStage> k_cache;  // its source is k.out
-  std::optional<CacheStage> v_cache;
+  std::optional<CacheStage> k;
+  std::optional<CacheStage> v;
 
   // -1: the token goes to no cache.
   int64_t slot(int64_t token) const {
     return slots ? load_index(slots.dtype, grid.address(slots, token)) : -1;
   }
+};
+
+// A row is a token. The grids of q and k count the same tokens, and may have no heads.
+struct QkvTask {
+  Grid grid;
+  HeadTask q;
+  HeadTask k;
+  CacheTask caches;  // k's source is k.out
 };
 
 // A row is a token.

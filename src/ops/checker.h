@@ -18,6 +18,7 @@ using detail::word;
 
 inline constexpr DTypes kF32{DType::f32};
 inline constexpr DTypes kFloats{DType::f32, DType::f16, DType::bf16};
+inline constexpr DTypes kZeroPoints{DType::int32, DType::f32};
 inline constexpr DTypes kIndices{DType::int32, DType::int64};
 
 struct Named {

@@ -241,7 +241,7 @@ bool lower(Checker& check, const mortar_qk_norm_rope_backward_args& args, Backwa
                      check.finite("weight_offset", args.weight_offset) &&
                      check_heads(check, "q", args.q, layout, *args.rope) &&
                      check_heads(check, "k", args.k, layout, *args.rope) &&
-                     check_tokens(check, {"k", args.k}, *args.q, layout) &&
+                     check_tokens(check, {"k", args.k}, {"q", args.q}, layout) &&
                      positions.read(check, "positions", args.positions, *args.rope) &&
                      positions.align(check, "q", *args.q, layout);
   if (!valid) return false;

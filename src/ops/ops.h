@@ -25,12 +25,14 @@ bool lower(Checker& check, const mortar_partial_stats_args& args, PartialStats& 
 bool lower(Checker& check, const mortar_combine_stats_args& args, core::CombineTask& task);
 bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task);
 bool lower(Checker& check, const mortar_dequantize_args& args, core::DequantizeTask& task);
+bool lower(Checker& check, const mortar_rescale_args& args, core::RescaleTask& task);
 // The backward passes reuse these two. They set task.transposed first, and give dy as x, and dx as
 // out, which may then be null.
 bool lower(Checker& check, const mortar_apply_rope_args& args, core::HeadTask& task);
 bool lower(Checker& check, const mortar_rope_rotate_args& args, core::HeadTask& task);
 bool lower(Checker& check, const mortar_rope_tables_args& args, core::TablesTask& task);
 bool lower(Checker& check, const mortar_qk_norm_rope_args& args, core::QkvTask& task);
+bool lower(Checker& check, const mortar_write_cache_args& args, core::CacheTask& task);
 
 // The backward passes that are one task.
 bool lower(Checker& check, const mortar_activate_backward_args& args,
@@ -76,9 +78,10 @@ bool lower_logit_stats(Checker& check, const mortar_partial_stats_args& args,
 
 // The format that `quant` asks for, with its own bounds and eps.
 bool choose_format(Checker& check, const mortar_quant& quant, core::QuantFormat& format);
+core::MxRule mx_rule_of(const core::QuantFormat& format);
 
-// Each static scale must be finite and have a finite reciprocal.
-bool check_scales(Checker& check, const char* name, const mortar_tensor* scales);
+// The caches and slots of a call on heads, whose k and v have been checked.
+bool lower_caches(Checker& check, const mortar_write_cache_args& args, core::CacheTask& task);
 
 // Optional combined statistics of a kind, for rows that `rows` counts.
 bool check_stats(Checker& check, const mortar_tensor* stats, StatsKind kind, const Shape& rows);

@@ -14,12 +14,16 @@ bool check_heads(Checker& check, const char* name, const mortar_tensor* x,
                     name, layout.rank, word(layout.layout), rope.head_dim, ShapeText(*x).c_str());
 }
 
-bool check_tokens(Checker& check, Named x, const mortar_tensor& q, const LayoutFacts& layout) {
-  const auto same = [&](int axis) { return axis < 0 || x.tensor->shape[axis] == q.shape[axis]; };
+bool check_tokens(Checker& check, Named x, Named first, const LayoutFacts& layout) {
+  const mortar_tensor& other = *first.tensor;
+  const auto same = [&](int axis) {
+    return axis < 0 || x.tensor->shape[axis] == other.shape[axis];
+  };
   return (x.tensor->rank == layout.rank && same(layout.batch_axis) && same(layout.token_axis)) ||
          check.fail(Status::invalid_shape,
-                    "%s must have the tokens of q, of shape %s in layout %s, got shape %s", x.name,
-                    ShapeText(q).c_str(), word(layout.layout), ShapeText(*x.tensor).c_str());
+                    "%s must have the tokens of %s, of shape %s in layout %s, got shape %s", x.name,
+                    first.name, ShapeText(other).c_str(), word(layout.layout),
+                    ShapeText(*x.tensor).c_str());
 }
 
 mortar_tensor in_bshd(const mortar_tensor& x, const LayoutFacts& layout) {

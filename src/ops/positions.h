@@ -24,8 +24,8 @@ inline constexpr LayoutFacts kLayouts[] = {{Layout::bshd, 4, 0, 1, 2},
 bool check_heads(Checker& check, const char* name, const mortar_tensor* x,
                  const LayoutFacts& layout, const mortar_rope& rope);
 
-// That x has the same batch and tokens as q.
-bool check_tokens(Checker& check, Named x, const mortar_tensor& q, const LayoutFacts& layout);
+// That x has the same batch and tokens as `first`.
+bool check_tokens(Checker& check, Named x, Named first, const LayoutFacts& layout);
 
 // The same memory as batch, token and head, then any column axis.
 mortar_tensor in_bshd(const mortar_tensor& x, const LayoutFacts& layout);

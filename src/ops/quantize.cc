@@ -1,75 +1,14 @@
-#include <cfloat>
 #include <cinttypes>
 #include <cmath>
 
 #include "core/quant_formats.h"
 #include "ops/ops.h"
+#include "ops/scales.h"
 
 namespace mortar::ops {
 namespace {
 
 using core::QuantFormat;
-
-constexpr DTypes kCodes = [] {
-  DTypes all;
-  for (const core::CodeRange& range : core::kCodeRanges) all.add(range.dtype);
-  return all;
-}();
-constexpr DTypes kZeroPoints{DType::int32, DType::f32};
-
-bool check_fp8_options(Checker& check, const mortar_quant& quant, const QuantFormat& format) {
-  if (format.scheme != Scheme::symmetric) {
-    return check.fail(Status::invalid_argument, "scheme must be symmetric for fp8, got %s",
-                      word(format.scheme));
-  }
-  if (quant.quant_min != nullptr || quant.quant_max != nullptr) {
-    return check.fail(Status::invalid_argument,
-                      "quant_min and quant_max must go with an integer dtype, got %s",
-                      name_of(format.dtype));
-  }
-  return true;
-}
-
-bool choose_integer_range(Checker& check, const mortar_quant& quant, QuantFormat& format) {
-  const auto least = static_cast<int>(format.min);
-  const auto most = static_cast<int>(format.max);
-  const int min = quant.quant_min != nullptr ? *quant.quant_min : least;
-  const int max = quant.quant_max != nullptr ? *quant.quant_max : most;
-  if (min >= max) {
-    return check.fail(Status::out_of_range, "quant_min must be below quant_max, got %d and %d", min,
-                      max);
-  }
-  if (min < least || max > most) {
-    return check.fail(Status::out_of_range,
-                      "quant_min and quant_max must be from %d to %d for %s, got %d and %d", least,
-                      most, name_of(format.dtype), min, max);
-  }
-  format.min = static_cast<float>(min);
-  format.max = static_cast<float>(max);
-  if (quant.static_scale != nullptr) return true;
-
-  const bool needs_negatives = format.scheme == Scheme::torchao_no_clipping;
-  if (!core::traits_of(format.scheme).centred && !needs_negatives) return true;
-  if (format.dtype == DType::uint8) {
-    return check.fail(Status::invalid_argument,
-                      "scheme %s must have signed codes, got uint8; asymmetric suits uint8",
-                      word(format.scheme));
-  }
-  return (max > 0 && (needs_negatives ? min < 0 : min <= 0)) ||
-         check.fail(
-             Status::out_of_range,
-             "quant_min and quant_max must lie either side of 0 for scheme %s, got %d and %d",
-             word(format.scheme), min, max);
-}
-
-// Replaces a group size of 0 by the width.
-bool choose_group(Checker& check, int64_t width, int64_t& group_size) {
-  if (group_size == 0) group_size = width;
-  return (group_size > 0 && width % group_size == 0) ||
-         check.fail(Status::invalid_shape,
-                    "group_size must divide the width %" PRId64 ", got %" PRId64, width,
-                    group_size);
-}
 
 bool check_static_values(Checker& check, const mortar_quant& quant, const QuantFormat& format) {
   const bool fp8 = core::is_fp8(format.dtype);
@@ -90,10 +29,7 @@ bool check_static_values(Checker& check, const mortar_quant& quant, const QuantF
 
 bool check_parameters(Checker& check, const mortar_quant& quant, const QuantFormat& format,
                       const Shape& groups) {
-  if (!check.output("scale", quant.scale, kF32, groups) ||
-      !check.output("zero_point", quant.zero_point, kZeroPoints, groups)) {
-    return false;
-  }
+  if (!check.output("zero_point", quant.zero_point, kZeroPoints, groups)) return false;
   if (quant.static_scale == nullptr) {
     if (quant.static_zero_point != nullptr) {
       return check.fail(Status::invalid_argument,
@@ -113,7 +49,7 @@ bool check_code_sums(Checker& check, const mortar_quant& quant, int64_t group_si
                      const Shape& groups) {
   constexpr int64_t kMaxSummed = int64_t{1} << 23;
   if (quant.code_sums == nullptr) return true;
-  if (core::is_fp8(DType{quant.dtype})) {
+  if (!core::is_int8(DType{quant.dtype})) {
     return check.fail(Status::invalid_argument, "code_sums must go with an integer dtype, got %s",
                       name_of(DType{quant.dtype}));
   }
@@ -126,11 +62,69 @@ bool check_code_sums(Checker& check, const mortar_quant& quant, int64_t group_si
          check.output("code_sums", quant.code_sums, {DType::int32}, groups);
 }
 
+bool check_values(Checker& check, const mortar_tensor* values, DType codes, const Shape& rows) {
+  if (codes != DType::fp4_e2m1) return check.output("values", values, {codes}, rows);
+  if (rows.last() % 2 != 0) {
+    return check.fail(Status::invalid_shape,
+                      "x must have an even width for fp4, two codes to a byte, got %" PRId64,
+                      rows.last());
+  }
+  return check.output("values", values, {DType::uint8},
+                      rows.leading().followed_by(rows.last() / 2));
+}
+
+bool check_scale(Checker& check, const mortar_tensor* scale, DType dtype, const Groups& groups) {
+  if (!groups.padded) return check.output("scale", scale, {dtype}, groups.shape);
+  return check.given("scale", scale) && check.output("scale", scale, {dtype}, Shape::of(*scale)) &&
+         groups.check_padded(check, scale);
+}
+
+bool check_outer_values(Checker& check, const mortar_tensor& given) {
+  return !check.sees_values() || all_elements(given, [&](const std::byte* address) {
+    const auto scale = core::read<float>(address);
+    return (scale >= core::kMinOuterScale && scale <= core::kMaxOuterScale) ||
+           check.fail(Status::out_of_range, "outer_scale must be from 2^-115 to 2^117, got %g",
+                      scale);
+  });
+}
+
+bool lower_blocks(Checker& check, const mortar_quant& quant, const Shape& rows, Lowering& lowering,
+                  core::QuantStage& stage) {
+  const Scheme scheme = stage.format.scheme;
+  const auto lacks = [&](const char* name, const mortar_tensor* tensor, const char* schemes) {
+    return tensor == nullptr ||
+           check.fail(Status::invalid_argument, "%s must go with %s, got scheme %s", name, schemes,
+                      word(scheme));
+  };
+  const bool is_nvfp4 = core::traits_of(scheme).scale == DType::fp8_e4m3;
+  if (!is_nvfp4 && !(lacks("outer_scale", quant.static_outer_scale, "NVFP4") &&
+                     lacks("outer_scale", quant.outer_scale, "NVFP4"))) {
+    return false;
+  }
+  if (!core::is_block_scaled(scheme)) return true;
+  if (!lacks("a static scale", quant.static_scale, "f32 scales") ||
+      !lacks("zero_point", quant.zero_point, "f32 scales")) {
+    return false;
+  }
+  core::BlockStage& blocks = stage.blocks.emplace();
+  blocks.mx = mx_rule_of(stage.format);
+  if (!is_nvfp4) return true;
+
+  const mortar_tensor* given = quant.static_outer_scale;
+  const bool valid =
+      check.output("outer_scale", quant.outer_scale, kF32, rows.leading().followed_by(1)) &&
+      lower_outer_scale(check, given, rows, lowering, blocks.static_outer_scale) &&
+      (given != nullptr ? check_outer_values(check, *given)
+                        : check.given("outer_scale", quant.outer_scale));
+  if (valid) lowering.bind(blocks.outer_scale, quant.outer_scale);
+  return valid;
+}
+
 bool lower_split_range(Checker& check, const mortar_quantize_args& args, Lowering& lowering,
                        core::QuantStage& stage) {
   if (args.stats == nullptr) return true;
   const Shape shape = Shape::of(*args.x);
-  if (stage.static_scale || stage.group_size != shape.last()) {
+  if (stage.static_scale || stage.blocks || stage.group_size != shape.last()) {
     return check.fail(Status::invalid_argument,
                       "stats must go with one dynamic scale per row, got %s",
                       stage.static_scale ? "a static scale" : "a group_size");
@@ -142,31 +136,6 @@ bool lower_split_range(Checker& check, const mortar_quantize_args& args, Lowerin
 
 }  // namespace
 
-bool choose_format(Checker& check, const mortar_quant& quant, QuantFormat& format) {
-  if (!check.dtype("quant.dtype", quant.dtype, kCodes) ||
-      !check.option<Scheme>("scheme", quant.scheme)) {
-    return false;
-  }
-  format = core::format_of(DType{quant.dtype}, Scheme{quant.scheme});
-  if (quant.eps != nullptr) format.eps = *quant.eps;
-  const bool valid = check.not_negative("quant.eps", format.eps) &&
-                     (core::is_fp8(format.dtype) ? check_fp8_options(check, quant, format)
-                                                 : choose_integer_range(check, quant, format));
-  format.fits = quant.static_scale == nullptr && core::traits_of(format.scheme).centred &&
-                format.min <= -format.max;
-  return valid;
-}
-
-bool check_scales(Checker& check, const char* name, const mortar_tensor* scales) {
-  if (scales == nullptr || !check.sees_values()) return true;
-  return all_elements(*scales, [&](const std::byte* address) {
-    const auto scale = core::read<float>(address);
-    return (scale >= FLT_MIN && scale <= FLT_MAX) ||
-           check.fail(Status::out_of_range, "%s must be finite and at least 2^-126, got %g", name,
-                      scale);
-  });
-}
-
 bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor& x,
                  mortar_dtype out_dtype, Lowering& lowering, core::RowTask& task) {
   mortar_quant quant;
@@ -175,23 +144,25 @@ bool lower_quant(Checker& check, const mortar_quant* given, const mortar_tensor&
   const Shape shape = Shape::of(x);
   if (out_dtype == 0) out_dtype = x.dtype;
   stage.input_dtype = DType{out_dtype};
-  stage.group_size = quant.group_size;
-
-  const bool valid = check.dtype("out_dtype", out_dtype, kFloats) &&
-                     choose_format(check, quant, stage.format) &&
-                     choose_group(check, shape.last(), stage.group_size) &&
-                     check.output("values", quant.values, {stage.format.dtype}, shape);
-  if (!valid) return false;
-  const Shape groups = shape.leading().followed_by(shape.last() / stage.group_size);
-  if (!check_parameters(check, quant, stage.format, groups) ||
-      !check_code_sums(check, quant, stage.group_size, groups)) {
+  if (!check.dtype("out_dtype", out_dtype, kFloats) || !choose_format(check, quant, stage.format))
     return false;
-  }
 
+  const DType scale = core::traits_of(stage.format.scheme).scale;
+  Groups groups;
+  const bool valid = groups.choose(check, shape, scale, quant.group_size, quant.scale_layout) &&
+                     check_values(check, quant.values, stage.format.dtype, shape) &&
+                     check_scale(check, quant.scale, scale, groups) &&
+                     lower_blocks(check, quant, shape, lowering, stage) &&
+                     check_parameters(check, quant, stage.format, groups.shape) &&
+                     check_code_sums(check, quant, groups.size, groups.shape);
+  if (!valid) return false;
+
+  stage.group_size = groups.size;
+  stage.padded = groups.padded;
   lowering.bind(task.out, quant.values);
   lowering.bind(stage.static_scale, quant.static_scale);
   lowering.bind(stage.static_zero_point, quant.static_zero_point);
-  lowering.bind(stage.scale, quant.scale);
+  groups.bind(lowering, stage.scale, quant.scale);
   lowering.bind(stage.zero_point, quant.zero_point);
   lowering.bind(stage.code_sums, quant.code_sums);
   return true;
@@ -245,29 +216,6 @@ bool lower(Checker& check, const mortar_quantize_args& args, core::RowTask& task
   lowering.bind(task.quant->smooth, args.smooth);
   lowering.merge_rows();
   return check.disjoint();
-}
-
-bool lower(Checker& check, const mortar_dequantize_args& args, core::DequantizeTask& task) {
-  task.group_size = args.group_size;
-  if (!check.rows("values", args.values, kCodes)) return false;
-  const Shape shape = Shape::of(*args.values);
-  if (!choose_group(check, shape.last(), task.group_size)) return false;
-  const Shape groups = shape.leading().followed_by(shape.last() / task.group_size);
-  const bool valid = check.given("scale", args.scale) && check.input("scale", args.scale, kF32) &&
-                     check.broadcasts("scale", args.scale, groups) &&
-                     check.input("zero_point", args.zero_point, kZeroPoints) &&
-                     check.broadcasts("zero_point", args.zero_point, groups) &&
-                     check.given("out", args.out) &&
-                     check.output("out", args.out, kFloats, shape) && check.disjoint();
-  if (!valid) return false;
-
-  Lowering lowering(task.grid, shape, shape.rank - 1);
-  lowering.bind(task.values, args.values);
-  lowering.bind(task.scale, args.scale);
-  lowering.bind(task.zero_point, args.zero_point);
-  lowering.bind(task.out, args.out);
-  lowering.merge_rows();
-  return true;
 }
 
 }  // namespace mortar::ops

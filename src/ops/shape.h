@@ -4,6 +4,8 @@
 #include <cinttypes>
 #include <cstdint>
 #include <cstdio>
+#include <functional>
+#include <numeric>
 
 #include "core/grid.h"
 
@@ -34,6 +36,9 @@ struct Shape {
     return longer;
   }
   int64_t last() const { return sizes[rank - 1]; }
+  int64_t count() const {
+    return std::accumulate(sizes.begin(), sizes.begin() + rank, int64_t{1}, std::multiplies());
+  }
 };
 
 inline mortar_tensor without_first_axis(const mortar_tensor& tensor) {

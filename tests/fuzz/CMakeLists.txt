@@ -1,5 +1,5 @@
 # The fuzz preset instruments everything, so these only link libFuzzer's main.
-add_executable(fuzz_arguments arguments.cc call.cc heads.cc operands.cc rows.cc)
+add_executable(fuzz_arguments arguments.cc call.cc heads.cc operands.cc quantizers.cc rows.cc)
 add_executable(fuzz_config config.cc)
 foreach(target fuzz_arguments fuzz_config)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -66,6 +66,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                      cross_entropy_backward,
                      quantize,
                      dequantize,
+                     rescale,
+                     write_cache,
                      partial_stats,
                      combine_stats,
                      apply_rope,

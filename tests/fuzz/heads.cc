@@ -92,6 +92,27 @@ int32_t rope_rounding(Call& call) {
   return static_cast<int32_t>(call.choose.integer(call.choose.among({0, 2})));
 }
 
+template <class Args>
+void draw_caches(Call& call, const Tokens& tokens, int64_t heads, Args& args) {
+  Choices& choose = call.choose;
+  const auto add_cache = [&](Tensor& cache, Tensor& scale) {
+    const bool has_codes = choose.often();
+    cache =
+        call.with.output({choose.integer(2), choose.integer(3), heads, tokens.width},
+                         has_codes ? choose.among({MORTAR_FP8_E4M3, MORTAR_FP8_E5M2, MORTAR_INT8})
+                                   : call.float_type());
+    if (!has_codes || choose.often()) return;
+    scale = call.with.checked(call.broadcast({heads}), MORTAR_F32, [](int64_t) { return 0.5; });
+  };
+  add_cache(args.k_cache, args.k_scale);
+  const auto count = static_cast<int64_t>(static_cast<uint64_t>(tokens.batch) * tokens.length);
+  args.slots = call.with.checked(choose.often() ? Shape{tokens.batch, tokens.length} : Shape{count},
+                                 call.index_type(), [](int64_t i) { return i % 7 - 1; });
+  if (!choose.often()) return;
+  args.v = call.input(tokens.with_heads(heads));
+  add_cache(args.v_cache, args.v_scale);
+}
+
 }  // namespace
 
 void apply_rope(Call& call) {
@@ -186,25 +207,16 @@ void qk_norm_rope(Call& call) {
   }
   args.q_out = call.output(tokens.with_heads(q_heads), args.q);
   args.k_out = call.output(tokens.with_heads(k_heads), args.k);
-  const auto add_cache = [&](Tensor& cache, Tensor& scale) {
-    const bool fp8 = choose.often();
-    cache = call.with.output({choose.integer(2), choose.integer(3), k_heads, tokens.width},
-                             fp8 ? MORTAR_FP8_E4M3 + choose.below(2) : call.float_type());
-    if (!fp8 || choose.often()) return;
-    scale = call.with.checked(call.broadcast({k_heads}), MORTAR_F32, [](int64_t) { return 0.5; });
-  };
-  if (choose.often()) {
-    add_cache(args.k_cache, args.k_scale);
-    const auto count = static_cast<int64_t>(static_cast<uint64_t>(tokens.batch) * tokens.length);
-    args.slots =
-        call.with.checked(choose.often() ? Shape{tokens.batch, tokens.length} : Shape{count},
-                          call.index_type(), [](int64_t i) { return i % 7 - 1; });
-    if (choose.often()) {
-      args.v = call.input(tokens.with_heads(k_heads));
-      add_cache(args.v_cache, args.v_scale);
-    }
-  }
+  if (choose.often()) draw_caches(call, tokens, k_heads, args);
   call.run(mortar_qk_norm_rope, args);
+}
+
+void write_cache(Call& call) {
+  const Tokens tokens{call};
+  const int64_t heads = call.size();
+  mortar_write_cache_args args{.layout = tokens.layout, .k = call.input(tokens.with_heads(heads))};
+  draw_caches(call, tokens, heads, args);
+  call.run(mortar_write_cache, args);
 }
 
 void qk_norm_rope_backward(Call& call) {

@@ -19,7 +19,7 @@ struct Reach {
 // None for a tensor that is malformed or too large.
 std::optional<Reach> reach_of(const mortar_tensor& tensor) {
   if (tensor.rank < 0 || tensor.rank > MORTAR_MAX_RANK) return {};
-  if (tensor.dtype < MORTAR_F32 || tensor.dtype > MORTAR_INT64) return {};
+  if (size_of(DType{tensor.dtype}) == 0) return {};
   const std::span sizes(tensor.shape, tensor.rank);
   if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; })) return {};
   if (std::ranges::count(sizes, 0) > 0) return Reach{.empty = true};
@@ -83,7 +83,7 @@ void Operands::spoil(mortar_tensor& tensor) {
   do {
     const int axis = choose_.below(std::clamp(tensor.rank, 1, MORTAR_MAX_RANK));
     switch (choose_.below(6)) {
-      case 0: tensor.dtype = choose_.option(MORTAR_INT64 + 2); break;
+      case 0: tensor.dtype = choose_.option(MORTAR_FP4_E2M1 + 2); break;
       case 1: tensor.rank = choose_.option(MORTAR_MAX_RANK + 2); break;
       case 2: tensor.shape[axis] = choose_.integer(choose_.below(10)); break;
       case 3: tensor.strides[axis] = choose_.below(64) - 8; break;

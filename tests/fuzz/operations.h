@@ -17,6 +17,7 @@ void cross_entropy(Call& call);
 void cross_entropy_backward(Call& call);
 void quantize(Call& call);
 void dequantize(Call& call);
+void rescale(Call& call);
 void partial_stats(Call& call);
 void combine_stats(Call& call);
 
@@ -25,5 +26,9 @@ void rope(Call& call);
 void rope_tables(Call& call);
 void qk_norm_rope(Call& call);
 void qk_norm_rope_backward(Call& call);
+void write_cache(Call& call);
+
+// For rows of this shape, with its outputs.
+const mortar_quant* quant(Call& call, const Shape& shape);
 
 }  // namespace mortar::fuzz

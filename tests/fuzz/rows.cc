@@ -45,49 +45,6 @@ Tensor norm_stats(Call& call, const Rows& rows, int32_t kind) {
                                  : nullptr;
 }
 
-struct Groups {
-  int64_t size;
-  Shape shape;
-
-  Groups(Call& call, const Shape& x) : size(call.choose.among({0, 0, 1, 2, 32, 128})) {
-    if (size != 0 && x.back() % size != 0) size = 0;
-    shape = leading(x) + (size != 0 ? x.back() / size : 1);
-    size = call.choose.integer(size);
-  }
-};
-
-mortar_dtype code_type(Call& call) { return MORTAR_INT8 + call.choose.among({0, 0, 1, 2, 3}); }
-mortar_dtype zero_type(Call& call) { return call.choose.among({MORTAR_INT32, MORTAR_F32}); }
-
-const mortar_quant* quant(Call& call, const Shape& shape) {
-  Choices& choose = call.choose;
-  Operands& with = call.with;
-  const Groups groups(call, shape);
-  mortar_quant quant{.dtype = code_type(call),
-                     .group_size = groups.size,
-                     .eps = with.optional(choose.number(1e-5))};
-  if (quant.dtype <= MORTAR_UINT8 || choose.rarely()) {
-    quant.scheme = choose.option(MORTAR_SCHEME_EXECUTORCH_CPU + 1);
-    const int64_t least = quant.dtype == MORTAR_INT8 ? -choose.below(129) : choose.below(8);
-    quant.quant_min = with.optional(static_cast<int32_t>(choose.integer(least)));
-    quant.quant_max = with.optional(choose.option(128));
-    if (choose.often()) quant.code_sums = with.output(groups.shape, MORTAR_INT32);
-  }
-  if (choose.sometimes()) {
-    const double scale = choose.among<double>({0.5, FLT_MIN, FLT_MAX});
-    quant.static_scale =
-        with.checked(call.broadcast(groups.shape), MORTAR_F32, [&](int64_t) { return scale; });
-    if (choose.often()) {
-      quant.static_zero_point =
-          with.checked(call.broadcast(groups.shape), zero_type(call), [](int64_t) { return 0; });
-    }
-  }
-  if (choose.below(8) != 1) quant.values = with.output(shape, quant.dtype);
-  quant.scale = with.output(groups.shape, MORTAR_F32);
-  if (!choose.sometimes()) quant.zero_point = with.output(groups.shape, zero_type(call));
-  return with.sized(quant);
-}
-
 mortar_dtype out_dtype(Call& call) { return call.choose.option(MORTAR_BF16 + 1); }
 
 // For a norm or an activation. `other` is the input beside x.
@@ -319,19 +276,6 @@ void quantize(Call& call) {
        .out_dtype = out_dtype(call),
        .quant = quant(call, shape),
        .stats = call.choose.sometimes() ? stats(call, leading(shape), StatsKind::range) : nullptr});
-}
-
-void dequantize(Call& call) {
-  const Shape shape = call.sizes() + call.width();
-  const Groups groups(call, shape);
-  mortar_dequantize_args args{.values = call.with.input(shape, code_type(call)),
-                              .scale = call.with.input(call.broadcast(groups.shape), MORTAR_F32),
-                              .group_size = groups.size,
-                              .out = call.output(shape)};
-  if (call.choose.often()) {
-    args.zero_point = call.with.input(call.broadcast(groups.shape), zero_type(call));
-  }
-  call.run(mortar_dequantize, args);
 }
 
 void partial_stats(Call& call) {

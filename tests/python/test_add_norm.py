@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("back_end")
 NORMS = {mortar.add_rms_norm: mortar.rms_norm, mortar.add_layer_norm: mortar.layer_norm}
 QUANTS = [
     *(Quant(dtype) for dtype in ("int8", "fp8_e4m3", "fp8_e5m2")),
-    *(Quant(scheme=scheme, code_sums=True) for scheme in mortar._quantize.Scheme.__args__),
+    *(Quant(scheme=scheme, code_sums=True) for scheme in mortar._formats.Scheme.__args__[:9]),
     Quant("uint8", scheme="asymmetric", zero_point_dtype="f32", code_sums=True),
     Quant(quant_min=-8, quant_max=7),
     Quant(scale=0.01, zero_point=3, code_sums=True),

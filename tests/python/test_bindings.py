@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mortar
-from mortar import _activations, _core, _quantize, _rope, _stats
+from mortar import _activations, _core, _formats, _rope, _stats
 from project import ROOT
 
 
@@ -28,6 +28,8 @@ def calls():
                 ["rope"],
                 ["parts"],
                 ["quantized"],
+                ["product"],
+                ["k"],
             ):
                 yield pytest.param(name, [ast.unparse(given) for given in node.args], id=name)
 
@@ -40,7 +42,7 @@ def test_a_call_passes_the_fields_in_the_tables_order(operation, given):
 
 
 def test_every_operation_is_called():
-    assert len(list(calls())) == 16
+    assert len(list(calls())) == 18
 
 
 X = np.ones((1, 1, 1, 8), np.float32)
@@ -56,9 +58,10 @@ X = np.ones((1, 1, 1, 8), np.float32)
         (_activations.Activation, lambda word: mortar.activate(X, kind=word)),
         (_stats.StatsKind, lambda word: mortar.partial_stats(X, word)),
         (
-            _quantize.Scheme,
-            lambda word: _core.quantize(X, ("int8", word, *[None] * 6), *[None] * 4),
+            _formats.Scheme,
+            lambda word: _core.quantize(X, ("int8", word, *[None] * 8), *[None] * 4),
         ),
+        (_formats.ScaleLayout, lambda word: mortar.quantize(X, mortar.Quant(scale_layout=word))),
     ],
 )
 def test_an_annotation_has_the_enums_words(alias, call):

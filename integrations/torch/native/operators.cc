@@ -8,6 +8,7 @@
 #include <torch/csrc/stable/library.h>
 
 #include <list>
+#include <numeric>
 
 #include "devices.h"
 #include "options.h"
@@ -133,6 +134,8 @@ const auto& operators = *new std::array{
     Operator("cross_entropy", loss),
     Operator("quantize", quantize),
     Operator("dequantize", dequantize),
+    Operator("rescale", rescale),
+    Operator("write_cache", write_cache),
     Operator("partial_stats", partial_stats),
     Operator("combine_stats", combine_stats),
     Operator("apply_rope", apply_rope),
@@ -161,6 +164,18 @@ const Options& options_of(size_t index, std::string_view text) {
   return kept.emplace_front(read_options(text, operators[index].slots, operators[index].defaults));
 }
 
+// From the shape of scales in rows.
+void pad(Rule rule, Tensor& layout) {
+  const int64_t* last = layout.shape + layout.rank - 1;
+  const ScaleCounts own{
+      std::accumulate(std::cbegin(layout.shape), last, int64_t{1}, std::multiplies()), *last};
+  const auto reshape = [&](Sizes shape) { layout = Tensor(nullptr, DType{layout.dtype}, shape); };
+  if (rule == Rule::columns) return reshape({own.groups, padded(ScaleLayout::columns, own).rows});
+  const auto [rows, groups] =
+      padded(rule == Rule::packed ? ScaleLayout::packed : ScaleLayout::swizzled, own);
+  rule == Rule::packed ? reshape({groups / 4, rows, 4}) : reshape({rows / 4, 4 * groups});
+}
+
 // A shape, an axis or a group size that makes no sense is left for the call to refuse.
 Handle make(const Output& output, const Handle& source, Device device, Tensor& layout) {
   if (output.dtype != DType::none) layout.dtype = static_cast<mortar_dtype>(output.dtype);
@@ -176,8 +191,12 @@ Handle make(const Output& output, const Handle& source, Device device, Tensor& l
   if (rank > 0 && (output.rule == Rule::combined || output.rule == Rule::axes_table)) {
     std::shift_left(shape, shape + rank--, 1);
   }
-  if (output.rule == Rule::groups && rank > 0)
-    shape[rank - 1] = output.n > 0 ? shape[rank - 1] / output.n : 1;
+  if (output.rule >= Rule::groups && output.rule <= Rule::pairs && rank > 0) {
+    int64_t& last = shape[rank - 1];
+    last = output.n > 0 ? last / output.n + (last % output.n != 0 ? 1 : 0) : 1;
+    if (output.rule != Rule::groups && output.rule != Rule::pairs) pad(output.rule, layout);
+  }
+  if (output.rule == Rule::unpaired && rank > 0) shape[rank - 1] *= 2;
   if (output.rule == Rule::per_row && rank > 0) --rank;
   if (output.rule == Rule::statistic) std::fill(shape + axis, shape + rank, 1);
   if (output.rule == Rule::table || output.rule == Rule::axes_table) append(output.n);

@@ -4,8 +4,8 @@
 
 template <>
 inline constexpr std::array mortar::detail::kWords<mortar::plugin::Rule>{
-    "like",   "dense",    "groups", "per_row",    "statistic",
-    "record", "combined", "table",  "axes_table", "given"};
+    "like",    "dense",     "groups", "columns",  "packed", "swizzled",   "pairs", "unpaired",
+    "per_row", "statistic", "record", "combined", "table",  "axes_table", "given"};
 
 namespace mortar::plugin {
 namespace {

@@ -30,7 +30,7 @@ struct Slot {
 
 // Any operation's struct of arguments.
 struct alignas(Tensor) AnyArgs {
-  std::byte bytes[24 * sizeof(Tensor)];
+  std::byte bytes[26 * sizeof(Tensor)];
 
   template <class T>
   T& at(ptrdiff_t offset = 0) {
@@ -39,9 +39,14 @@ struct alignas(Tensor) AnyArgs {
 };
 
 enum class Rule : uint8_t {
-  like,        // as torch.empty_like
-  dense,       // the same shape, contiguous
-  groups,      // a number for each group of n columns, or with 0 for each row
+  like,     // as torch.empty_like
+  dense,    // the same shape, contiguous
+  groups,   // a number for each group of n columns, or with 0 for each row
+  columns,  // these three are the same in a padded layout
+  packed,
+  swizzled,
+  pairs,       // a byte for each two columns
+  unpaired,    // and back
   per_row,     // without the last axis
   statistic,   // with a size of 1 from axis n on
   record,      // statistics in place of the axes from n on

@@ -11,16 +11,18 @@ using torch::headeronly::ScalarType;
 
 // In the order of Mortar's dtypes, from 1.
 constexpr std::array kScalarTypes = {
-    ScalarType::Float,       ScalarType::Half, ScalarType::BFloat16,
-    ScalarType::Char,        ScalarType::Byte, ScalarType::Float8_e4m3fn,
-    ScalarType::Float8_e5m2, ScalarType::Int,  ScalarType::Long};
+    ScalarType::Float, ScalarType::Half,          ScalarType::BFloat16,    ScalarType::Char,
+    ScalarType::Byte,  ScalarType::Float8_e4m3fn, ScalarType::Float8_e5m2, ScalarType::Int,
+    ScalarType::Long,  ScalarType::Float8_e8m0fnu};
 
-// The same as this PyTorch numbers them.
+// The same as this PyTorch numbers them. The oldest that is supported has no call for the last.
 const std::array<int32_t, kScalarTypes.size()>& dtype_codes() {
   static const std::array codes = {
-      aoti_torch_dtype_float32(),     aoti_torch_dtype_float16(), aoti_torch_dtype_bfloat16(),
-      aoti_torch_dtype_int8(),        aoti_torch_dtype_uint8(),   aoti_torch_dtype_float8_e4m3fn(),
-      aoti_torch_dtype_float8_e5m2(), aoti_torch_dtype_int32(),   aoti_torch_dtype_int64()};
+      aoti_torch_dtype_float32(),     aoti_torch_dtype_float16(),
+      aoti_torch_dtype_bfloat16(),    aoti_torch_dtype_int8(),
+      aoti_torch_dtype_uint8(),       aoti_torch_dtype_float8_e4m3fn(),
+      aoti_torch_dtype_float8_e5m2(), aoti_torch_dtype_int32(),
+      aoti_torch_dtype_int64(),       static_cast<int32_t>(ScalarType::Float8_e8m0fnu)};
   return codes;
 }
 
@@ -67,7 +69,9 @@ Tensor view(const Handle& tensor) {
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_data_ptr(tensor.get(), &viewed.data));
   const auto& codes = dtype_codes();
-  viewed.dtype = static_cast<mortar_dtype>(std::ranges::find(codes, code) - codes.begin() + 1);
+  const auto* found = std::ranges::find(codes, code);
+  viewed.dtype =
+      found != codes.end() ? static_cast<mortar_dtype>(found - codes.begin() + 1) : INT32_MAX;
   viewed.rank = static_cast<int32_t>(rank);
   for (int64_t axis = 0; axis < std::min<int64_t>(rank, MORTAR_MAX_RANK); ++axis) {
     viewed.shape[axis] = sizes[axis];

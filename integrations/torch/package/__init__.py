@@ -8,8 +8,8 @@ from ._linear_loss import linear_cross_entropy
 from ._modules import LayerNorm, RMSNorm
 from ._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
 from ._patch import PatchReport, patch
-from ._quantize import choose_qparams, dequantize, quantize
-from ._rope import Rope, apply_rope, qk_norm_rope, rotary_position_embedding
+from ._quantize import choose_qparams, dequantize, quantize, rescale
+from ._rope import Rope, apply_rope, qk_norm_rope, rotary_position_embedding, write_cache
 from ._softmax import cross_entropy, softmax
 from ._stats import combine_stats, partial_stats
 from ._torchao import choose_qparams_affine
@@ -38,8 +38,10 @@ __all__ = [
     "patch",
     "qk_norm_rope",
     "quantize",
+    "rescale",
     "rms_norm",
     "rotary_position_embedding",
     "softmax",
     "synchronize",
+    "write_cache",
 ]

@@ -109,7 +109,7 @@ def activate(
     if quant is None and smooth is float_out is out is None:
         return call(ACTIVATE, describe_activation(options, out_dtype), x, up)[0]
     outputs, settings, ending = [out], None, ""
-    static: tuple[Any, Any] = None, None
+    static: tuple[Any, ...] = None, None, None
     if quant is not None:
         quant = as_quant(quant)
         settings = settings_of("activate", quant, out)

@@ -210,7 +210,7 @@ class _FusedNorm(Function):
             dresidual if needs[2] else None,
             dweight,
             dbias,
-            *[None] * 4,
+            *[None] * 5,
             dx_scale,
             dgate,
         )
@@ -239,7 +239,7 @@ def _norm(
         and (weight is None or weight.shape == row)
     ):
         weight, bias = trainable_affine(x, options.axis, options.weight_offset, weight, bias)
-    *quantizer, x_scale, gate = rest + (None,) * (6 - len(rest))
+    *quantizer, x_scale, gate = rest + (None,) * (7 - len(rest))
     if len(options.names) == 1 and all(each is None for each in rest):
         return (plain_norm(text, x, weight, bias),)
     return _fused_norm(

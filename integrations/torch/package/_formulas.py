@@ -109,6 +109,28 @@ def activate_backward(o: Options, dy: Tensor, x: Tensor, up: Any = None) -> Resu
     }
 
 
+# ---- After an integer product
+
+
+def rescale(o: Options, product: Tensor, values: Tensor, scale: Tensor, *rest: Any) -> Results:
+    zero, code_sums, _, weight_scale, weight_sums, weight_zero, bias = (*rest, *[None] * 7)[:7]
+    steps = _wide(product)
+    if zero is not None:  # a traced graph can't refuse one that lacks the sums
+        steps = (
+            steps.masked_fill(zero != 0, math.nan)
+            if weight_sums is None
+            else steps - _wide(zero) * weight_sums
+        )
+    if weight_zero is not None:
+        if code_sums is None:
+            expected = "weight_zero_point must go with x's code_sums"
+            raise error("invalid_argument", f"{o.operation}: {expected}, got none")
+        shift = 0 if zero is None else values.shape[-1] * _wide(zero)
+        steps = steps - _wide(weight_zero) * (code_sums - shift)
+    y = steps * _wide(weight_scale) * _wide(scale)
+    return {"out": y if bias is None else y + _wide(bias)}
+
+
 # ---- Softmax and the loss
 
 
@@ -203,7 +225,7 @@ def add_backward(o: Options, dy: Tensor, x: Tensor, x_scale: Tensor) -> Results:
 def norm(
     o: Options, x: Tensor, residual: Any = None, weight: Any = None, bias: Any = None, *rest: Any
 ) -> Results:
-    stats, _, _, _, x_scale, gate = rest + (None,) * (6 - len(rest))
+    stats, *_, x_scale, gate = rest + (None,) * (7 - len(rest))
     _refuse_split(o, stats)
     seen = x if residual is None else add(o, x, residual, x_scale)["out"]
     step = seen.dtype if o.rounding != "once" else None

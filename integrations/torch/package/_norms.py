@@ -121,7 +121,7 @@ def _norm(
     gate: Tensor | None = None,
 ) -> Any:
     operation, settings, ending = options[0], None, ""
-    static: tuple[Any, Any] = None, None
+    static: tuple[Any, ...] = None, None, None
     outputs: list[Any] = [out]
     if quant is not None:
         quant = as_quant(quant)
@@ -134,7 +134,7 @@ def _norm(
         options = (*options[:6], out_dtype, *options[7:])
     # An input that is left out costs the dispatcher less than a None.
     inputs: tuple[Any, ...] = (x, residual, weight)
-    if not (static[0] is static[1] is smooth is x_scale is gate is None):
+    if not (static[0] is static[1] is static[2] is smooth is x_scale is gate is None):
         inputs = (x, residual, weight, bias, stats, *static, smooth, x_scale, gate)
     elif bias is not None or stats is not None:
         inputs = (x, residual, weight, bias, stats)

@@ -23,7 +23,7 @@ from mortar._errors import error
 from mortar._torch import is_intercepted
 
 from . import _formulas
-from ._options import WORDS, Options, decode, outputs_of
+from ._options import PADDED, WORDS, Options, decode, outputs_of
 
 # The operators find Mortar's C ABI in the library that the base package has loaded.
 ctypes.CDLL(_core.__file__, ctypes.RTLD_GLOBAL)
@@ -150,7 +150,7 @@ class Operator:
         """A call with `quant`, as two: its own work in floats, and then the quantiser."""
         end = self.inputs.index("smooth") + 1
         own = [*inputs, *[None] * (len(self.inputs) - len(inputs))]
-        of_quantizer, own[end - 3 : end] = own[end - 3 : end], [None] * 3
+        of_quantizer, own[end - 4 : end] = own[end - 4 : end], [None] * 4
         y, *rest = first(options.before_quantizer(), *own)
         codes = quantize(
             options.as_quantizer(),
@@ -223,9 +223,9 @@ class Operator:
         self, info: Any, axes: Any, text: str, *inputs: Any
     ) -> tuple[list[Tensor], list[int]]:
         axes = axes[1:]
-        if self is QUANTIZE and all(
-            each is None for each in inputs[1:]
-        ):  # then the batch is just more rows
+        is_padded = any(output.rule in PADDED for output in decode(text).outputs)
+        if self is QUANTIZE and not is_padded and all(each is None for each in inputs[1:]):
+            # then the batch is just more rows
             results = self.new(text, inputs[0].movedim(axes[0], 0))
         else:
             samples = [self.new(text, *_sample(inputs, axes, i)) for i in range(info.batch_size)]
@@ -258,6 +258,8 @@ SOFTMAX = Operator("softmax", ["out"])
 CROSS_ENTROPY = Operator("cross_entropy", ["out"])
 QUANTIZE = Operator("quantize")
 DEQUANTIZE = Operator("dequantize", ["out"])  # it has no formula, so a gradient is refused
+RESCALE = Operator("rescale", ["out"])
+WRITE_CACHE = Operator("write_cache", ["k_cache", "v_cache"])  # likewise refused
 PARTIAL_STATS = Operator("partial_stats")
 COMBINE_STATS = Operator("combine_stats")
 APPLY_ROPE = Operator("apply_rope", ["out"])

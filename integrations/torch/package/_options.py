@@ -14,6 +14,7 @@ from torch.compiler import is_compiling
 from mortar._arrays import FLOATS, DTypeLike, dtype_name
 from mortar._core import STATS_WIDTH
 from mortar._errors import error, wrong_type
+from mortar._formats import scale_shape
 
 DTYPES = {
     "f32": torch.float32,
@@ -25,8 +26,10 @@ DTYPES = {
     "fp8_e5m2": torch.float8_e5m2,
     "int32": torch.int32,
     "int64": torch.int64,
+    "fp8_e8m0": torch.float8_e8m0fnu,
 }
 WORDS = {dtype: word for word, dtype in DTYPES.items()}
+PADDED = ("columns", "packed", "swizzled")
 
 
 class Output(NamedTuple):
@@ -42,8 +45,12 @@ class Output(NamedTuple):
         return DTYPES.get(self.dtype) or inputs[self.source].dtype
 
     def shape_beside(self, shape: Sequence[int]) -> Sequence[int]:
-        if self.rule == "groups" and len(shape) > 0:
-            return (*shape[:-1], shape[-1] // self.n if self.n > 0 else 1)
+        if self.rule in ("groups", "pairs") and len(shape) > 0:
+            return scale_shape(shape, self.n)
+        if self.rule in PADDED:
+            return scale_shape(shape, self.n, self.rule)
+        if self.rule == "unpaired" and len(shape) > 0:
+            return (*shape[:-1], 2 * shape[-1])
         if self.rule == "per_row":
             return shape[:-1]
         if self.rule == "statistic":

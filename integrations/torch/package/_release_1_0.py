@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mortar import Quant, Quantized
-from mortar._quantize import Scheme
+from mortar._formats import Scheme
 from mortar._rope import Layout, Pairing, Table
 from mortar._stats import StatsKind
 

@@ -14,7 +14,7 @@ from mortar._rope import Layout, Pairing, RopeRounding, Table
 
 from ._arguments import as_indices, as_tensor, check_out_dtype, pair, require_tensor
 from ._calls import call, write
-from ._operators import APPLY_ROPE, QK_NORM_ROPE, ROPE, TABLES, Operator
+from ._operators import APPLY_ROPE, QK_NORM_ROPE, ROPE, TABLES, WRITE_CACHE, Operator
 from ._options import Output, encode, float_word, real, remembered, size, word
 
 _MODES = get_args(Pairing)
@@ -200,7 +200,7 @@ def qk_norm_rope(
 
     q, k and the weights get gradients. Caches are for inference, on local tensors, and are
     `[blocks, block_size, heads, dim]`. Each token has a slot, `block * block_size + offset`, or -1
-    for padding. An fp8 cache holds values over their scale. `out=(q, k)` is in place.
+    for padding. An fp8 or int8 cache holds values over their scale. `out=(q, k)` is in place.
     """
     operation = "qk_norm_rope"
     if not isinstance(rope, mortar.Rope):
@@ -229,3 +229,34 @@ def qk_norm_rope(
     scales = as_tensor(k_scale, torch.float32, q), as_tensor(v_scale, torch.float32, q)
     results = write(QK_NORM_ROPE, text, outputs, *inputs, v, as_indices(slots), *scales)
     return results[0], results[1]
+
+
+@remembered
+def _describe_caches(layout: str, has_v_cache: bool) -> str:
+    values = {"layout": word("write_cache", "layout", layout, Layout)}
+    caches = ["k_cache"] + ["v_cache"] * has_v_cache
+    return encode("write_cache", values, [Output(name, "given") for name in caches])
+
+
+def write_cache(
+    k: Tensor,
+    v: Tensor | None,
+    *,
+    k_cache: Tensor,
+    v_cache: Tensor | None,
+    slots: Tensor | Sequence[int],
+    k_scale: Tensor | float | None = None,
+    v_scale: Tensor | float | None = None,
+    layout: Layout = "bshd",
+) -> None:
+    """Copies each token's k and v to its slot, as `qk_norm_rope` ends by doing.
+
+    It is for inference in layers without RoPE, on local tensors. v and its cache may both be None.
+    """
+    caches = [
+        require_tensor("write_cache", "k_cache", k_cache),
+        *([] if v_cache is None else [v_cache]),
+    ]
+    scales = as_tensor(k_scale, torch.float32, k), as_tensor(v_scale, torch.float32, k)
+    text = _describe_caches(layout, v_cache is not None)
+    write(WRITE_CACHE, text, caches, k, v, as_indices(slots), *scales)

@@ -13,12 +13,13 @@ from torch.distributed.tensor import DTensor, Partial, Replicate
 
 from mortar._core import STATS_WIDTH
 from mortar._errors import error
+from mortar._formats import USUAL_GROUP_SIZES, scale_shape
 
 from . import _operators as local
 from ._autograd import backward_values, dense, gradients_of, trainable_affine, wanted
 from ._formulas import spectrum_of
 from ._mesh import Operand, Shards
-from ._options import COMBINED, SUM, WORDS, Options, Output, decode, encode
+from ._options import COMBINED, PADDED, SUM, WORDS, Options, Output, decode, encode
 
 # ---- RoPE
 
@@ -109,7 +110,7 @@ def _widened(tensor: Any, axis: int) -> Any:
     """With a zero in place of an empty row, so that the kernels still give the row's statistics."""
     for i in range(axis, 0):
         if tensor is not None and tensor.dim() >= -i and tensor.shape[i] == 0:
-            tensor = tensor.sum(i, keepdim=True)
+            tensor = tensor.sum(i, keepdim=True, dtype=tensor.dtype)
     return tensor
 
 
@@ -125,7 +126,7 @@ class _SplitNorm(torch.autograd.Function):
         x, gate, weight, bias = operands
         ctx.save_for_backward(x, weight, stats, gate, None if gate is None else bias)
         ctx.text, ctx.add_up, ctx.dtypes = text, add_up, [wanted(each) for each in operands]
-        results = local.NORM(text, x, None, weight, bias, stats, *[None] * 4, gate)
+        results = local.NORM(text, x, None, weight, bias, stats, *[None] * 5, gate)
         ctx.mark_non_differentiable(*results[1:])
         return tuple(results)
 
@@ -214,7 +215,7 @@ def _norm(o: Options, *inputs: Any) -> list[Tensor]:
     _refuse_alone(o, quantizer[-1])
     if splitting:
         return _placed(shards, o, _split_norm(o, shards), splitting)
-    results = local.NORM(o.text, shards.x, *shards.others[:3], *[None] * 4, *shards.others[3:])
+    results = local.NORM(o.text, shards.x, *shards.others[:3], *[None] * 5, *shards.others[3:])
     return _placed(shards, o, results, [])
 
 
@@ -249,6 +250,10 @@ def _placed(
     """What a row has one of is the same on all of its ranks, but for the sums of its codes."""
 
     def placed(output: Output, result: Tensor) -> Tensor:
+        if output.rule in PADDED:
+            shards.refuse(
+                f"scale_layout must be rows for a DTensor, got {output.rule}", "unsupported"
+            )
         if output.rule in ("like", "dense"):
             return shards.like_x(_cut_back(result, shards.x))
         is_per_row = output.rule == "statistic" or output.n == 0
@@ -316,15 +321,18 @@ def _cross_entropy(o: Options, logits: Tensor, targets: Tensor, stats: Any) -> l
 # ---- Quantisation
 
 
-def _parameters(shards: Shards, group_size: int | None, scale: Any, zero_point: Any) -> list[Any]:
-    """This rank's part of given scales and zero points, which are cut as x's groups are."""
-    *leading, width = shards.whole.shape
+def _parameters(shards: Shards, group_size: int | None, *given: Any) -> list[Any]:
+    """This rank's part of given scales, zero points and outer scales, cut as x's groups are."""
+    shape = shards.whole.shape
     ranks = math.prod(shards.mesh.size(i) for i in shards.splitting(-1))
-    if group_size and ranks > 1 and width % (group_size * ranks) != 0:
+    if group_size and ranks > 1 and shape[-1] % (group_size * ranks) != 0:
         expected = f"{shards.name} must have equal shards of whole groups of {group_size}"
-        shards.refuse(f"{expected}, got width {width} and placements {shards.whole.placements}")
-    groups = (*leading, width // group_size if group_size else width)
-    operands = ("scale", scale, None), ("zero_point", zero_point, None)
+        shards.refuse(f"{expected}, got width {shape[-1]} and placements {shards.whole.placements}")
+    scale, zero_point, outer = given
+    if outer is not None and outer.dim() > 0 and outer.shape[-1] != 1:
+        outer = outer.unsqueeze(-1)
+    operands = _beside_x(scale=scale, zero_point=zero_point, outer_scale=outer)
+    groups = scale_shape(shape, group_size or 1)
     return Shards(shards.operation, 0, (shards.name, shards.whole), *operands, shape=groups).others
 
 
@@ -333,13 +341,16 @@ def _quantize(
     x: Tensor,
     scale: Any = None,
     zero_point: Any = None,
+    outer_scale: Any = None,
     smooth: Any = None,
     stats: Any = None,
 ) -> list[Tensor]:
     shards = Shards(o.operation, 0, ("x", x), ("smooth", smooth, None))
     _refuse_stats(o, stats)
     group_size, (smooth,) = o.values.get("quant.group_size"), shards.others
-    static = _parameters(shards, group_size, scale, zero_point)
+    static = _parameters(shards, group_size, scale, zero_point, outer_scale)
+    if outer_scale is None and shards.splitting(-1) and o.names[-1].endswith("outer_scale"):
+        shards.refuse("outer_scale must be given for rows that are split, got None", "unsupported")
     if scale is None and shards.splitting(-1) and not group_size:
         values = {"kind": "range", "axis": -1, "out_dtype": o.out_dtype}
         stats = _whole_rows(shards, shards.x, values, smooth)
@@ -352,13 +363,33 @@ def _quantize(
 
 
 def _dequantize(
-    o: Options, values: Tensor, scale: Any, zero_point: Any, unused: None
+    o: Options, values: Tensor, scale: Any, zero_point: Any, unused: None, outer_scale: Any
 ) -> list[Tensor]:
-    shards = Shards(o.operation, 0, ("values", values))
-    parameters = _parameters(shards, o.group_size, scale, zero_point)
+    shards, (out,) = Shards(o.operation, 0, ("values", values)), o.outputs
+    if o.scale_layout != "rows":
+        shards.refuse(
+            f"scale_layout must be rows for a DTensor, got {o.scale_layout}", "unsupported"
+        )
+    size = o.group_size or USUAL_GROUP_SIZES.get(WORDS.get(scale.dtype, ""))
+    in_bytes = size // 2 if size and out.rule == "unpaired" else size
+    scale, zero_point, outer_scale = _parameters(shards, in_bytes, scale, zero_point, outer_scale)
     if shards.x.shape[-1] == 0:
-        return [shards.like_x(o.outputs[0].empty([shards.x]))]
-    return [shards.like_x(*local.DEQUANTIZE(o.text, shards.x, *parameters))]
+        return [shards.like_x(out.empty([shards.x]))]
+    (y,) = local.DEQUANTIZE(o.text, shards.x, scale, zero_point, None, outer_scale)
+    return [shards.placed(y, out.shape_beside(values.shape), {})]
+
+
+def _rescale(o: Options, product: Tensor, values: Any, *rest: Any) -> list[Tensor]:
+    """The product is whole sums, so x's codes count only by their width."""
+    operands = _beside_x(**dict(zip(local.RESCALE.inputs[2:], rest, strict=True)))
+    shards = Shards(o.operation, 0, ("product", product), *operands)
+    width = shards.x.new_empty((0, values.shape[-1]), dtype=torch.int8)
+    inputs = (_widened(each, -1) for each in (shards.x, width, *shards.others))
+    return _placed(shards, o, local.RESCALE(o.text, *inputs), [])
+
+
+def _write_cache(o: Options, *unused: Any) -> list[Tensor]:
+    raise error("unsupported", f"{o.operation}: caches must go with local tensors, got a DTensor")
 
 
 _RULES: dict[str, Callable[..., list[Tensor]]] = {
@@ -369,6 +400,8 @@ _RULES: dict[str, Callable[..., list[Tensor]]] = {
     "cross_entropy": _cross_entropy,
     "quantize": _quantize,
     "dequantize": _dequantize,
+    "rescale": _rescale,
+    "write_cache": _write_cache,
     "partial_stats": _statistics,
     "combine_stats": _statistics,
     "apply_rope": _apply_rope,

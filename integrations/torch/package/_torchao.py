@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mortar import Quant
 from mortar._errors import error
-from mortar._quantize import Scheme
+from mortar._formats import Scheme
 
 from ._quantize import choose_qparams
 

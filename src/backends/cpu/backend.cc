@@ -56,15 +56,17 @@ constexpr Isa kIsas[] = {
     {"portable", kernels_portable, always},
 };
 
-constexpr core::Features kServed{core::Stages::up_to(core::Stage::loss_gradient),
-                                 core::DTypes::up_to(DType::int64),
-                                 core::Schemes::up_to(Scheme::executorch_cpu)};
+constexpr core::Features kServed{core::Stages::up_to(core::Stage::rescale),
+                                 core::DTypes::up_to(DType::fp4_e2m1),
+                                 core::Schemes::up_to(Scheme::nvfp4_vllm)};
 
 // The two views that hold most of a task's bytes.
 auto bulk_of(const core::RowTask& task) { return std::tie(task.x, task.out); }
 auto bulk_of(const core::SoftmaxTask& task) { return std::tie(task.x, task.out); }
 auto bulk_of(const core::CombineTask& task) { return std::tie(task.parts, task.out); }
 auto bulk_of(const core::DequantizeTask& task) { return std::tie(task.values, task.out); }
+auto bulk_of(const core::RescaleTask& task) { return std::tie(task.product, task.out); }
+auto bulk_of(const core::CacheTask& task) { return std::tie(task.k->source, task.k->cache); }
 auto bulk_of(const core::HeadTask& task) { return std::tie(task.x, task.out); }
 auto bulk_of(const core::QkvTask& task) { return bulk_of(task.q); }
 auto bulk_of(const core::TablesTask& task) { return std::tie(task.cos, task.sin); }

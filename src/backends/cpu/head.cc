@@ -226,21 +226,13 @@ void run(const Kernels& kernels, const core::QkvTask& task, int64_t begin, int64
   Rotator q(kernels, task.q, q_angles);
   Rotator k(kernels, task.k, shares ? q_angles : k_angles);
 
-  const bool bypass = should_bypass(task.q.grid, task.q.out);
-  Optional<CacheWriter> k_cache;
-  Optional<CacheWriter> v_cache;
-  if (task.k_cache) k_cache.emplace(kernels, *task.k_cache, bypass);
-  if (task.v_cache) v_cache.emplace(kernels, *task.v_cache, bypass);
+  CacheWriter caches(kernels, task.caches, should_bypass(task.q.grid, task.q.out));
 
   for (int64_t token = begin; token < end;) {
     const int64_t next = token + (task.q.heads() > 0 ? q : k).tokens_together(token, end);
     q.run(token * task.q.heads(), next * task.q.heads());
     k.run(token * task.k.heads(), next * task.k.heads());
-    for (; token < next; ++token) {
-      const int64_t slot = task.slot(token);
-      if (slot >= 0 && k_cache) k_cache->write(token, slot);
-      if (slot >= 0 && v_cache) v_cache->write(token, slot);
-    }
+    while (token < next) caches.write(token++);
   }
 }
 

@@ -187,6 +187,8 @@ using NormalizeInF64 = void(const Tile& x, const Tile& out, Extent extent,
 
 struct ActivationKernels;
 struct SoftmaxKernels;
+struct BlockKernels;
+struct RescaleKernels;
 
 // A kernel can prefetch the next band as it reads this one. Where a row takes two passes, each of
 // them prefetches half of it. Groups are numbered in row-major order.
@@ -274,6 +276,8 @@ struct Kernels {
 
   const ActivationKernels& activation;
   const SoftmaxKernels& softmax;
+  const BlockKernels& blocks;
+  const RescaleKernels& rescale;
 };
 
 // The build defines those that suit its architecture.

@@ -1,14 +1,15 @@
 #pragma once
 
+#include "backends/cpu/optional.h"
 #include "backends/cpu/tiles.h"
 #include "core/tasks.h"
 
 namespace mortar::cpu {
 
-// The last stage of k and v: copies a token's heads to a slot of the KV cache.
-class CacheWriter {
+// Copies a token's heads of k or of v to a slot of its cache.
+class SlotWriter {
  public:
-  CacheWriter(const Kernels& kernels, const core::CacheStage& stage, bool bypass);
+  SlotWriter(const Kernels& kernels, const core::CacheStage& stage, bool bypass);
 
   void write(int64_t token, int64_t slot);
 
@@ -21,6 +22,19 @@ class CacheWriter {
   Writer cache_;
   int64_t max_elements_;
   int64_t band_rows_;
+};
+
+// The last stage of k and v.
+class CacheWriter {
+ public:
+  CacheWriter(const Kernels& kernels, const core::CacheTask& task, bool bypass);
+
+  void write(int64_t token);
+
+ private:
+  const core::CacheTask& task_;
+  Optional<SlotWriter> k_;
+  Optional<SlotWriter> v_;
 };
 
 }  // namespace mortar::cpu

@@ -1,7 +1,5 @@
 #include "backends/cpu/panel.h"
 
-#include "core/gpu.h"
-
 namespace mortar::cpu {
 namespace {
 

@@ -47,6 +47,9 @@ Task narrowed(const Task& task, const Block& band) {
     part.rotation.reset();
     for (core::View& sum : part.sums.out) sum.data = nullptr;
   }
+  if constexpr (requires { part.quant; }) {
+    if (part.quant && part.quant->padded) part.quant->padded->first_row = band.row;
+  }
   part.grid.rows = {1, band.extent.rows, {band.extent.rows}};
   core::walk(part, [&]<class Member>(Member&& view) {
     if constexpr (std::is_same_v<Member, core::View&>) {

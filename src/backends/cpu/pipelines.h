@@ -11,6 +11,8 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
 void run(const Kernels& kernels, const core::SoftmaxTask& task, int64_t begin, int64_t end);
 void run(const Kernels& kernels, const core::CombineTask& task, int64_t begin, int64_t end);
 void run(const Kernels& kernels, const core::DequantizeTask& task, int64_t begin, int64_t end);
+void run(const Kernels& kernels, const core::RescaleTask& task, int64_t begin, int64_t end);
+void run(const Kernels& kernels, const core::CacheTask& task, int64_t begin, int64_t end);
 void run(const Kernels& kernels, const core::HeadTask& task, int64_t begin, int64_t end);
 void run(const Kernels& kernels, const core::QkvTask& task, int64_t begin, int64_t end);
 void run(const Kernels& kernels, const core::TablesTask& task, int64_t begin, int64_t end);

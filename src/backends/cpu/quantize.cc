@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backends/cpu/block_scales.h"
 #include "backends/cpu/pipelines.h"
 
 namespace mortar::cpu {
@@ -12,12 +13,16 @@ namespace {
 
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
+int64_t groups_in(const Block& block, int64_t group_size) {
+  return block.extent.rows * core::divide_up(block.extent.columns, group_size);
+}
+
 // Calls visit(address, index among the block's groups) for a per-group view.
 template <class Visit>
 void for_each_parameter(const core::Grid& grid, const core::View& view, const Block& group_block,
                         int64_t group_size, const Visit visit) {
   const int64_t rows = group_block.extent.rows;
-  const int64_t groups = group_block.extent.columns / group_size;
+  const int64_t groups = core::divide_up(group_block.extent.columns, group_size);
   const int64_t row_stride = view.row_strides[grid.rows.rank - 1];
   const int64_t group_stride = view.column_strides[0];
   std::byte* first = grid.address(view, group_block.row, group_block.column / group_size);
@@ -36,7 +41,7 @@ void for_each_parameter(const core::Grid& grid, const core::View& view, const Bl
 void load_parameters(const core::Grid& grid, const core::View& view, const Block& group_block,
                      int64_t group_size, float* values) {
   if (!view) {
-    std::fill_n(values, group_block.extent.rows * group_block.extent.columns / group_size, 0);
+    std::fill_n(values, groups_in(group_block, group_size), 0);
     return;
   }
   const bool whole = view.dtype == DType::int32;
@@ -139,7 +144,7 @@ Quantizer::Quantizer(const Kernels& kernels, const core::RowTask& task, Source& 
       blocks_(task.grid.columns.count, quant_.group_size, max_elements_) {}
 
 void Quantizer::run(const Block& band) {
-  for_each_block(band, blocks_.columns, [&](const Block& group_block) {
+  blocks_.for_each(band, [&](const Block& group_block) {
     Ranges ranges;
     measure(group_block, ranges);
     if (quant_.split.partial) return;
@@ -170,7 +175,7 @@ void Quantizer::measure(const Block& group_block, Ranges& ranges) {
 void Quantizer::choose(const Block& group_block, const Ranges& ranges) {
   const core::Grid& grid = task_.grid;
   const int64_t size = quant_.group_size;
-  const int64_t count = group_block.extent.rows * group_block.extent.columns / size;
+  const int64_t count = groups_in(group_block, size);
   rare_ = kernels_.choose(quant_.format, ranges, count, params_);
 
   GroupParams reported;
@@ -203,6 +208,7 @@ void Quantizer::write_codes(const Block& group_block) {
 }
 
 void run(const Kernels& kernels, const core::DequantizeTask& task, int64_t begin, int64_t end) {
+  if (task.is_block_scaled()) return dequantize_blocks(kernels, task, begin, end);
   const core::Grid& grid = task.grid;
   Reader values(kernels, grid, task.values, task.values.dtype);
   Writer out(kernels, grid, task.out, task.group_size, should_bypass(grid, task.out));
@@ -220,7 +226,7 @@ void run(const Kernels& kernels, const core::DequantizeTask& task, int64_t begin
     });
   };
   for_each_band(grid, begin, end, blocks.band_rows,
-                [&](const Block& band) { for_each_block(band, blocks.columns, decode_groups); });
+                [&](const Block& band) { blocks.for_each(band, decode_groups); });
 }
 
 }  // namespace mortar::cpu

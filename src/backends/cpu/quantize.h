@@ -5,14 +5,24 @@
 
 namespace mortar::cpu {
 
-// Blocks of whole groups, whose scales are chosen together: as many as fit, or one larger group.
+// Blocks of equal groups, whose scales are chosen together: as many as fit, or one larger group. A
+// short last group is a block of its own.
 struct GroupBlocks {
   GroupBlocks(int64_t width, int64_t group_size, int64_t max_elements)
       : columns(group_size * rows_per_band(group_size, max_elements)),
-        band_rows(std::max<int64_t>(1, columns / width)) {}
+        band_rows(std::max<int64_t>(1, columns / width)),
+        rest(width == group_size ? 0 : width % group_size) {}
+
+  template <class Visit>
+  void for_each(const Block& band, const Visit& visit) const {
+    const int64_t whole = band.extent.columns - rest;
+    for_each_block(band.columns(0, whole), columns, visit);
+    if (rest > 0) visit(band.columns(whole, rest));
+  }
 
   int64_t columns;
   int64_t band_rows;
+  int64_t rest;
 };
 
 void encode(const Kernels& kernels, const core::QuantFormat& format, const Tile& x,

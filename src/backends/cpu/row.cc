@@ -2,13 +2,13 @@
 
 #include "backends/cpu/activation.h"
 #include "backends/cpu/add.h"
+#include "backends/cpu/block_scales.h"
 #include "backends/cpu/elementwise.h"
 #include "backends/cpu/norm.h"
 #include "backends/cpu/optional.h"
 #include "backends/cpu/panel.h"
 #include "backends/cpu/pipelines.h"
 #include "backends/cpu/quantize.h"
-#include "core/gpu.h"
 
 namespace mortar::cpu {
 namespace {
@@ -83,7 +83,9 @@ class RowPipeline {
   }
 
   void run(int64_t begin, int64_t end) {
-    if (task_.quant) return quantize(begin, end);
+    if (task_.quant)
+      return task_.quant->blocks ? quantize<BlockQuantizer>(begin, end)
+                                 : quantize<Quantizer>(begin, end);
     if (last_ != nullptr && task_.out) return store(begin, end);
     for_each_band(
         grid_, begin, end, rows_per_band(grid_.columns.count, source_->max_elements()),
@@ -122,11 +124,12 @@ class RowPipeline {
     return buffer.emplace(grid_, *last_, dtype, scratch);
   }
 
-  void quantize(int64_t begin, int64_t end) {
+  template <class Ending>
+  [[gnu::noinline]] void quantize(int64_t begin, int64_t end) {
     Optional<Buffer> buffer;
     Source& rows =
         rows_as(smoother_ ? DType::f32 : task_.quant->input_dtype, buffer, rooms_.quantized);
-    Quantizer quantizer(kernels_, task_, rows);
+    Ending quantizer(kernels_, task_, rows);
     // A busy core drops some of the add's prefetches, so the quantiser's passes ask for x again.
     const bool prefetches = adder_ && buffer && task_.x.dense && task_.x.dtype == rows.dtype;
     for_each_band(grid_, begin, end, quantizer.band_rows(), [&](const Block& band) {
@@ -195,8 +198,10 @@ class RowPipeline {
 };
 
 BulkViews bulk_of(const core::RowTask& task) {
-  if (reads_zipped(task)) return {{}, {&task.out}};
-  return {{&task.x, partner_of(task)}, {&task.out, task.add ? &task.add->sum : nullptr}};
+  const bool is_half_as_wide = task.quant && task.quant->format.dtype == DType::fp4_e2m1;
+  const core::View* out = is_half_as_wide ? nullptr : &task.out;
+  if (reads_zipped(task)) return {{}, {out}};
+  return {{&task.x, partner_of(task)}, {out, task.add ? &task.add->sum : nullptr}};
 }
 
 // Out of line, so that the stack holds one pipeline.
@@ -215,6 +220,8 @@ void run(const Kernels& kernels, const core::RowTask& task, int64_t begin, int64
                   if (&part != &task) rooms.rest = {};
                   run_rows(kernels, part, first, last, rooms);
                 });
+  if (task.quant && task.quant->padded)
+    zero_padding(*task.quant->padded, task.quant->scale, begin, end);
 }
 
 void run(const Kernels&, const core::CombineTask& task, int64_t begin, int64_t end) {

@@ -6,9 +6,9 @@
 namespace mortar::cuda {
 namespace {
 
-constexpr core::Features kServed{core::Stages::up_to(core::Stage::loss_gradient),
-                                 core::DTypes::up_to(DType::int64),
-                                 core::Schemes::up_to(Scheme::executorch_cpu)};
+constexpr core::Features kServed{core::Stages::up_to(core::Stage::rescale),
+                                 core::DTypes::up_to(DType::fp4_e2m1),
+                                 core::Schemes::up_to(Scheme::nvfp4_vllm)};
 
 class Cuda final : public core::Backend {
  public:

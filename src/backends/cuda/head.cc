@@ -162,13 +162,20 @@ void launch_alone(const Launcher& launcher, const core::HeadTask& task,
 
 void launch_scatter(const Launcher& launcher, const core::CacheStage& stage,
                     const Slots<Strided>& slots) {
-  Views<Strided> views(stage.grid);
-  ScatterParams params{{stage.grid.rows.count, row_team(stage.grid.columns.count)},
-                       heads_of({nullptr, &stage}, views),
-                       {stage.cache_grid, stage.cache, stage.scale},
-                       slots,
-                       launcher.faults()};
-  launcher.launch(Family::scatter, params);
+  const auto params_in = [&]<class L>(Views<L>& views, Views<L>& cached) {
+    return ScatterParams<L>{views.options(),
+                            {stage.grid.rows.count, team_size(stage.grid.columns.count, kChunk)},
+                            heads_of({nullptr, &stage}, views),
+                            {cached.grid(), cached.chunks(stage.cache), views.entries(stage.scale)},
+                            {views.entries(slots.view), slots.count},
+                            launcher.faults()};
+  };
+  Views<Aligned> aligned[] = {Views<Aligned>(stage.grid), Views<Aligned>(stage.cache_grid)};
+  auto params = params_in(aligned[0], aligned[1]);
+  if (aligned[0].fit() && aligned[1].fit()) return launcher.launch(Family::scatter, params);
+  Views<Strided> strided[] = {Views<Strided>(stage.grid), Views<Strided>(stage.cache_grid)};
+  auto any = params_in(strided[0], strided[1]);
+  launcher.launch(Family::scatter, any);
 }
 
 }  // namespace
@@ -191,6 +198,13 @@ void launch(const Launcher& launcher, const core::HeadTask& task) {
   launch_alone(launcher, task, {});
 }
 
+void launch(const Launcher& launcher, const core::CacheTask& task) {
+  for (const Cache* cache : {&task.k, &task.v}) {
+    if (*cache && (*cache)->grid.rows.count > 0)
+      launch_scatter(launcher, **cache, {task.slots, task.slot_count});
+  }
+}
+
 void launch(const Launcher& launcher, const core::QkvTask& task) {
   Part parts[TokenParams::kParts];
   size_t count = 0;
@@ -199,10 +213,10 @@ void launch(const Launcher& launcher, const core::QkvTask& task) {
     if ((heads != nullptr || cache) && parts[count].grid().rows.count > 0) ++count;
   };
   add(&task.q, {});
-  add(&task.k, task.k_cache);
-  add(nullptr, task.v_cache);
+  add(&task.k, task.caches.k);
+  add(nullptr, task.caches.v);
 
-  const Slots<Strided> slots{task.slots, task.slots ? task.slot_count : 0};
+  const Slots<Strided> slots{task.caches.slots, task.caches.slot_count};
   if (launch_together(launcher, {parts, count}, slots)) return;
   for (const Part& part : std::span(parts, count)) {
     if (part.task != nullptr) launch_alone(launcher, *part.task, slots);

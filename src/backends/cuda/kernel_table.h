@@ -28,6 +28,8 @@ enum class Family : uint8_t {
   scatter,
   tables,
   dequantize,
+  rescale,
+  padding,
   combine,
   table_gradient,
   fold
@@ -36,7 +38,8 @@ enum class Family : uint8_t {
 constexpr std::string_view file_of(Family family) {
   switch (family) {
     case Family::norm: return "norm";
-    case Family::quantize: return "quantize";
+    case Family::quantize:
+    case Family::padding: return "quantize";
     case Family::activation:
     case Family::activation_gradient: return "activation";
     case Family::gated: return "gated";
@@ -51,6 +54,7 @@ constexpr std::string_view file_of(Family family) {
     case Family::scatter:
     case Family::tables: return "any_head";
     case Family::dequantize: return "dequantize";
+    case Family::rescale: return "rescale";
     case Family::combine: return "stats";
     case Family::table_gradient:
     case Family::fold: return "column_sums";
@@ -69,12 +73,16 @@ struct Kernel {
 
 constexpr OptionBits kAny = ~OptionBits{0};
 constexpr OptionBits kAnyHeld = ~(kStrided | kWide | kLong);
-constexpr OptionBits kAnyTyped =
-    kAnyHeld & ~(kF32 | kF16 | kBf16 | kSplit | kSmooth | kOtherCodeRule | kScalesX | kFloatOut);
+constexpr OptionBits kAnyTyped = kAnyHeld & ~(kF32 | kF16 | kBf16 | kSplit | kSmooth |
+                                              kOtherCodeRule | kScalesX | kFloatOut | kBlockScaled);
 constexpr OptionBits kAnyHead = ~(kCentres | kBias);
 constexpr OptionBits kAnyGated = ~(kCentres | kAdds);
 constexpr OptionBits kWeighted = kNormalizes | kWeight;
 constexpr OptionBits kRmsStyles = kWeightOffset | kRoundsBeforeWeight;  // Gemma's and Llama's
+constexpr OptionBits kMxFixed = kMx | kOtherGroups;
+constexpr OptionBits kMxOpen = kE4m3 | kFp4 | kPaddedScales;
+constexpr OptionBits kNvfp4Fixed = kNvfp4 | kFp4 | kGroupsOf16;
+constexpr OptionBits kNvfp4Open = kOwnOuterScale | kPaddedScales;
 
 // clang-format off
 #define MORTAR_16_BIT(family, name, fixed, open)         \
@@ -97,6 +105,10 @@ constexpr Kernel kKernels[] = {
     MORTAR_16_BIT(quantize, quantize_groups, kGroupsOf128, kE4m3 | kZeroPoint),
     MORTAR_16_BIT(quantize, rms_quantize_rows, kWeighted, kRmsStyles | kAdds | kE4m3 | kZeroPoint),
     MORTAR_16_BIT(quantize, rms_quantize_groups, kWeighted | kGroupsOf128, kRmsStyles | kAdds | kE4m3),
+    MORTAR_16_BIT(quantize, quantize_mx, kMxFixed, kMxOpen),
+    MORTAR_16_BIT(quantize, quantize_nvfp4, kNvfp4Fixed, kNvfp4Open),
+    MORTAR_16_BIT(quantize, rms_quantize_mx, kWeighted | kMxFixed, kRmsStyles | kAdds | kMxOpen),
+    MORTAR_16_BIT(quantize, rms_quantize_nvfp4, kWeighted | kNvfp4Fixed, kRmsStyles | kAdds | kNvfp4Open),
     MORTAR_TYPED(quantize, quantize, 0, kAnyTyped),
     {Family::quantize, "quantize_mixed", 0, kAnyHeld},
     {Family::quantize, "quantize_wide", 0, ~kStrided},
@@ -112,6 +124,8 @@ constexpr Kernel kKernels[] = {
 
     MORTAR_16_BIT(gated, swiglu_quantize_rows, kUp | kQuantizes, kRoundsBeforeUp | kE4m3 | kZeroPoint),
     MORTAR_16_BIT(gated, swiglu_quantize_groups, kUp | kQuantizes | kGroupsOf128, kRoundsBeforeUp | kE4m3 | kZeroPoint),
+    MORTAR_16_BIT(gated, swiglu_quantize_mx, kUp | kQuantizes | kMxFixed, kRoundsBeforeUp | kMxOpen),
+    MORTAR_16_BIT(gated, swiglu_quantize_nvfp4, kUp | kQuantizes | kNvfp4Fixed, kRoundsBeforeUp | kNvfp4Open),
     MORTAR_16_BIT(gated, gate_then_norm, kWeighted | kGateFirst | kFloatOut, kRoundsBeforeWeight | kSubWarp | kAxes),
     MORTAR_16_BIT(gated, norm_then_gate, kWeighted | kGateLast | kFloatOut, kRoundsBeforeWeight | kSubWarp | kAxes),
     {Family::gated, "gated_wide", 0, kAnyGated & ~kStrided},
@@ -151,7 +165,11 @@ constexpr Kernel kKernels[] = {
 
     {Family::dequantize, "dequantize_mixed", 0, ~kStrided},
     {Family::dequantize, "dequantize_strided", 0, kAny},
+    {Family::rescale, "rescale_mixed", 0, ~kStrided},
+    {Family::rescale, "rescale_strided", 0, kAny},
+    {Family::padding, "padding_strided", 0, kAny},
     {Family::combine, "combine_strided", 0, kAny},
+    {Family::scatter, "scatter_mixed", 0, ~kStrided},
     {Family::scatter, "scatter_strided", 0, kAny},
     {Family::tables, "tables_strided", 0, kAny},
     {Family::table_gradient, "table_gradient_strided", 0, kAny},

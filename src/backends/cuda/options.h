@@ -82,9 +82,18 @@ enum Option : OptionBits {
   kTargets = kLog << 1,
   kDepth = kTargets << 1,  // for label smoothing, or for statistics to write
   kNoOutput = kDepth << 1,
+
+  // The block-scaled formats
+  kMx = kNoOutput << 1,
+  kNvfp4 = kMx << 1,
+  kFp4 = kNvfp4 << 1,
+  kGroupsOf16 = kFp4 << 1,
+  kOwnOuterScale = kGroupsOf16 << 1,
+  kPaddedScales = kOwnOuterScale << 1,
 };
 
 constexpr OptionBits kGates = kGateFirst | kGateLast;
+constexpr OptionBits kBlockScaled = kMx | kNvfp4;
 
 constexpr OptionBits when(bool condition, OptionBits bits) { return condition ? bits : 0; }
 

@@ -105,7 +105,9 @@ struct QuantParams {
   typename L::Index group_size;
   int32_t group_threads;  // the threads that share a group
   typename L::View smooth, static_scale, static_zero_point, scale, zero_point, code_sums, partial,
-      combined, float_out;
+      combined, float_out, static_outer_scale, outer_scale;
+  core::MxRule mx;
+  core::PaddedScales padded;
 };
 
 template <class L>
@@ -174,7 +176,29 @@ struct DequantizeParams {
   typename L::Index group_size;
   Divisor by_group;  // for aligned rows
   typename L::Grid grid;
-  typename L::View values, scale, zero_point, out;
+  typename L::View values, scale, zero_point, outer_scale, out;
+  core::PaddedScales padded;
+};
+
+// A team has a row that has padding.
+struct PaddingParams {
+  Teams teams;
+  int64_t first_row;
+  core::PaddedScales padded;
+  std::byte* scales;
+  int64_t bytes;  // of each
+};
+
+template <class L>
+struct RescaleParams {
+  OptionBits options;
+  Teams teams;
+  typename L::Index width;
+  typename L::Grid grid;
+  typename L::View product, scale, zero_point, code_sums, weight_scale, weight_sums,
+      weight_zero_point, bias, out;
+  int32_t depth;
+  Faults faults;
 };
 
 struct CombineParams {
@@ -262,11 +286,13 @@ struct HeadParams {
   Spectrum spectrum;
 };
 
+template <class L>
 struct ScatterParams {
+  OptionBits options;
   Teams teams;
-  Heads<Strided> heads;
-  CacheParams<Strided> cache;
-  Slots<Strided> slots;
+  Heads<L> heads;
+  CacheParams<L> cache;
+  Slots<L> slots;
   Faults faults;
 };
 

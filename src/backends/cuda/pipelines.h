@@ -11,6 +11,8 @@ void launch(const Launcher& launcher, const core::RowTask& task);
 void launch(const Launcher& launcher, const core::SoftmaxTask& task);
 void launch(const Launcher& launcher, const core::CombineTask& task);
 void launch(const Launcher& launcher, const core::DequantizeTask& task);
+void launch(const Launcher& launcher, const core::RescaleTask& task);
+void launch(const Launcher& launcher, const core::CacheTask& task);
 void launch(const Launcher& launcher, const core::HeadTask& task);
 void launch(const Launcher& launcher, const core::QkvTask& task);
 void launch(const Launcher& launcher, const core::TablesTask& task);

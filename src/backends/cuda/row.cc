@@ -10,22 +10,38 @@ int32_t group_threads_of(const core::QuantStage& quant, int64_t width) {
   return std::min({team_size(quant.group_size, kChunk), team, kWarp});
 }
 
-OptionBits options_of(const core::QuantStage& quant, int64_t width) {
-  const int32_t group_threads = group_threads_of(quant, width);
+// Whether each of a thread's chunks is in a whole group that its neighbours have the rest of.
+bool holds_groups(const core::QuantStage& quant, int64_t width) {
+  const int32_t threads = group_threads_of(quant, width);
+  return quant.group_size == threads * kChunk && threads <= kWarp &&
+         (threads >= kRowChunks || quant.blocks) && width % quant.group_size == 0;
+}
+
+OptionBits block_options(const core::QuantStage& quant, int64_t width) {
+  const bool is_nvfp4 = quant.blocks->is_nvfp4();
+  const bool in_pairs = quant.group_size == 16 && group_threads_of(quant, width) == 2;
+  return (is_nvfp4 ? kNvfp4 : kMx) | (in_pairs ? kGroupsOf16 : kOtherGroups) |
+         when(quant.format.dtype == DType::fp4_e2m1, kFp4) |
+         when(is_nvfp4 && !quant.blocks->static_outer_scale, kOwnOuterScale) |
+         when(quant.padded.has_value(), kPaddedScales) | when(!holds_groups(quant, width), kWide);
+}
+
+OptionBits scheme_options(const core::QuantStage& quant, int64_t width) {
   const bool grouped = quant.group_size != width;
+  const bool of_128 = quant.group_size == 128 && group_threads_of(quant, width) == 16;
   const bool split = quant.split.partial || quant.split.combined;
   const bool plain = quant.format.scheme == Scheme::symmetric && quant.format.fits && !split;
-  return when(quant.format.dtype == DType::fp8_e4m3, kE4m3) |
-         when(quant.format.dtype == DType::fp8_e5m2, kE5m2) |
-         when(grouped,
-              quant.group_size == 128 && group_threads == 16 ? kGroupsOf128 : kOtherGroups) |
-         when(grouped && (quant.group_size != group_threads * kChunk ||
-                          group_threads < kRowChunks || group_threads > kWarp),
-              kWide) |
-         when(!plain, kOtherScheme) |
+  return when(grouped, of_128 ? kGroupsOf128 : kOtherGroups) |
+         when(grouped && !holds_groups(quant, width), kWide) | when(!plain, kOtherScheme) |
          when(quant.format.rule != core::CodeRule::reciprocal, kOtherCodeRule) |
-         when(bool{quant.code_sums}, kCodeSums) | when(bool{quant.smooth}, kSmooth) |
-         when(bool{quant.zero_point}, kZeroPoint) | when(split, kSplit) |
+         when(bool{quant.code_sums}, kCodeSums) | when(bool{quant.zero_point}, kZeroPoint) |
+         when(split, kSplit);
+}
+
+OptionBits options_of(const core::QuantStage& quant, int64_t width) {
+  return (quant.blocks ? block_options(quant, width) : scheme_options(quant, width)) |
+         when(quant.format.dtype == DType::fp8_e4m3, kE4m3) |
+         when(quant.format.dtype == DType::fp8_e5m2, kE5m2) | when(bool{quant.smooth}, kSmooth) |
          when(quant.float_out.has_value(), kFloatOut);
 }
 
@@ -112,6 +128,12 @@ RowParams<L> params_of(const core::RowTask& task, const typename L::View& x, Vie
                     views.entries(quant->split.partial),
                     views.entries(quant->split.combined)};
     if (quant->float_out) params.quant.float_out = views.chunks(quant->float_out->view);
+    if (quant->padded) params.quant.padded = *quant->padded;
+    if (const auto& blocks = quant->blocks) {
+      params.quant.static_outer_scale = views.entries(blocks->static_outer_scale);
+      params.quant.outer_scale = views.entries(blocks->outer_scale);
+      params.quant.mx = blocks->mx;
+    }
   }
   return params;
 }
@@ -154,7 +176,8 @@ template <class L>
 DequantizeParams<L> params_of(const core::DequantizeTask& task, Views<L>& views) {
   using Index = typename L::Index;
   const int64_t width = task.grid.columns.count;
-  return {views.options(),
+  return {views.options() | when(task.codes == DType::fp4_e2m1, kFp4) |
+              when(task.padded && task.is_block_scaled(), kPaddedScales),
           {task.grid.rows.count, row_team(width)},
           static_cast<Index>(width),
           static_cast<Index>(task.group_size),
@@ -163,7 +186,44 @@ DequantizeParams<L> params_of(const core::DequantizeTask& task, Views<L>& views)
           views.chunks(task.values),
           views.entries(task.scale),
           views.entries(task.zero_point),
-          views.chunks(task.out)};
+          views.entries(task.outer_scale),
+          views.chunks(task.out),
+          task.padded.value_or(core::PaddedScales{})};
+}
+
+template <class L>
+RescaleParams<L> params_of(const core::RescaleTask& task, Views<L>& views, Faults faults) {
+  const int64_t width = task.grid.columns.count;
+  // These two may be one number, or the low words of int64.
+  const auto integers = [&](const core::View& view) { return views.entries(view); };
+  return {views.options(),
+          {task.grid.rows.count, row_team(width)},
+          static_cast<typename L::Index>(width),
+          views.grid(),
+          views.chunks(task.product),
+          views.entries(task.scale),
+          views.entries(task.zero_point),
+          views.entries(task.code_sums),
+          task.weight_scale.column_strides[0] == 0 ? views.entries(task.weight_scale)
+                                                   : views.chunks(task.weight_scale),
+          integers(task.weight_sums),
+          integers(task.weight_zero_point),
+          views.chunks(task.bias),
+          views.chunks(task.out),
+          static_cast<int32_t>(task.depth),
+          faults};
+}
+
+void launch_padding(const Launcher& launcher, const core::PaddedScales& padded,
+                    const core::View& scale) {
+  const int64_t first = padded.first_padded_row();
+  if (first == padded.padded_rows) return;
+  PaddingParams params{{padded.padded_rows - first, team_size(padded.padded_groups, kChunk)},
+                       first,
+                       padded,
+                       scale.data,
+                       size_of(scale.dtype)};
+  launcher.launch(Family::padding, params);
 }
 
 }  // namespace
@@ -208,13 +268,17 @@ void launch(const Launcher& launcher, const core::RowTask& task) {
   const bool may_align = !task.quant || task.quant->group_size % kChunk == 0;
   const Faults faults = launcher.faults();
   if (task.activation || task.gate) {
-    return launch_fitting(
+    launch_fitting(
         launcher, Family::gated, grid,
         [&](auto& views) { return gated_params_of(task, views, faults); }, may_align);
+  } else {
+    launch_fitting(
+        launcher, task.quant ? Family::quantize : Family::norm, grid,
+        [&](auto& views) { return params_of(task, views.chunks(task.x), views, faults); },
+        may_align);
   }
-  launch_fitting(
-      launcher, task.quant ? Family::quantize : Family::norm, grid,
-      [&](auto& views) { return params_of(task, views.chunks(task.x), views, faults); }, may_align);
+  if (task.quant && task.quant->padded)
+    launch_padding(launcher, *task.quant->padded, task.quant->scale);
 }
 
 void launch(const Launcher& launcher, const core::ActivationGradientTask& task) {
@@ -226,6 +290,11 @@ void launch(const Launcher& launcher, const core::DequantizeTask& task) {
   launch_fitting(
       launcher, Family::dequantize, task.grid, [&](auto& views) { return params_of(task, views); },
       task.group_size % kChunk == 0);
+}
+
+void launch(const Launcher& launcher, const core::RescaleTask& task) {
+  launch_fitting(launcher, Family::rescale, task.grid,
+                 [&](auto& views) { return params_of(task, views, launcher.faults()); });
 }
 
 void launch(const Launcher& launcher, const core::CombineTask& task) {

@@ -44,15 +44,19 @@ void run_row(const core::HeadTask& task, int64_t row) {
   });
 }
 
+void run_row(const core::CacheTask& task, int64_t token) {
+  const int64_t slot = task.slot(token);
+  if (slot >= 0 && task.k) write_cache(*task.k, token, slot);
+  if (slot >= 0 && task.v) write_cache(*task.v, token, slot);
+}
+
 void run_row(const core::QkvTask& task, int64_t token) {
   for (const core::HeadTask* part : {&task.q, &task.k}) {
     for (int64_t head = 0; head < part->heads(); ++head) {
       run_row(*part, token * part->heads() + head);
     }
   }
-  const int64_t slot = task.slot(token);
-  if (slot >= 0 && task.k_cache) write_cache(*task.k_cache, token, slot);
-  if (slot >= 0 && task.v_cache) write_cache(*task.v_cache, token, slot);
+  run_row(task.caches, token);
 }
 
 using reference::add_gradients;
@@ -78,6 +82,7 @@ void run_row(const core::CombineTask& task, int64_t row) {
   core::combine(task, row, [](double t) { return std::exp(t); });
 }
 void run_row(const core::DequantizeTask& task, int64_t row) { dequantize(task, row); }
+void run_row(const core::RescaleTask& task, int64_t row) { rescale(task, row); }
 void run_row(const core::TablesTask& task, int64_t row) { fill_tables(task, row); }
 
 template <class Task>
@@ -96,9 +101,9 @@ void run_task(const Task& task, const core::Schedule& schedule) {
   }
 }
 
-constexpr core::Features kServed{core::Stages::up_to(core::Stage::loss_gradient),
-                                 core::DTypes::up_to(DType::int64),
-                                 core::Schemes::up_to(Scheme::executorch_cpu)};
+constexpr core::Features kServed{core::Stages::up_to(core::Stage::rescale),
+                                 core::DTypes::up_to(DType::fp4_e2m1),
+                                 core::Schemes::up_to(Scheme::nvfp4_vllm)};
 
 class Reference final : public core::Backend {
  public:

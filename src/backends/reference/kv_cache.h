@@ -10,7 +10,7 @@ inline void write_cache(const core::CacheStage& stage, int64_t token, int64_t sl
     const auto scale = static_cast<float>(stage.scale ? stage.grid.load(stage.scale, row) : 1);
     for (int64_t column = 0; column < stage.grid.columns.count; ++column) {
       double value = stage.grid.load(stage.source, row, column);
-      if (core::is_fp8(stage.cache.dtype)) {
+      if (!core::is_float(stage.cache.dtype)) {
         value = core::encode(stage.format, {scale, 0}, static_cast<float>(value));
       }
       stage.cache_grid.store(stage.cache, slot * stage.heads() + head, column, value);

@@ -13,11 +13,11 @@ namespace {
 
 constexpr core::Features kServed = [] {
   using enum core::Stage;
-  return core::Features{
-      {add, norm, quantize, dequantize, combine_stats, rope, position_angles, table_angles,
-       kv_cache, x_scale, float_out, activation, gate, softmax, loss},
-      core::DTypes::up_to(DType::int64),
-      core::Schemes::up_to(Scheme::executorch_cpu)};
+  return core::Features{{add, norm, quantize, dequantize, combine_stats, rope, position_angles,
+                         table_angles, kv_cache, x_scale, float_out, activation, gate, softmax,
+                         loss, block_scales, padded_scales, rescale},
+                        core::DTypes::up_to(DType::fp4_e2m1),
+                        core::Schemes::up_to(Scheme::nvfp4_vllm)};
 }();
 
 class Vulkan final : public Backend, public core::Gpu {

@@ -43,7 +43,7 @@ void add_tables(Dispatch& dispatch, const core::TableAngles& tables) {
   dispatch.sizes[kBlockAxis] = std::max<int64_t>(dispatch.sizes[kBlockAxis], 1);
 }
 
-void add_slots(Dispatch& dispatch, const core::QkvTask& task) {
+void add_slots(Dispatch& dispatch, const core::CacheTask& task) {
   if (!task.slots) return;
   dispatch.bind_entries(kSlots, task.slots);
   dispatch.call.entries = as_entries(task.slot_count);
@@ -72,7 +72,7 @@ void launch_heads(Launcher& launcher, const core::HeadTask& task, const core::Qk
   add_pairs(dispatch, task.pairing, task.pairs);
   if (task.norm) add_norm(dispatch, *task.norm, task.x.dtype);
   task.positions ? add_angles(dispatch, *task.positions) : add_tables(dispatch, *task.tables);
-  if (whole != nullptr) add_slots(dispatch, *whole);
+  if (whole != nullptr) add_slots(dispatch, whole->caches);
   if (dispatch.call.row_threads < kWorkgroup) {
     const int64_t affordable =
         task.grid.rows.count / (kInvocationsWanted / dispatch.call.row_threads);
@@ -82,7 +82,8 @@ void launch_heads(Launcher& launcher, const core::HeadTask& task, const core::Qk
   if (unzips) launch_unzip(launcher, task);
 }
 
-void launch_scatter(Launcher& launcher, const core::CacheStage& stage, const core::QkvTask& whole) {
+void launch_scatter(Launcher& launcher, const core::CacheStage& stage,
+                    const core::CacheTask& whole) {
   if (stage.grid.rows.count == 0 || stage.cache_grid.rows.count == 0) return;
   Dispatch dispatch(Shader::scatter, stage.grid);
   add_slots(dispatch, whole);
@@ -104,11 +105,15 @@ void launch(Launcher& launcher, const core::HeadTask& task) {
   launch_heads(launcher, task, nullptr);
 }
 
+void launch(Launcher& launcher, const core::CacheTask& task) {
+  if (task.k) launch_scatter(launcher, *task.k, task);
+  if (task.v) launch_scatter(launcher, *task.v, task);
+}
+
 void launch(Launcher& launcher, const core::QkvTask& task) {
   launch_heads(launcher, task.q, &task);
   launch_heads(launcher, task.k, &task);
-  if (task.k_cache) launch_scatter(launcher, *task.k_cache, task);
-  if (task.v_cache) launch_scatter(launcher, *task.v_cache, task);
+  launch(launcher, task.caches);
 }
 
 void launch(Launcher& launcher, const core::TablesTask& task) {

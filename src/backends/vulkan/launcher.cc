@@ -174,7 +174,15 @@ void Launcher::bind(const Dispatch& dispatch, const Box& box, Command& command) 
   call.blocks = box.sizes[kBlockAxis];
   call.first_entry = box.first[kEntryAxis];
   call.block_entries = box.sizes[kEntryAxis];
-  call.first_row = box.first[0];
+  PerAxis row_steps{};
+  call.first_row = 0;
+  for (int64_t axis = dispatch.last_axis, step = 1; axis >= 0; step *= dispatch.sizes[axis--]) {
+    row_steps[axis] = step;
+    call.first_row += box.first[axis] * step;
+  }
+  call.outer_rows = row_steps[axes[0]];
+  call.middle_rows = row_steps[axes[1]];
+  call.inner_rows = row_steps[axes[2]];
   const int64_t teams = int64_t{call.outer} * call.middle * divide_up(call.inner, call.run);
   command.workgroups = divide_up(teams, kWorkgroup / call.row_threads);
 

@@ -10,6 +10,8 @@ void launch(Launcher& launcher, const core::RowTask& task);
 void launch(Launcher& launcher, const core::SoftmaxTask& task);
 void launch(Launcher& launcher, const core::CombineTask& task);
 void launch(Launcher& launcher, const core::DequantizeTask& task);
+void launch(Launcher& launcher, const core::RescaleTask& task);
+void launch(Launcher& launcher, const core::CacheTask& task);
 void launch(Launcher& launcher, const ImageTask& task);
 void launch(Launcher& launcher, const core::HeadTask& task);
 void launch(Launcher& launcher, const core::QkvTask& task);

@@ -18,23 +18,68 @@ void add_format(Dispatch& dispatch, const core::QuantFormat& format) {
   dispatch.call.quant_eps = format.eps;
 }
 
+void add_padded_scales(Dispatch& dispatch, const core::PaddedScales& padded, core::View scale) {
+  Call& call = dispatch.call;
+  dispatch.set(kScaleLayout, padded.layout);
+  call.rows = padded.rows;
+  call.groups = padded.groups;
+  call.padded_rows = padded.padded_rows;
+  call.padded_groups = padded.padded_groups;
+  scale.row_strides.fill(0);
+  scale.column_strides[0] = size_of(scale.dtype);
+  dispatch.bind_entries(kScale, scale, padded.padded_rows * padded.padded_groups);
+}
+
+void add_scales(Dispatch& dispatch, const core::View& scale,
+                const std::optional<core::PaddedScales>& padded, int64_t groups) {
+  if (padded && scale.dtype != DType::f32) return add_padded_scales(dispatch, *padded, scale);
+  dispatch.bind_entries(kScale, scale, groups);
+}
+
+void add_blocks(Dispatch& dispatch, const core::BlockStage& blocks, int64_t groups) {
+  Call& call = dispatch.call;
+  call.group_threads = call.row_threads;  // for the row's largest value
+  call.mx_nudge = blocks.mx.nudge;
+  call.mx_emax = blocks.mx.emax;
+  call.mx_least = blocks.mx.least;
+  dispatch.steps += divide_up(groups, call.row_threads) * (2 * call.group_size + 4);
+  dispatch.bind_entries(kStaticOuterScale, blocks.static_outer_scale);
+  dispatch.bind_entries(kOuterScale, blocks.outer_scale);
+}
+
 void add_quantizer(Dispatch& dispatch, const core::QuantStage& quant) {
   Call& call = dispatch.call;
-  const int64_t groups = call.width / quant.group_size;
+  const int64_t groups = divide_up(call.width, quant.group_size);
+  const bool is_plain = dispatch.shader == Shader::quantize || dispatch.shader == Shader::blocks;
   call.group_size = quant.group_size;
-  call.group_threads = team_size(quant.group_size);
-  dispatch.steps += 20 * divide_up(groups, call.row_threads / call.group_threads);
   dispatch.align_to(quant.group_size);
   dispatch.set(kValueType, quant.input_dtype);
   add_format(dispatch, quant.format);
-  add_stats(dispatch, quant.split);
-  dispatch.bind_chunks(dispatch.shader == Shader::quantize ? kWeight : kSmooth, quant.smooth);
+  add_scales(dispatch, quant.scale, quant.padded, groups);
+  dispatch.bind_chunks(is_plain ? kWeight : kSmooth, quant.smooth);
   if (quant.float_out) dispatch.bind_chunks(kFloatOut, quant.float_out->view);
+  if (quant.blocks) return add_blocks(dispatch, *quant.blocks, groups);
+
+  call.group_threads = team_size(quant.group_size);
+  dispatch.steps += 20 * divide_up(groups, call.row_threads / call.group_threads);
+  add_stats(dispatch, quant.split);
   dispatch.bind_entries(kStaticScale, quant.static_scale, groups);
   dispatch.bind_entries(kStaticZero, quant.static_zero_point, groups);
-  dispatch.bind_entries(kScale, quant.scale, groups);
   dispatch.bind_entries(kZero, quant.zero_point, groups);
   dispatch.bind_entries(kCodeSums, quant.code_sums, groups);
+}
+
+int64_t columns_of(DType codes, const core::Grid& grid) {
+  return grid.columns.count / (codes == DType::fp4_e2m1 ? 2 : 1);
+}
+
+void launch_padding(Launcher& launcher, const core::PaddedScales& padded, const core::View& scale) {
+  if (padded.first_padded_row() == padded.padded_rows) return;
+  const core::Grid grid{{1, padded.padded_rows, {padded.padded_rows}},
+                        {1, padded.padded_groups, {padded.padded_groups}}};
+  Dispatch dispatch(Shader::padding, grid);
+  add_padded_scales(dispatch, padded, scale);
+  launcher.launch(dispatch);
 }
 
 void add_activation(Dispatch& dispatch, const core::ActivationStage& stage) {
@@ -60,12 +105,17 @@ void add_gate(Dispatch& dispatch, const core::GateStage& gate) {
 // The plain norm and quantiser pay nothing for the rarer stages, in code or in storage buffers.
 Shader shader_for(const core::RowTask& task) {
   const auto& quant = task.quant;
-  if (task.activation) return quant ? Shader::activate_quantize : Shader::activate;
-  if (task.gate) return quant ? Shader::gated_quantize : Shader::gated_norm;
-  if (task.add && task.add->x_scale) return quant ? Shader::scaled_quantize : Shader::scaled_norm;
-  if (!quant) return Shader::norm;
-  return quant->float_out || (task.norm && quant->smooth) ? Shader::scaled_quantize
-                                                          : Shader::quantize;
+  const auto ending_in = [&](Shader floats, Shader codes, Shader blocks) {
+    return !quant ? floats : (quant->blocks ? blocks : codes);
+  };
+  using enum Shader;
+  if (task.activation) return ending_in(activate, activate_quantize, activate_blocks);
+  if (task.gate) return ending_in(gated_norm, gated_quantize, gated_blocks);
+  if ((task.add && task.add->x_scale) ||
+      (quant && (quant->float_out || (task.norm && quant->smooth)))) {
+    return ending_in(scaled_norm, scaled_quantize, scaled_blocks);
+  }
+  return ending_in(norm, quantize, blocks);
 }
 
 }  // namespace
@@ -97,8 +147,9 @@ void add_norm(Dispatch& dispatch, const core::NormStage& norm, DType result) {
 
 void launch(Launcher& launcher, const core::RowTask& task) {
   Dispatch dispatch(shader_for(task), task.grid);
+  const DType result = task.quant ? task.quant->format.dtype : task.out.dtype;
   dispatch.bind_chunks(kInput, task.input());
-  dispatch.bind_chunks(kOut, task.out);
+  dispatch.bind_chunks(kOut, task.out, columns_of(result, task.grid));
   if (task.add) {
     dispatch.bind_chunks(kAddend, task.x);
     dispatch.bind_chunks(kResidual, task.add->residual);
@@ -109,18 +160,37 @@ void launch(Launcher& launcher, const core::RowTask& task) {
   if (task.norm) add_norm(dispatch, *task.norm, task.out.dtype);
   if (task.quant) add_quantizer(dispatch, *task.quant);
   launcher.launch(dispatch);
+  if (task.quant && task.quant->padded)
+    launch_padding(launcher, *task.quant->padded, task.quant->scale);
 }
 
 void launch(Launcher& launcher, const core::DequantizeTask& task) {
   Dispatch dispatch(Shader::dequantize, task.grid);
-  const int64_t groups = task.grid.columns.count / task.group_size;
+  const int64_t groups = divide_up(task.grid.columns.count, task.group_size);
   dispatch.call.group_size = task.group_size;
   dispatch.align_to(task.group_size);
-  dispatch.bind_chunks(kInput, task.values);
+  dispatch.set(kCodeType, task.codes);
+  dispatch.bind_chunks(kInput, task.values, columns_of(task.codes, task.grid));
   dispatch.bind_chunks(kOut, task.out);
-  dispatch.bind_entries(kScale, task.scale, groups);
+  add_scales(dispatch, task.scale, task.padded, groups);
+  dispatch.bind_entries(kStaticOuterScale, task.outer_scale);
   dispatch.bind_entries(kZero, task.zero_point, groups);
   dispatch.steps += 6 * divide_up(groups, dispatch.call.row_threads);
+  launcher.launch(dispatch);
+}
+
+void launch(Launcher& launcher, const core::RescaleTask& task) {
+  Dispatch dispatch(Shader::rescale, task.grid);
+  dispatch.call.depth = static_cast<int>(task.depth);
+  dispatch.bind_chunks(kInput, task.product);
+  dispatch.bind_entries(kScale, task.scale);
+  dispatch.bind_entries(kZero, task.zero_point);
+  dispatch.bind_entries(kCodeSums, task.code_sums);
+  dispatch.bind_chunks(kWeight, task.weight_scale);
+  dispatch.bind_chunks(kWeightSums, task.weight_sums);
+  dispatch.bind_chunks(kWeightZero, task.weight_zero_point);
+  dispatch.bind_chunks(kBias, task.bias);
+  dispatch.bind_chunks(kOut, task.out);
   launcher.launch(dispatch);
 }
 

@@ -33,6 +33,23 @@ inline NormSpec draw_model_norm(Random& random, DType dtype, NormKind kind) {
           .rounding = random.pick({Rounding::once, Rounding::before_weight})};
 }
 
+inline QuantSpec draw_model_quant(Random& random) {
+  if (random.coin()) {
+    return {.quant = {.dtype = random.pick({DType::int8, DType::fp8_e4m3}),
+                      .group_size = random.pick({0, 128})},
+            .zero_point = DType::none};
+  }
+  QuantSpec spec{
+      random.pick<Quant>({{DType::fp8_e4m3, Scheme::mx_floor},
+                          {.dtype = DType::fp8_e4m3, .scheme = Scheme::mx_rceil, .group_size = 128},
+                          {DType::fp4_e2m1, Scheme::mx_even},
+                          {DType::fp4_e2m1, Scheme::nvfp4},
+                          {DType::fp4_e2m1, Scheme::nvfp4_vllm}})};
+  spec.quant.scale_layout = ScaleLayout{static_cast<int32_t>(random.integer(0, 3))};
+  spec.is_static = spec.is_nvfp4() && random.coin();
+  return spec;
+}
+
 inline Problem draw_model_row_call(Random& random, DType dtype) {
   const int64_t width = random.pick({128, 896, 1024, 1152, 4096, 8320, 16512});
   const Array x =
@@ -40,9 +57,7 @@ inline Problem draw_model_row_call(Random& random, DType dtype) {
   const Array residual = random.coin() ? draw_model_rows(random, dtype, x.sizes()) : Array();
   const NormKind kind = random.pick({NormKind::rms, NormKind::rms, NormKind::layer});
   NormSpec norm = draw_model_norm(random, dtype, kind);
-  const QuantSpec quant{.quant = {.dtype = random.pick({DType::int8, DType::fp8_e4m3}),
-                                  .group_size = random.pick({0, 128})},
-                        .zero_point = DType::none};
+  const QuantSpec quant = draw_model_quant(random);
   switch (random.integer(0, 5)) {
     case 0: return quantize_problem(random, x, quant);
     case 1: return fused_row_problem(random, x, residual, norm, {});
@@ -76,9 +91,7 @@ inline Problem draw_model_activation(Random& random, const Array& x) {
   if (use <= 1) return work;
   if (use == 2)
     return activation_gradient_problem(random, work, spec, {.dx = x.type(), .partner = x.type()});
-  return quantizing(random, work,
-                    {.quant = {.dtype = random.pick({DType::int8, DType::fp8_e4m3}),
-                               .group_size = use == 3 ? 0 : 128}});
+  return quantizing(random, work, draw_model_quant(random));
 }
 
 inline Problem draw_model_gated_norm(Random& random, const Array& x) {

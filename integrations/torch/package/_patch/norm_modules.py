@@ -85,7 +85,7 @@ class _Formula:
         if gate is None:
             y = call_plain_norm(text, x, weight, bias)
         else:
-            inputs = (*inputs, None, None, None, None, None, gate)
+            inputs = (*inputs, *[None] * 6, gate)
             (y,) = call(NORM, text, *inputs)
         recomputable(y, NORM, text, inputs)
         return y.flatten(-2) if self.group_size else y

@@ -16,6 +16,8 @@ namespace mortar::cpu {
 namespace HWY_NAMESPACE {
 extern const ActivationKernels kActivationKernels;
 extern const SoftmaxKernels kSoftmaxKernels;
+extern const BlockKernels kBlockKernels;
+extern const RescaleKernels kRescaleKernels;
 }  // namespace HWY_NAMESPACE
 
 namespace simd = HWY_NAMESPACE;
@@ -55,6 +57,8 @@ const Kernels MORTAR_KERNELS = {
     .scale_gradient = simd::scale_gradient,
     .activation = simd::kActivationKernels,
     .softmax = simd::kSoftmaxKernels,
+    .blocks = simd::kBlockKernels,
+    .rescale = simd::kRescaleKernels,
 };
 
 }  // namespace mortar::cpu

@@ -117,7 +117,7 @@ inline RareGroups choose(const core::QuantFormat& format, const Ranges& ranges, 
   static constexpr auto kChoosers =
       []<int32_t... kScheme>(std::integer_sequence<int32_t, kScheme...>) {
         return std::array{choose_groups<Scheme{kScheme}>...};
-      }(std::make_integer_sequence<int32_t, detail::kWords<Scheme>.size()>());
+      }(std::make_integer_sequence<int32_t, MORTAR_SCHEME_MX_FLOOR>());
   kChoosers[static_cast<int>(format.scheme)](format, ranges, groups, params);
   constexpr auto kMaxTiny = std::bit_cast<uint32_t>(0x1p-116F);
   RareGroups rare{};

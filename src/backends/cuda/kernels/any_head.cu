@@ -73,17 +73,17 @@ MORTAR_DEVICE void run_heads(const HeadParams& p, Options o) {
                          [&](const Team& team, int64_t row) { run_head(p, o, team, row); });
 }
 
-MORTAR_DEVICE void scatter_heads(const ScatterParams& p) {
-  const Heads<Strided>& heads = p.heads;
-  for_each_team<Strided>(p.teams, [&](const Team& team, int64_t row) {
-    const Place<Strided> at(heads.grid, row);
+template <class L>
+MORTAR_DEVICE void scatter_heads(const ScatterParams<L>& p, Options) {
+  const Heads<L>& heads = p.heads;
+  for_each_team<L>(p.teams, [&](const Team& team, typename L::Index row) {
+    const Place<L> at(heads.grid, row);
     Token token;
     token.read_slot(p.slots, at, p.faults);
     if (token.slot < 0) return;
-    const CacheWriter<Strided> cache(p.cache, at, token.slot * heads.count + row % heads.count,
-                                     p.faults);
-    Streamed<Strided>(at.line(heads.x), {team, 0, heads.width})
-        .for_each([&](Span<Strided> span, const Chunk& chunk) { cache.write(span, chunk); });
+    const CacheWriter<L> cache(p.cache, at, token.slot * heads.count + row % heads.count, p.faults);
+    Streamed<L>(at.line(heads.x), {team, 0, heads.width})
+        .for_each([&](Span<L> span, const Chunk& chunk) { cache.write(span, chunk); });
   });
 }
 
@@ -110,7 +110,8 @@ MORTAR_DEVICE void fill_tables(const TablesParams& p) {
 }
 
 MORTAR_KERNEL(head_strided, HeadParams, 128, run_heads)
-MORTAR_ENTRY(scatter_strided, ScatterParams, 128) { scatter_heads(params); }
+MORTAR_KERNEL(scatter_mixed, ScatterParams<Aligned>, 40, scatter_heads)
+MORTAR_KERNEL(scatter_strided, ScatterParams<Strided>, 128, scatter_heads)
 MORTAR_ENTRY(tables_strided, TablesParams, 128) { fill_tables(params); }
 
 }  // namespace mortar::cuda

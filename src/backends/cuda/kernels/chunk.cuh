@@ -241,4 +241,32 @@ MORTAR_DEVICE Chunk decode(DType dtype, Codes codes) {
   return chunk;
 }
 
+// ---- fp4: four bits for each column, the first ones lowest
+
+// The codes step by 0.5, by 1 and by 2, so the least of three rounded lines is the nearest code.
+MORTAR_DEVICE uint32_t to_fp4(const Chunk& chunk) {
+  constexpr float kAnchor = 0x1p23F;  // rounds to a whole number, which the low bits then hold
+  uint32_t codes = 0;
+  uint32_t tops = 0;  // of the floats, with their signs
+#pragma unroll
+  for (int i = kChunk - 1; i >= 0; --i) {
+    const float size = fabsf(chunk[i]);
+    const uint32_t low =
+        min(__float_as_uint(fmaf(size, 2, kAnchor)), __float_as_uint(size + (kAnchor + 2)));
+    const uint32_t high =
+        min(__float_as_uint(fmaf(size, 0.5F, kAnchor + 4)), __float_as_uint(kAnchor + 7));
+    codes = 16 * codes + min(low, high);
+    tops = __funnelshift_l(__float_as_uint(chunk[i]), tops, 4);
+  }
+  return (codes - __float_as_uint(kAnchor) * 0x11) | (tops & 0x88888888);
+}
+
+MORTAR_DEVICE Chunk from_fp4(uint32_t codes) {
+  return make_chunk([&](int i) {
+    const uint32_t size = codes >> 4 * i & 7;
+    const uint32_t bits = size < 2 ? size * (126 << 23) : (size << 22) + (126 << 23);
+    return __uint_as_float(bits | codes >> (4 * i + 3) << 31);
+  });
+}
+
 }  // namespace mortar::cuda

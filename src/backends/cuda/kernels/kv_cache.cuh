@@ -1,4 +1,4 @@
-// Writes a head to its slot in a KV cache, as floats or as fp8 with a static scale.
+// Writes a head to its slot in a KV cache, as floats or as codes with a static scale.
 #pragma once
 
 #include "backends/cuda/kernels/coder.cuh"
@@ -16,8 +16,12 @@ class CacheWriter {
         inverse_(cache.scale ? 1 / usable_scale(load_entry(source, cache.scale), faults) : 1) {}
 
   MORTAR_DEVICE void write(Span<L> span, const Chunk& chunk) const {
-    if (!core::is_fp8(line_.dtype)) return line_.template store<Mixed>(span, chunk);
-    line_.store_codes(span, to_fp8(line_.dtype, chunk * all(inverse_)));
+    if (core::is_float(line_.dtype)) return line_.template store<Mixed>(span, chunk);
+    const Chunk level = chunk * all(inverse_);
+    // The conversion saturates, and NaN gives 0.
+    const auto whole = [&](int i) { return min(max(__float2int_rn(level[i]), -128), 127); };
+    line_.store_codes(span,
+                      line_.dtype == DType::int8 ? low_bytes(whole) : to_fp8(line_.dtype, level));
   }
 
  private:

@@ -46,6 +46,10 @@ struct Line<Aligned> {
     if (span.count > 0) *reinterpret_cast<Codes*>(row + span.column) = codes;
   }
 
+  MORTAR_DEVICE void store_fp4(Span<Aligned> span, uint32_t codes) const {
+    if (span.count > 0) *reinterpret_cast<uint32_t*>(row + (span.column >> 1)) = codes;
+  }
+
   MORTAR_DEVICE float value(int column) const {
     return load_float(dtype, row + column * int64_t{dtype == DType::f32 ? 4 : 2});
   }
@@ -78,6 +82,10 @@ struct Line<Strided> {
 
   MORTAR_DEVICE void store_codes(Span<Strided> span, Codes codes) const {
     scatter(*this, span.column, span.count, std::bit_cast<uint64_t>(codes));
+  }
+
+  MORTAR_DEVICE void store_fp4(Span<Strided> span, uint32_t codes) const {
+    scatter(*this, span.column >> 1, span.count >> 1, uint64_t{codes});
   }
 
   MORTAR_DEVICE float value(int64_t column) const { return load_float(dtype, element(column)); }

@@ -23,16 +23,18 @@ class Place<Aligned> {
  public:
   using View = Aligned::View;
 
-  MORTAR_DEVICE Place(const Aligned::Grid& grid, uint32_t row) {
+  MORTAR_DEVICE Place(const Aligned::Grid& grid, uint32_t row) : row_(row) {
     const uint32_t rest = grid.inner.quotient(row);
     inner_ = row - rest * grid.inner.size;
     outer_ = grid.middle.quotient(rest);
     middle_ = rest - outer_ * grid.middle.size;
   }
-  MORTAR_DEVICE Place(const Aligned::Grid& grid, uint32_t row, Options options) : inner_(row) {
+  MORTAR_DEVICE Place(const Aligned::Grid& grid, uint32_t row, Options options)
+      : row_(row), inner_(row) {
     if (options.has(kAxes)) *this = Place(grid, row);
   }
 
+  MORTAR_DEVICE int64_t index() const { return row_; }
   MORTAR_DEVICE std::byte* row(const View& view) const {
     return on_device(view.data) + (outer_ * view.row_strides[0] + middle_ * view.row_strides[1] +
                                    inner_ * view.row_strides[2]);
@@ -47,6 +49,7 @@ class Place<Aligned> {
   }
 
  private:
+  uint32_t row_;
   uint32_t outer_ = 0;
   uint32_t middle_ = 0;
   uint32_t inner_;
@@ -60,6 +63,7 @@ class Place<Strided> {
   MORTAR_DEVICE Place(const core::Grid& grid, int64_t row) : grid_(&grid), row_(row) {}
   MORTAR_DEVICE Place(const core::Grid& grid, int64_t row, Options) : Place(grid, row) {}
 
+  MORTAR_DEVICE int64_t index() const { return row_; }
   MORTAR_DEVICE std::byte* row(const View& view) const {
     return on_device(view.data) + offset_of(grid_->rows, view.row_strides, row_);
   }
@@ -87,6 +91,14 @@ template <class L>
 MORTAR_DEVICE void store_entry(const Place<L>& at, const typename L::View& view, int64_t i,
                                float value) {
   if (view) store_float(view.dtype, at.entry(view, i), value);
+}
+
+// Of one byte each.
+template <class L>
+MORTAR_DEVICE core::ScaleLine scales_of(const Place<L>& at, const typename L::View& view,
+                                        Options options, const core::PaddedScales& padded) {
+  return options.has(kPaddedScales) ? padded.line(on_device(view.data), at.index())
+                                    : core::ScaleLine::even(at.row(view), at.step(view));
 }
 
 template <class L>

@@ -1,6 +1,7 @@
 // Finds a group's range, chooses its scale as core/qparams.h does, and writes a byte per column.
 #pragma once
 
+#include "backends/cuda/kernels/block_scales.cuh"
 #include "backends/cuda/kernels/coder.cuh"
 #include "backends/cuda/kernels/range.cuh"
 #include "backends/cuda/kernels/rows.cuh"
@@ -18,6 +19,7 @@ class Quantizer {
 
   template <class Values>
   MORTAR_DEVICE void run(const Team& team, const Values& values) const {
+    if (o_.has(kBlockScaled)) return BlockQuantizer<L>(p_, o_, at_).run(team, values);
     const bool grouped = o_.has(kGroupsOf128 | kOtherGroups);
     const Index size = o_.has(kGroupsOf128) ? 128 : quant_.group_size;
     const Team group_team = !grouped ? team
@@ -32,7 +34,8 @@ class Quantizer {
 #pragma unroll 1
       for (Index group = team.lane / group_team.size; group * size < p_.width;
            group += team.size / group_team.size) {
-        run_group(group_team, group, values.along({group_team, group * size, (group + 1) * size}));
+        run_group(group_team, group,
+                  values.along({group_team, group * size, min((group + 1) * size, p_.width)}));
       }
     }
   }

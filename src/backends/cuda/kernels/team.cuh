@@ -79,19 +79,23 @@ class Team {
   // values[lane % 4]. The team has from 4 to 32 members, and the order of the sum must not matter.
   template <class Value>
   MORTAR_DEVICE Value one_total_of(const Value (&values)[4]) const {
-    const auto halve = [&](Value even, Value odd, int distance) {
-      auto kept = std::bit_cast<Word<Value>>(even);
-      auto sent = std::bit_cast<Word<Value>>(odd);
-      if ((threadIdx.x & distance) != 0) sent = std::exchange(kept, sent);
-      return std::bit_cast<Value>(kept) + from_lane(std::bit_cast<Value>(sent), distance);
-    };
     return butterfly<4, kWarp>(
-        halve(halve(values[0], values[1], 1), halve(values[2], values[3], 1), 2), size);
+        one_total_of(one_total_of(values[0], values[1]), one_total_of(values[2], values[3]), 2),
+        size);
   }
 
-  // The value of the member that got total i, of the nearest four.
-  MORTAR_DEVICE float from_owner(float value, int i) const {
-    return __shfl_sync(mask(), value, i, 4);
+  // The same for two values, and the two members that lie this far apart.
+  template <class Value>
+  MORTAR_DEVICE Value one_total_of(Value even, Value odd, int distance = 1) const {
+    auto kept = std::bit_cast<Word<Value>>(even);
+    auto sent = std::bit_cast<Word<Value>>(odd);
+    if ((threadIdx.x & distance) != 0) sent = std::exchange(kept, sent);
+    return std::bit_cast<Value>(kept) + from_lane(std::bit_cast<Value>(sent), distance);
+  }
+
+  // The value of the member that got total i, of the nearest `totals`.
+  MORTAR_DEVICE float from_owner(float value, int i, int totals = 4) const {
+    return __shfl_sync(mask(), value, i, totals);
   }
 
   int size;

@@ -34,7 +34,7 @@ layout(binding = kFaults) writeonly buffer Faults { uint faults[]; };
 
 // As core/gpu.h numbers them.
 const uint kBadId = 0, kBadSlot = 1, kBadScale = 2, kBadZeroPoint = 3, kBadStats = 4,
-           kBadTarget = 5;
+           kBadTarget = 5, kBadOuterScale = 6, kNoWeightSums = 7;
 
 // gl_WorkGroupID.z is 0. Lavapipe would compile a shader again at each dispatch, for the values of
 // the uniforms that it branches on, if they lay at constant offsets.
@@ -71,6 +71,11 @@ Row own_row(uint step) {
   uint outer = rest / call.middle;
   uvec3 at = uvec3(outer, rest - outer * call.middle, (team - rest * runs) * call.run + step);
   return at.x < call.outer && at.z < call.inner ? Row(ivec3(at), call.width) : Row(ivec3(0), 0);
+}
+
+uint index_of(Row row) {
+  return call.first_row + row.at.x * call.outer_rows + row.at.y * call.middle_rows +
+         row.at.z * call.inner_rows;
 }
 
 // Up to kChunk columns.

@@ -13,9 +13,8 @@ bool is_finite(float x) { return magnitude_bits(x) < kInfinityBits; }
 bool is_fp8(uint dtype) { return dtype == MORTAR_FP8_E4M3 || dtype == MORTAR_FP8_E5M2; }
 
 int size_of(uint dtype) {
-  return dtype == MORTAR_F16 || dtype == MORTAR_BF16
-             ? 2
-             : (dtype >= MORTAR_INT8 && dtype <= MORTAR_FP8_E5M2 ? 1 : 4);
+  bool is_byte = (dtype >= MORTAR_INT8 && dtype <= MORTAR_FP8_E5M2) || dtype == MORTAR_FP8_E8M0;
+  return dtype == MORTAR_F16 || dtype == MORTAR_BF16 ? 2 : (is_byte ? 1 : 4);
 }
 
 // Of a format with `width` bits, as if its last exponent were like the others.
@@ -69,6 +68,15 @@ uvec4 from_floats(uint dtype, vec4 x) {
 uvec4 to_fp8(uint dtype, vec4 x) {
   bool is_e4m3 = dtype == MORTAR_FP8_E4M3;
   return narrowed(x, 8, is_e4m3 ? 3 : 2, is_e4m3 ? 7 : 15, is_e4m3 ? 0x7E : 0x7B);
+}
+
+uvec4 to_fp4(vec4 x) { return narrowed(x, 4, 1, 1, 7); }
+vec4 from_fp4(uvec4 bits) { return widened(bits, 4, 1, 1); }
+
+// Of an e8m0 or e4m3 byte. The least e8m0 scale is subnormal, so it comes as two factors.
+vec2 block_scale_value(uint dtype, uint code) {
+  if (dtype == MORTAR_FP8_E4M3) return vec2(from_codes(dtype, uvec4(code)).x, 1);
+  return vec2(code == 255 ? NAN : uintBitsToFloat(max(code, 1) << 23), code == 0 ? 0.5 : 1);
 }
 
 vec4 rounded(uint dtype, vec4 x) { return to_floats(dtype, from_floats(dtype, x)); }

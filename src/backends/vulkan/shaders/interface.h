@@ -37,6 +37,10 @@ const int kStaticZero = 10;
 const int kScale = 11;
 const int kZero = 12;
 const int kCodeSums = 13;
+const int kStaticOuterScale = 9;  // a block-scaled format has none of those that these replace
+const int kOuterScale = 12;
+const int kWeightSums = 4;  // of a product that is rescaled
+const int kWeightZero = 5;
 // A device may lack these, so the plain norm and quantiser do not declare them.
 const int kSmooth = 14;
 const int kFloatOut = 15;
@@ -70,6 +74,7 @@ const int kGateFirst = kOperands + 17;
 const int kCapped = kOperands + 18;
 const int kLogarithm = kOperands + 19;
 const int kWantsDepth = kOperands + 20;
+const int kScaleLayout = kOperands + 21;
 const int kOptionWords = 8;
 
 // Where an operand's rows lie in its binding, in bytes.
@@ -111,7 +116,18 @@ struct Call {
   uint blocks;
   uint first_entry;
   uint block_entries;
-  uint first_row;  // of a single axis that has been cut
+  uint first_row;  // these count rows in the order of the whole task's
+  uint outer_rows;
+  uint middle_rows;
+  uint inner_rows;
+  uint rows;  // these four are of padded scales
+  uint groups;
+  uint padded_rows;
+  uint padded_groups;
+  uint mx_nudge;
+  int mx_emax;
+  int mx_least;
+  int depth;
   float alpha;
   float x_limit;
   float activation_limit;

@@ -1,37 +1,13 @@
 // The row pipeline, ending in codes. A row's invocations split up to take its groups.
 #version 450
 #extension GL_GOOGLE_include_directive : require
-#include "call.glsl"
-#include "operands.glsl"
-#if ACTIVATED
-#include "activation.glsl"
-#else
-#include "row.glsl"
-#endif
-#include "qparams.glsl"
+#include "quantized_row.glsl"
 
 WORDS(readonly, static_scale, kStaticScale)
 WORDS(readonly, static_zero, kStaticZero)
 WORDS(writeonly, scale, kScale)
 WORDS(writeonly, zero, kZero)
 WORDS(writeonly, code_sums, kCodeSums)
-
-// What is quantised. The last pass stores it, before it is smoothed, and may overwrite an input.
-#if ACTIVATED || GATED || SCALED
-INPUT(smoothing, kSmooth)
-OUTPUT(floats, kFloatOut)
-
-bool stores_floats() { return has(kFloatOut); }
-
-vec4 input_of(Row row, Measure measure, Span span, bool is_last) {
-  vec4 y = value_of(row, measure, span, true);
-  if (is_last && stores_floats()) floats_store(line_of(kFloatOut, row), span, y);
-  return has(kSmooth) ? y * smoothing_load(line_of(kSmooth, row), span) : y;
-}
-#else
-#define stores_floats() false
-#define input_of(row, measure, span, is_last) value_of(row, measure, span, true)
-#endif
 
 QParams static_qparams(Row row, uint group) {
   float scale = usable_scale(static_scale_words[word_of(kStaticScale, row, group)]);
@@ -53,6 +29,7 @@ vec2 given_range(Row row) {
 
 void quantize_group(Row row, Measure measure, uint group, bool exists) {
   Walk columns = walk_of(call.group_threads, group * call.group_size, call.group_size, exists);
+  columns.end = min(columns.end, call.width);
   bool leads = exists && lane_in(call.group_threads) == 0;
   bool has_stats = has(kStats) && !has(kNormKind);
 
@@ -98,7 +75,7 @@ void quantize_group(Row row, Measure measure, uint group, bool exists) {
 void main() {
   Row row = own_row(0);
   Measure measure = begin_row(row);
-  uint groups = call.width / call.group_size;
+  uint groups = (call.width - 1) / call.group_size + 1;
   uint groups_at_once = call.row_threads >> findLSB(call.group_threads);
   uint first = 0;
   do {

@@ -1,4 +1,4 @@
-// Writes each head to its token's slot in a KV cache, as floats or as fp8 with a static scale.
+// Writes each head to its token's slot in a KV cache, as floats or as codes with a static scale.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #include "call.glsl"
@@ -25,8 +25,10 @@ void main() {
     if (is_idle(walk)) continue;
     Span span = span_of(walk);
     vec4 x = x_load(line_of(kInput, row), span);
-    cache_put(cache, span,
-              is_fp8(cache.dtype) ? to_fp8(cache.dtype, x * inverse.x * inverse.y)
-                                  : from_floats(cache.dtype, x));
+    vec4 level = x * inverse.x * inverse.y;
+    uvec4 bits = is_fp8(cache.dtype) ? to_fp8(cache.dtype, level) : from_floats(cache.dtype, x);
+    if (cache.dtype == MORTAR_INT8)
+      bits = uvec4(ivec4(mix(clamp(roundEven(level), -128, 127), vec4(0), is_nan(level))) & 0xFF);
+    cache_put(cache, span, bits);
   } while (advance(walk));
 }

@@ -52,6 +52,10 @@ inline int __clz(int value) { return std::countl_zero(static_cast<unsigned>(valu
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+  return static_cast<unsigned>((uint64_t{high} << 32 | low) << shift % 32 >> 32);
+}
+
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned places) {
   const uint64_t bytes = uint64_t{high} << 32 | low;
   unsigned picked = 0;
