@@ -8,6 +8,7 @@ import itertools
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.ggml import Ggml
@@ -23,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add(
         "--only",
-        choices=["grid", "activations", "awkward", "threads", "stress"],
+        choices=["grid", "activations", "formats", "awkward", "threads", "stress"],
         help="stress runs only so",
     )
     add("--avx2", action="store_true", help="hold Mortar and the peers that allow it to AVX2")
@@ -67,38 +68,45 @@ def main() -> None:
     onednn = OneDnn(ROOT / "build" / "onednn") if has_grid else None
     import torch
 
-    from . import awkward, grid, on_ggml, report, scaling
+    from . import awkward, formats, grid, on_ggml, report, scaling
     from .work import DTYPES, GRIDS, Work
 
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
     cores = len(os.sched_getaffinity(0))
-    operations = [name for each in GRIDS.values() for name in each.operations]
+    grids = GRIDS | {"formats": formats.GRID}
+    operations = [name for each in grids.values() for name in each.operations]
     if unknown := {*(options.operation or ()), *(options.dtype or ())} - {*operations, *DTYPES}:
         sys.exit(f"The operations are {operations} in {list(DTYPES)}, got {unknown.pop()}")
     output = report.Output(ROOT, options.publish, options.avx2)
 
     def kinds_of(name: str) -> list[tuple[str, str]]:
-        chosen = [each for each in GRIDS[name].operations if each in (options.operation or [each])]
-        return list(itertools.product(chosen, options.dtype or GRIDS[name].dtypes))
+        chosen = [each for each in grids[name].operations if each in (options.operation or [each])]
+        return list(itertools.product(chosen, options.dtype or grids[name].dtypes))
+
+    def run_grid(name: str, measure: Callable[..., grid.Cell], peers: str) -> None:
+        shapes = [each for each in grids[name].shapes if each[0] in (options.tokens or each[:1])]
+        threads = options.threads or sorted({1, cores})
+        cells = []
+        for kind, *rest in itertools.product(kinds_of(name), shapes, threads):
+            cells.append(measure(*kind, *rest, options.rounds))
+            print(cells[-1], flush=True)
+        if cells:
+            output.grid(name, cells, peers)
 
     if onednn is not None:
         ggml = Ggml(options.ggml or build_ggml(options.avx2))
+
+        def against_all(
+            name: str, dtype: str, shape: tuple[int, int], threads: int, rounds: int
+        ) -> grid.Cell:
+            return grid.measure(Work(name, dtype, *shape), threads, ggml, onednn, rounds)
+
         print(grid.HEADING)
         for name in [options.only] if options.only else GRIDS:
-            shapes = [
-                each for each in GRIDS[name].shapes if each[0] in (options.tokens or each[:1])
-            ]
-            cells = []
-            for kind, shape in itertools.product(kinds_of(name), shapes):
-                work = Work(*kind, *shape)
-                for threads in options.threads or sorted({1, cores}):
-                    cells.append(grid.measure(work, threads, ggml, onednn, options.rounds))
-                    print(cells[-1], flush=True)
-            if cells:
-                output.grid(
-                    name, cells, f"oneDNN {onednn.version()}, ggml {on_ggml.describe(ggml)}"
-                )
+            run_grid(name, against_all, f"oneDNN {onednn.version()}, ggml {on_ggml.describe(ggml)}")
+    if options.only in (None, "formats"):
+        run_grid("formats", formats.measure, "")
     if not (kinds := kinds_of("grid")):
         return
     if options.only in (None, "awkward"):

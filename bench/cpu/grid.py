@@ -7,7 +7,7 @@ from typing import NamedTuple
 import mortar
 from harness.formulas import EPS
 from harness.ggml import Ggml
-from harness.timing import Ratio, race
+from harness.timing import Call, Ratio, race
 
 from . import on_ggml, on_mortar, on_onnxruntime, on_torch
 from .copies import copies
@@ -51,15 +51,29 @@ def measure(work: Work, threads: int, ggml: Ggml, onednn: OneDnn, rounds: int) -
     contestants = {"mortar": on_mortar.contestant(work), **peers}
     for name, contestant in contestants.items():
         work.check(name, contestant)
+    calls = {name: contestant.call for name, contestant in contestants.items()}
+    return timed(
+        (work.name, work.dtype, work.tokens, work.width), calls, work.bytes_moved(), threads, rounds
+    )
 
+
+def timed(
+    work: tuple[str, str, int, int],
+    calls: dict[str, Call],
+    bytes_moved: int,
+    threads: int,
+    rounds: int,
+) -> Cell:
+    """All calls but "mortar" are peers."""
+    peers = [name for name in calls if name != "mortar"]
     with ThreadPoolExecutor(threads) as helpers:
-        yardsticks = dict(copies(work.bytes_moved(), threads, helpers))
-        calls = {name: contestant.call for name, contestant in contestants.items()}
+        yardsticks = dict(copies(bytes_moved, threads, helpers))
         times = race(calls | yardsticks, rounds, frozenset(peers))
     medians = {name: statistics.median(each) * 1e6 for name, each in times.items()}
     best, copy = (min(group, key=medians.__getitem__) for group in (peers, yardsticks))
     return Cell(
-        *(work.name, work.dtype, work.tokens, work.width, threads),
+        *work,
+        threads,
         microseconds=medians,
         best_peer=best,
         speed_up=Ratio.of(times[best], times["mortar"]),

@@ -37,7 +37,7 @@ def summary(cells: list[Cell], peers: str, isa: str) -> str:
     longer = [cell for cell in cells if cell.tokens > 1] or cells
     return (
         f"{model[1] if model else 'An unknown CPU'}, {threads} thread{'s' * (threads > 1)}, "
-        f"Mortar on {isa}.\nPeers: {', '.join(versions)}, {peers}.\n\n"
+        f"Mortar on {isa}.\nPeers: {', '.join(filter(None, (*versions, peers)))}.\n\n"
         f"The geometric mean of the {len(cells)} cells is **{mean(cells)}**, "
         f"and {mean(longer)} without those of one token."
     )

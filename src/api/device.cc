@@ -21,8 +21,8 @@ constexpr FaultText kFaultTexts[core::kFaults] = {
     {Status::out_of_range, "a static scale must be finite and at least 2^-126"},
     {Status::out_of_range, "a static zero_point must be a whole number in the codes' range"},
     {Status::invalid_argument, "stats must be statistics of the call's own kind and options"},
-    {Status::out_of_range, "targets must be ignore_index or index the row's columns"} {
-        Status::out_of_range, "outer_scale must be from 2^-115 to 2^117"},
+    {Status::out_of_range, "targets must be ignore_index or index the row's columns"},
+    {Status::out_of_range, "outer_scale must be from 2^-115 to 2^117"},
     {Status::invalid_argument, "without weight_sums, x's zero point must be 0"},
 };
 

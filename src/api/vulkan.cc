@@ -113,7 +113,6 @@ bool check_operands(ops::Checker& check, const Args& args, ops::Shape& shape) {
 bool lower(ops::Checker& check, const Args& args, vulkan::ImageTask& task) {
   ops::Shape shape;
   if (!check_operands(check, args, shape) ||
-      !check.option("scheme", args.scheme, MORTAR_SCHEME_EXECUTORCH_CPU) ||
       !ops::choose_format(check, quant_of(args), task.format))
     return false;
   ops::Lowering lowering(task.grid, shape, shape.rank - 1);

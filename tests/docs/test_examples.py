@@ -128,3 +128,17 @@ def test_a_published_model_agrees():
     fetch_smollm2()
     output = run(sys.executable, ROOT / "examples" / "smollm2.py", **WITH_MORTAR)
     assert output.endswith("Mortar agrees with the model.\n")
+
+
+@pytest.mark.slow
+def test_the_int8_model_gives_the_f32_models_tokens():
+    fetch_smollm2()
+    output = run(sys.executable, ROOT / "examples" / "smollm2_int8.py", **WITH_MORTAR)
+    tokens, first, among_three = map(
+        int,
+        re.findall(r"\d+", output.rpartition("\nOf ")[2])[:2]
+        + re.findall(r"and (\d+) are among", output),
+    )
+    assert tokens == 48
+    assert first >= 40
+    assert among_three >= 47

@@ -234,7 +234,7 @@ def test_bad_rope_settings():
         ({"dtype": "fp8_e4m3", "quant_max": 7}, "invalid_argument", ["integer dtype"]),
         ({"dtype": "fp8_e5m2"}, "unsupported_dtype", ["values must be fp8_e5m2, got int8"]),
         ({"scheme": "affine"}, "invalid_argument", ["scheme must", "'affine'"]),
-        ({"group_size": 3}, "invalid_shape", ["divide the width 8, got 3"]),
+        ({"group_size": 3}, "invalid_shape", ["scale must have shape (1, 2, 3, 3)"]),
         ({"group_size": -4}, "invalid_shape", ["group_size must"]),
         ({"group_size": 4}, "invalid_shape", ["scale must have shape (1, 2, 3, 2)"]),
         ({"eps": -1}, "out_of_range", ["eps must"]),
@@ -266,7 +266,7 @@ def test_bad_quantized():
         (Quantized(X, scale), "unsupported_dtype", ["values must", "f32"]),
         (Quantized(codes, None), "invalid_argument", ["scale must be given"]),
         (Quantized(codes, ones(1, 2, 3, 2)), "invalid_shape", ["scale must", "(1, 2, 3, 1)"]),
-        (Quantized(codes, scale, group_size=5), "invalid_shape", ["group_size must"]),
+        (Quantized(codes, scale, group_size=-5), "invalid_shape", ["group_size must"]),
         ((codes, scale), "invalid_argument", ["must be a Quantized, got tuple"]),
     ):
         refused_unwritten(status, ["dequantize: ", *words], mortar.dequantize, quantized)

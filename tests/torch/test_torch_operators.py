@@ -38,7 +38,7 @@ def test_the_two_packages_have_the_same_functions_and_signatures():
     pairs += [
         (vars(mt.Rope)[name], vars(mortar.Rope)[name]) for name in ("__call__", "shift", "tables")
     ]
-    assert len(pairs) == 20
+    assert len(pairs) == 22
     for own, base in pairs:
         signatures = [inspect.signature(each) for each in (own, base)]
         described = [

@@ -13,6 +13,8 @@ ROPES = {
 }
 GROUPS = Quant("uint8", scheme="asymmetric", group_size=8, code_sums=True)
 STATIC = Quant("fp8_e4m3", scale=0.02)
+SWIZZLED = Quant("fp4_e2m1", scheme="nvfp4", outer_scale=0.01, scale_layout="swizzled")
+PADDED = [Quant("fp8_e4m3", scheme="mx_rceil", scale_layout=each) for each in ("columns", "packed")]
 POSITIONS = torch.tensor([3, 1, 4, 1, 5])
 TARGETS = torch.arange(30).view(2, 5, 3) % 16
 TARGETS[0, 1] = -100
@@ -35,6 +37,19 @@ def cached(m, x, y, w):
         k_cache,
         v_cache,
     )
+
+
+def written(m, x, y, w):
+    k_cache, v_cache = torch.zeros(3, 4, 3, 16, dtype=torch.int8), y.new_zeros(3, 4, 3, 16)
+    slots = [7, 6, 5, 4, 3, 2, 1, 0, -1, 11]
+    m.write_cache(x, y, k_cache=k_cache, v_cache=v_cache, slots=slots, k_scale=0.1)
+    return k_cache, v_cache
+
+
+def rescaled(m, x, y, w):
+    codes = m.quantize(x, Quant(scheme="asymmetric", code_sums=True))
+    product, sums = (y * 1000).int(), (w * 100).int()
+    return m.rescale(product, codes, w, weight_sums=sums, weight_zero_point=3, bias=y)
 
 
 def in_place(m, x, y, w):
@@ -100,6 +115,17 @@ CALLS = DIFFERENTIABLE | {
     "tables": lambda m, x, y, w: ROPES[m.__name__].tables(POSITIONS, table="pair", dtype="bf16"),
     "quantising activation": lambda m, x, y, w: m.activate(x, y, quant="int8", smooth=w),
     "float_out": with_floats,
+    "block scales": lambda m, x, y, w: (
+        m.rms_norm(x, w, quant="nvfp4"),
+        m.activate(x, y, quant=SWIZZLED),
+        [m.quantize(y, each) for each in PADDED],
+        m.choose_qparams(x, "mxfp4"),
+    ),
+    "from block scales": lambda m, x, y, w: [
+        m.dequantize(m.quantize(x, each)) for each in ("mxfp4", SWIZZLED, *PADDED)
+    ],
+    "rescale": rescaled,
+    "write_cache": written,
     "cached": cached,
     "in place": in_place,
     "split": split,
