@@ -78,7 +78,7 @@ void tails(Trial& trial, const Family& family) {
     Problem problem = family.draw(trial.random, bell_array(trial.random, dtype, {1, 7, 1, width}));
     const Arrays together = problem.solve(trial.device);
     Array& out = problem.outputs[0];
-    out = Array(out.type(), {1, 7, 1, width + 64}).slice(kColumnAxis, 32, width);
+    out = Array(out.type(), {1, 7, 1, out.width() + 64}).slice(kColumnAxis, 32, out.width());
     for (int64_t row = 0; row < 7; ++row) problem.slice(kTokenAxis, row, 1).run(trial.device);
     expect_same_bits(problem.outputs, together, problem.describe());
     expect(out.guards_intact(), "wrote past a row: " + problem.describe());

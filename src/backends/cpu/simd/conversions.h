@@ -15,6 +15,12 @@ HWY_INLINE V canonical_nan(V v) {
   return hn::IfThenElse(hn::Eq(v, v), v, from_bits(bits(0x7FC00000)));
 }
 
+// An fp8 that may be given values up to the end of its last binade.
+template <class Fp8>
+struct Saturating : Fp8 {
+  static constexpr bool kSaturates = true;
+};
+
 #if HWY_TARGET == HWY_SCALAR
 
 // With one lane, both orders are the same.
@@ -33,8 +39,8 @@ HWY_INLINE void store_unit(V a, V b, T* to, Whole) {
     to[0] = static_cast<uint8_t>(bits_of(a).raw);
     to[1] = static_cast<uint8_t>(bits_of(b).raw);
   } else {
-    to[0] = T::from(a.raw);
-    to[1] = T::from(b.raw);
+    to[0] = {T::from(a.raw)};
+    to[1] = {T::from(b.raw)};
   }
 }
 
@@ -230,8 +236,12 @@ HWY_INLINE void store_unit(V a, V b, T* to, How how) {
     const VU sum_a = anchored<T>(a);
     const VU sum_b = anchored<T>(b);
     const auto upper = halves<kOrder, true>(sum_a, sum_b);
-    const auto magnitude =
+    auto magnitude =
         hn::Add(halves<kOrder, false>(sum_a, sum_b), hn::ShiftRight<7 - T::kMantissa>(upper));
+    if constexpr (requires { T::kSaturates; }) {
+      const hn::Repartition<uint8_t, DF> d8;
+      magnitude = hn::BitCast(d16, hn::Min(hn::BitCast(d8, magnitude), hn::Set(d8, T::kLargest)));
+    }
     const auto sign = hn::And(hn::ShiftRight<8>(upper), hn::Set(d16, 0x80));
     put_low_bytes<kOrder>(hn::Or(magnitude, sign), &to->bits, how);
   } else if constexpr (std::is_same_v<T, BF16>) {
