@@ -27,11 +27,12 @@ SILU = "f = com.microsoft.QuickGelu <alpha=1.0> ({0})"
 GPT_OSS = """zero = Constant <value_ints=[0]> () one = Constant <value_ints=[1]> ()
     two = Constant <value_ints=[2]> () end = Constant <value_ints=[1000000]> ()
     even = Slice (x0, zero, end, one, two) odd = Slice (x0, one, end, one, two)
-    top = Constant <value_float=7.0> () bottom = Neg (top) offset = Constant <value_float=1.0> ()
+    seven = Constant <value_float=7.0> () top = CastLike (seven, x0) bottom = Neg (top)
+    offset = CastLike (one, x0)
     gate = Min (even, top) f = com.microsoft.QuickGelu <alpha=1.702> (gate)
     up = Clip (odd, bottom, top) factor = Add (up, offset) y0 = Mul (f, factor)"""
 LOSS = """losses = SoftmaxCrossEntropyLoss <reduction="none"> (x0, x1)
-    last = Constant <value_ints=[-1]> () y0 = Unsqueeze (losses, last)"""
+    last = Constant <value_ints=[-1]> () wide = Cast <to=1> (losses) y0 = Unsqueeze (wide, last)"""
 
 
 def code(tensor: Tensor) -> int:

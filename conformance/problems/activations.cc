@@ -134,7 +134,7 @@ Problem quantizing(Random& random, const RowWork& work, const QuantSpec& spec, D
         {{},
          rounded_to,
          spec.with(in[own + 1], in[own + 2]),
-         spec.quantized(out),
+         spec.quantized(out[0], out[1], out[2], out[3]),
          in[own],
          out[kFloatOutput]},
         launch);

@@ -89,7 +89,7 @@ Problem fused_row_problem(Random& random, const Array& x, const Array& residual,
     if (quant) {
       args.out_dtype = rounded_to;
       args.quant = quant->with(in[4], in[5]);
-      args.quantized = quant->quantized(out);
+      args.quantized = quant->quantized(out[0], out[1], out[2], out[3]);
     }
     run_norm(context, norm.kind, args, launch);
   };

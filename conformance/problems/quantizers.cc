@@ -61,9 +61,10 @@ Quant QuantSpec::with(const Tensor& static_scale, const Tensor& static_zero_poin
   return given;
 }
 
-Quantized QuantSpec::quantized(const Arrays& out) const {
-  if (is_nvfp4()) return {.values = out[0], .scale = out[1], .outer_scale = out[2]};
-  return {out[0], out[1], out[2], out[3]};
+Quantized QuantSpec::quantized(const Tensor& values, const Tensor& scales, const Tensor& third,
+                               const Tensor& sums) const {
+  if (is_nvfp4()) return {.values = values, .scale = scales, .outer_scale = third};
+  return {values, scales, third, sums};
 }
 
 Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec, DType smooth,
@@ -87,7 +88,9 @@ Problem quantize_problem(Random& random, const Array& x, const QuantSpec& spec, 
   }
   problem.operation = [spec, rounded_to](const Context& context, const Arrays& in,
                                          const Arrays& out, const Launch& launch) {
-    quantize(context, {in[0], spec.with(in[2], in[3]), in[1], rounded_to, spec.quantized(out)},
+    quantize(context,
+             {in[0], spec.with(in[2], in[3]), in[1], rounded_to,
+              spec.quantized(out[0], out[1], out[2], out[3])},
              launch);
   };
   return problem;
@@ -105,7 +108,7 @@ Problem dequantize_problem(Random& random, const Shape& shape, const QuantSpec& 
   const auto operation = [spec](const Context& context, const Arrays& in, const Arrays& outputs,
                                 const Launch& launch) {
     dequantize(context,
-               {spec.quantized({in[0], in[1], in[2], {}}), spec.quant.group_size, outputs[0],
+               {spec.quantized(in[0], in[1], in[2]), spec.quant.group_size, outputs[0],
                 spec.quant.scale_layout},
                launch);
   };

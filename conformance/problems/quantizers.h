@@ -17,8 +17,8 @@ struct QuantSpec {
   int64_t group_size(int64_t width) const;
 
   Quant with(const Tensor& static_scale, const Tensor& static_zero_point) const;
-  // Of a problem's first four outputs.
-  Quantized quantized(const Arrays& out) const;
+  Quantized quantized(const Tensor& values, const Tensor& scales, const Tensor& third,
+                      const Tensor& sums = {}) const;
 };
 
 // x, smooth, static scale, static zero point; values, scale, zero point, code sums

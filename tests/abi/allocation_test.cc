@@ -143,8 +143,10 @@ TEST(Allocation, TheStackStaysSmallAtAnySize) {
   ASSERT_EQ(pthread_create(&thread, &attributes, run_all, &problems), 0);
   pthread_join(thread, nullptr);
   pthread_attr_destroy(&attributes);
-  EXPECT_TRUE(stack.slice(0, 7 * kPromised, kPromised).guards_intact());
-  EXPECT_FALSE(stack.slice(0, 0, 0).guards_intact());
+  const std::span memory = stack.memory();
+  const auto deepest = std::ranges::find_if(memory, [](std::byte b) { return b != Array::kGuard; });
+  EXPECT_LE(memory.end() - deepest, kPromised);
+  EXPECT_GT(memory.end() - deepest, kPromised / 2);
 }
 
 }  // namespace

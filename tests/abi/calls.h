@@ -60,6 +60,14 @@ struct Calls {
                               .norm = 1,
                               .q_out = &out,
                               .k_out = &k_out};
+  Array product = Array::of(DType::int32, {2, 3, 8}, {1, 2, 3});
+  mortar_rescale_args rescale{.size = sizeof(rescale),
+                              .product = &product,
+                              .x_scale = &scale,
+                              .weight_scale = &row,
+                              .out = &out};
+  mortar_activate_args activate{.size = sizeof(activate), .x = &x, .up = &x, .out = &out};
+  mortar_softmax_args softmax{.size = sizeof(softmax), .x = &x, .out = &out};
 
   struct Operation {
     std::string name;
@@ -96,6 +104,10 @@ struct Calls {
       {"combine_stats", caller(mortar_combine_stats, combine), &combine.parts, "parts", &parts,
        &cos_out, &combine.size},
       {"qk_norm_rope", caller(mortar_qk_norm_rope, qk), &qk.q, "q", &x, &out, &qk.size},
+      {"rescale", caller(mortar_rescale, rescale), &rescale.product, "product", &product, &out,
+       &rescale.size},
+      {"activate", caller(mortar_activate, activate), &activate.x, "x", &x, &out, &activate.size},
+      {"softmax", caller(mortar_softmax, softmax), &softmax.x, "x", &x, &out, &softmax.size},
   };
 
   // Each output's memory, as it was made.

@@ -171,13 +171,13 @@ TEST_F(Refusal, BoundsOutOfOrder) {
 }
 
 TEST_F(Refusal, UnknownOptions) {
-  quant.scheme = apply_rope.pairing = tables.table = 8;
+  quant.scheme = apply_rope.pairing = tables.table = 40;
   rotate.layout = norm.rounding = -1;
-  expect(kQuantize, MORTAR_INVALID_ARGUMENT, "scheme must be from 0 to 7, got 8");
-  expect(kApplyRope, MORTAR_INVALID_ARGUMENT, "pairing must be from 0 to 3, got 8");
-  expect(kTables, MORTAR_INVALID_ARGUMENT, "table must be from 0 to 1, got 8");
+  expect(kQuantize, MORTAR_INVALID_ARGUMENT, "scheme must be from 0 to 14, got 40");
+  expect(kApplyRope, MORTAR_INVALID_ARGUMENT, "pairing must be from 0 to 3, got 40");
+  expect(kTables, MORTAR_INVALID_ARGUMENT, "table must be from 0 to 1, got 40");
   expect(kRotate, MORTAR_INVALID_ARGUMENT, "layout must be from 0 to 3, got -1");
-  expect(kNorm, MORTAR_INVALID_ARGUMENT, "rounding must be from 0 to 2, got -1");
+  expect(kNorm, MORTAR_INVALID_ARGUMENT, "rounding must be from 0 to 3, got -1");
 }
 
 TEST_F(Refusal, OutputsThatOverlapEachOther) {

@@ -47,8 +47,8 @@ def assert_sound(code):
                     name
                 )
                 stores = "STG.E.64" if re.search("(?<!de)quantize", name) else "STG.E.128"
-                is_loss = re.fullmatch("cross_entropy_b?f16", name)  # a number for each row
-                assert has(kernel, "STG.E" if is_loss else stores), name
+                in_words = re.fullmatch("(cross_entropy|.*nvfp4)_b?f16", name)
+                assert has(kernel, "STG.E" if in_words else stores), name
 
 
 @pytest.mark.slow
@@ -87,6 +87,11 @@ STORE = Counter({"STG.E.128": 4})
 NORM = ROW + SUM + Counter({"MUFU.RSQ": 1})  # the row is the weights
 FP8 = Counter({"HMNMX2": 16, "MUFU.RCP": 2, "F2FP.SATFINITE.E4M3": 16, "STG.E.64": 4, "STG.E ": 1})
 PER_ROW, IN_GROUPS = FP8 + SUM, FP8 + Counter({"SHFL": 9})
+BLOCKS = Counter({"HMNMX2": 16, "STG.E.U8": 1, "SHFL": 7})
+MXFP8 = BLOCKS + Counter({"F2FP.SATFINITE.E4M3": 16, "STG.E.64": 4})
+FP4 = Counter({"FFMA": 64, "STG.E ": 4})
+MXFP4 = BLOCKS + FP4
+NVFP4 = FP4 + Counter({"HMNMX2": 16, "STG.E.U8": 2, "SHFL": 6, "FCHK": 6})
 ROPE = Counter({"I2F": 1, "STS": 4, "BAR": 1, "LDS.128": 16, "SHFL": 2, "MUFU.RSQ": 1})
 BACKWARD = Counter({"LDG.E.128": 6, "STG.E.128": 4, "SHFL": 16, "BAR": 4, "MUFU.RSQ": 1, "CCTL": 4})
 SILU = Counter({"MUFU.RCP": 32})
@@ -114,6 +119,20 @@ CALLS = {
         32,
         7,
     ),
+    **{
+        f"{call}{name}": (f"{kernel}quantize_{family}", work + ending, 32, size + code)
+        for call, kernel, work, size in (
+            ("", "", ROW, 2),
+            ("RMSNorm + ", "rms_", ROW + NORM, 2),
+            ("Add + RMSNorm + ", "rms_", ROW + ROW + STORE + NORM, 6),
+            ("Gated silu + ", "swiglu_", ROW + ROW + SILU, 4),
+        )
+        for name, family, ending, code in (
+            ("MXFP8", "mx", MXFP8, 1),
+            ("MXFP4", "mx", MXFP4, 0.5),
+            ("NVFP4", "nvfp4", NVFP4, 0.5),
+        )
+    },
     "`qk_norm_rope`": ("norm_rope", ROW + ROW + ROPE + STORE, 32, 4),
     "RMSNorm backward": ("rms_gradient", BACKWARD, 16, 6),
     "Gated silu": ("swiglu", SILU_OF_A_CHUNK, 8, 6),

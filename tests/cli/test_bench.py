@@ -44,7 +44,9 @@ def test_publishing_rewrites_the_tables_alone(tmp_path):
     page.parent.mkdir()
     names = ("summary", "operations", "losers", "summary-avx2")
     page.write_text("".join(f"kept\n<!-- {name} -->\nstale\n<!-- end -->\n" for name in names))
-    report.Output(tmp_path, publish=True, avx2=False).grid([cell(1, 8), cell(8192, 0.5)], "1.0")
+    report.Output(tmp_path, publish=True, avx2=False).grid(
+        "grid", [cell(1, 8), cell(8192, 0.5)], "1.0"
+    )
     text = page.read_text()
     assert (text.count("kept"), text.count("stale")) == (4, 1)
     assert "**2.00**, and 0.50 without" in text

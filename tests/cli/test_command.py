@@ -117,7 +117,7 @@ def test_flags_are_read_as_release_1_0_read_them():
         (["check", "--device"], {}, "needs a value"),
         (["check", "--device", "tpu"], {}, "(cpu, reference)"),
         (["check", "--only", "N99"], {}, "N99"),
-        (["bench", "--op", "softmax"], {}, "rms_norm"),
+        (["bench", "--op", "attention"], {}, "rms_norm"),
         (["bench", "--tokens", "1e3"], {}, "--tokens must"),
         (["bench", "--dtype", "f64"], {}, "--dtype must"),
         (["rope"], {}, "needs a config.json"),

@@ -70,8 +70,8 @@ def test_its_abi_is_kept(release, tmp_path):
 @pytest.mark.parametrize(
     ("name", "field", "size", "allowed"),
     [
-        ("mortar_add_args", "out", 192, True),
-        ("mortar_add_args", "x", 256, False),
+        ("mortar_add_args", "x_scale", 256, True),
+        ("mortar_add_args", "x", 320, False),
         ("mortar_launch", "prepare", 640, False),  # as if it had taken the padding
         ("mortar_tensor", "strides", 640, False),  # it has no `size`
     ],

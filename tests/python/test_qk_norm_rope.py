@@ -231,8 +231,8 @@ VALID = {
         ("invalid_shape", "v must have the tokens of q", {"v": V[:, :2], "v_cache": CACHE.copy()}),
         ("invalid_shape", "k_cache must have the 4 axes", {"k_cache": CACHE[0]}),
         ("invalid_shape", "k_cache must have shape (4, 2, 2, 8)", {"k_cache": CACHE[:, :, :1]}),
-        ("unsupported_dtype", "k_cache must be f32", {"k_cache": CACHE.astype(np.int8)}),
-        ("invalid_argument", "k_scale must go with an fp8 cache", {"k_scale": 2}),
+        ("unsupported_dtype", "k_cache must be f32", {"k_cache": CACHE.astype(np.uint8)}),
+        ("invalid_argument", "k_scale must go with an fp8 or int8 cache", {"k_scale": 2}),
         ("out_of_range", "k_scale must be finite", {"k_cache": CODES, "k_scale": 0}),
         (
             "invalid_shape",

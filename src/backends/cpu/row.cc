@@ -29,7 +29,11 @@ struct Rooms {
   Rooms(const core::RowTask& task, std::span<std::byte> scratch) : rest(scratch) {
     constexpr int64_t kBand = kBandElements * sizeof(float);
     const int64_t row = task.grid.columns.count * int64_t{sizeof(float)};
-    if (task.gate) gated = take(task.gate->first ? std::clamp(row, kBand / 2, kBand) : kBand / 2);
+    if (task.quant) take_for_rare_stages(*task.quant);
+    if (task.gate) {
+      const int64_t wanted = task.gate->first ? std::clamp(row, kBand / 2, kBand) : kBand / 2;
+      gated = take(std::min(wanted, std::ssize(rest) - 2 * Scratch<>::kBytes));
+    }
     if (!task.quant) return;
     const core::QuantStage& quant = *task.quant;
     const bool changes = task.norm || task.activation || quant.input_dtype != task.input().dtype;
@@ -40,6 +44,13 @@ struct Rooms {
       quantized = take(task.activation && held <= std::ssize(rest) ? std::max(held, kBand) : kBand);
   }
 
+  void take_for_rare_stages(const core::QuantStage& quant) {
+    if (quant.float_out) floats = take(sizeof(Stored));
+    if (quant.smooth) factors = take(sizeof(Reader));
+    if (quant.smooth) unsmoothed = take(Scratch<>::kBytes);
+    rest = rest.first(rest.size() & -Scratch<>::kBytes);  // a buffer is cut into whole tiles
+  }
+
   std::span<std::byte> take(int64_t bytes) {
     const int64_t lines = core::divide_up(bytes, kCacheLine);
     const std::span taken = rest.first(std::min<size_t>(lines * kCacheLine, rest.size()));
@@ -47,6 +58,9 @@ struct Rooms {
     return taken;
   }
 
+  std::span<std::byte> floats;  // these two hold an object, which has nothing to destroy
+  std::span<std::byte> factors;
+  std::span<std::byte> unsmoothed;
   std::span<std::byte> gated;      // the rows between a gate and the norm
   std::span<std::byte> quantized;  // those that the quantiser reads
   std::span<std::byte> rest;       // for panels, or else a copy of the sums
@@ -70,15 +84,16 @@ class RowPipeline {
     const DType dtype = task.quant ? task.quant->input_dtype : task.out.dtype;
     if (task.norm) add_norm(dtype);
     if (task.quant && task.quant->float_out) {
-      source_ = &floats_.emplace(kernels, grid_, *last_, task.quant->float_out->view);
+      source_ =
+          new (rooms.floats.data()) Stored(kernels, grid_, *last_, task.quant->float_out->view);
       last_ = nullptr;
     }
     if (task.quant && task.quant->smooth) {
       const core::View& smooth = task.quant->smooth;
-      Reader& factors =
-          factors_.emplace(kernels, grid_, smooth, smooth.dtype == dtype ? dtype : DType::f32);
-      last_ = &smoother_.emplace(kernels.multiply,
-                                 rows_as(dtype, unsmoothed_, for_unsmoothed_.all()), factors);
+      Reader& factors = *new (rooms.factors.data()) Reader(
+          kernels, grid_, smooth, smooth.dtype == dtype ? dtype : DType::f32);
+      last_ = &smoother_.emplace(kernels.multiply, rows_as(dtype, unsmoothed_, rooms.unsmoothed),
+                                 factors);
     }
   }
 
@@ -124,6 +139,7 @@ class RowPipeline {
     return buffer.emplace(grid_, *last_, dtype, scratch);
   }
 
+  // This and `store` are out of line, so that the stack holds one of them.
   template <class Ending>
   [[gnu::noinline]] void quantize(int64_t begin, int64_t end) {
     Optional<Buffer> buffer;
@@ -139,7 +155,7 @@ class RowPipeline {
     });
   }
 
-  void store(int64_t begin, int64_t end) {
+  [[gnu::noinline]] void store(int64_t begin, int64_t end) {
     const core::View* partner = partner_of(task_);
     Writer out(
         kernels_, grid_, task_.out, grid_.columns.count,
@@ -189,11 +205,8 @@ class RowPipeline {
   Optional<Activator> activator_;
   Optional<Buffer> gated_;
   Optional<Normalizer> norm_;
-  Optional<Stored> floats_;
   Optional<Identity> identity_;
   Optional<Buffer> unsmoothed_;
-  Scratch<> for_unsmoothed_;
-  Optional<Reader> factors_;
   Optional<Elementwise> smoother_;
 };
 

@@ -1,4 +1,6 @@
 // Per-row scales and zero points, between buffers and images, have the reference's bits.
+#include <list>
+
 #include <cmath>
 
 #include "../gpu/expect_error.h"
@@ -119,8 +121,9 @@ TEST_F(QParams, ImageToImages) { check(true, true); }
 
 TEST_F(QParams, TheFiguresOfExecuTorchsShader) {
   Embedded on;
+  std::list<Image> images;  // lavapipe still looks at the last dispatch's image in the next
   for (const ShaderFigures& want : executorch_figures()) {
-    const Image x(on.device, packed(want.x, 5), VK_IMAGE_USAGE_SAMPLED_BIT);
+    const Image& x = images.emplace_back(on.device, packed(want.x, 5), VK_IMAGE_USAGE_SAMPLED_BIT);
     for (Args args : {Args{on.of(want.x)}, Args{{}, x.get(), want.x.shape[0], want.x.width()}}) {
       const Arrays got = {{DType::f32, want.scale.sizes()}, {DType::f32, want.scale.sizes()}};
       args.quant_min = want.quant_min;

@@ -143,7 +143,7 @@ MORTAR_DEVICE void run_held_rows(const RowParams<Aligned>& p, Options o) {
 
 template <class Row, bool kQuantizes, class L>
 MORTAR_DEVICE void run_streamed_rows(const RowParams<L>& p, Options o) {
-  for_each_team<L>(p.teams, [&](const Team& team, auto row) {
+  for_each_team<L>(p.teams, [&](const Team& team, auto row) MORTAR_INLINED {
     RowPipeline<kQuantizes, Row>(p, o, team, row).run();
   });
 }
