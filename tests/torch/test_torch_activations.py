@@ -72,7 +72,7 @@ def test_the_rounding_of_clamped_experts():
 @torch.no_grad()
 def test_a_gated_norms_rounding(family, name, first):
     norm, x, gate = (
-        getattr(modelling(family), name)(128).bfloat16(),
+        getattr(modelling(family), name)(*[128] * (1 + first)).bfloat16(),
         in_bf16(800, 128),
         in_bf16(800, 128, deviation=2),
     )

@@ -92,7 +92,7 @@ def test_opcheck(name):
 
     checked = 0
     for op, (text, *tensors) in calls:
-        has_fp8 = "fp8" in text or any(t.dtype == torch.float8_e4m3fn for t in flat(tensors))
+        has_fp8 = "fp8" in text or any("float8" in str(t.dtype) for t in flat(tensors))
         if not has_fp8:  # which opcheck can't compare
             trains = (
                 has_gradient and op is operator.new and len(tensors) < 5 and "quant" not in text
@@ -121,8 +121,9 @@ def test_inductor_compiles_every_call_whole(dynamic):
 
     def flat_in_graph(result):
         if isinstance(result, Quantized):
-            return result.values, result.scale, result.zero_point
-        return [flat_in_graph(each) for each in result] if isinstance(result, tuple) else result
+            return result.values, result.scale, result.zero_point, result.outer_scale
+        is_sequence = isinstance(result, (tuple, list))
+        return [flat_in_graph(each) for each in result] if is_sequence else result
 
     torch.compiler.reset()
     tensors = operands()

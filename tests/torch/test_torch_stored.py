@@ -38,10 +38,36 @@ def test_an_exported_model_runs_and_trains():
     torch.testing.assert_close(result_and_gradients(loaded, x), want, rtol=1e-4, atol=1e-4)
 
 
+def calls_of_1_0(calls):
+    names = [
+        "rms_norm",
+        "layer_norm",
+        "l2_norm",
+        "add",
+        "add_rms_norm",
+        "add_layer_norm",
+        "apply_rope",
+        "gathered",
+        "rope",
+        "shift",
+        "qk_norm_rope",
+        "statistics",
+        "quantising norm",
+        "quantize",
+        "choose_qparams",
+        "dequantize",
+        "tables",
+        "cached",
+        "in place",
+        "split",
+    ]
+    return stored_files.Calls({name: calls[name] for name in names if name in calls})
+
+
 def test_every_exported_call_gives_todays_results():
     inputs = operands()
     loaded = torch.export.load(STORED / "inference.pt2").module()
-    assert_same(loaded(*inputs), stored_files.Calls(CALLS)(*inputs))
+    assert_same(loaded(*inputs), calls_of_1_0(CALLS)(*inputs))
 
 
 def test_every_exported_call_gives_todays_gradients():
@@ -52,7 +78,7 @@ def test_every_exported_call_gives_todays_gradients():
             torch.autograd.grad(y.float().sin().sum(), inputs, retain_graph=True, allow_unused=True)
             for y in module(*inputs)
         ]
-        for module in (loaded, stored_files.Calls(DIFFERENTIABLE))
+        for module in (loaded, calls_of_1_0(DIFFERENTIABLE))
     )
     assert_same(got, want)
 

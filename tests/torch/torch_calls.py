@@ -48,7 +48,7 @@ def written(m, x, y, w):
 
 def rescaled(m, x, y, w):
     codes = m.quantize(x, Quant(scheme="asymmetric", code_sums=True))
-    product, sums = (y * 1000).int(), (w * 100).int()
+    product, sums = (y * 1024).int(), (w * 128).int()
     return m.rescale(product, codes, w, weight_sums=sums, weight_zero_point=3, bias=y)
 
 

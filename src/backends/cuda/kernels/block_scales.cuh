@@ -83,7 +83,8 @@ class BlockQuantizer {
       scale = quant_.format.scheme == Scheme::nvfp4 ? core::nvfp4_scale<false>(rule, peak.bits)
                                                     : core::nvfp4_scale<true>(rule, peak.bits);
     }
-    if (leads) *scales_of(at_, quant_.scale, o_, quant_.padded).at(block) = std::byte(scale.code);
+    if (leads)
+      *once(scales_of(at_, quant_.scale, o_, quant_.padded).at(block)) = std::byte(scale.code);
     return scale.inverse;
   }
 

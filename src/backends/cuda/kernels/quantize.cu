@@ -23,7 +23,7 @@ MORTAR_16_BIT_KERNELS(rms_quantize_rows, RowParams<Aligned>, 64, run_held_rows, 
 MORTAR_16_BIT_KERNELS(rms_quantize_groups, RowParams<Aligned>, 64, run_held_rows, true, false)
 MORTAR_16_BIT_KERNELS(quantize_mx, RowParams<Aligned>, 48, run_held_rows, true)
 MORTAR_16_BIT_KERNELS(quantize_nvfp4, RowParams<Aligned>, 56, run_held_rows, true)
-MORTAR_16_BIT_KERNELS(rms_quantize_mx, RowParams<Aligned>, 64, run_held_rows, true, false)
+MORTAR_16_BIT_KERNELS(rms_quantize_mx, RowParams<Aligned>, 72, run_held_rows, true, false)
 MORTAR_16_BIT_KERNELS(rms_quantize_nvfp4, RowParams<Aligned>, 72, run_held_rows, true, false)
 MORTAR_16_BIT_KERNELS(quantize, RowParams<Aligned>, 96, run_held_rows, true)
 MORTAR_KERNEL(quantize_f32, RowParams<Aligned>, 96, run_held_rows<float, true>)
