@@ -266,3 +266,14 @@ def test_an_eps_in_a_tensor_is_read_at_each_call():
     x, eps = torch.ones(4), torch.tensor(3.0)
     assert mt.rms_norm(x, eps=eps)[0] == 0.5
     assert mt.rms_norm(x, eps=eps.fill_(15))[0] == 0.25
+
+
+def test_inductor_writes_a_view_at_a_symbolic_offset():
+    def run(k, caches):
+        mt.write_cache(k, 2 * k, k_cache=caches[0], v_cache=caches[1], slots=torch.arange(3))
+
+    torch.compiler.reset()
+    k, caches = torch.randn(1, 3, 5, 8), torch.zeros(2, 4, 6, 5, 8)
+    torch.compile(run, fullgraph=True, dynamic=True)(k, caches)
+    assert torch.equal(caches[:, 0, :3], torch.cat((k, 2 * k)))
+    assert not caches[:, 1:].any()

@@ -113,7 +113,9 @@ def activate_backward(o: Options, dy: Tensor, x: Tensor, up: Any = None) -> Resu
 
 
 def rescale(o: Options, product: Tensor, values: Tensor, scale: Tensor, *rest: Any) -> Results:
-    zero, code_sums, _, weight_scale, weight_sums, weight_zero, bias = (*rest, *[None] * 7)[:7]
+    zero, code_sums, _, weight_scale, weight_sums, weight_zero, bias = rest + (None,) * (
+        7 - len(rest)
+    )
     steps = _wide(product)
     if zero is not None:  # a traced graph can't refuse one that lacks the sums
         steps = (

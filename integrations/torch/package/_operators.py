@@ -212,7 +212,15 @@ class Operator:
     def _autograd_into(self, keys: Any, text: str, outputs: list[Tensor], *inputs: Any) -> None:
         self.refuse_lost_gradient(decode(text), outputs, inputs)
         with _C._AutoDispatchBelowAutograd():
-            self.into.redispatch(keys & _C._after_autograd_keyset, text, outputs, *inputs)
+            # Inductor would write a view with a symbolic offset at offset 0, as for any operator.
+            written = [
+                out.clone() if isinstance(out.storage_offset(), torch.SymInt) else out
+                for out in outputs
+            ]
+            self.into.redispatch(keys & _C._after_autograd_keyset, text, written, *inputs)
+            for out, copy in zip(outputs, written, strict=True):
+                if copy is not out:
+                    out.copy_(copy)
 
     def _count_writes(self, keys: Any, text: str, outputs: list[Tensor], *inputs: Any) -> None:
         torch.autograd.graph.increment_version(outputs)
