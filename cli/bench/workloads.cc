@@ -121,7 +121,7 @@ auto norm_backward_of(NormKind kind) {
   };
 }
 
-const ActivateArgs kGptOss{.alpha = 1.702F, .x_limit = 7, .up_limit = 7, .up_offset = 1};
+ActivateArgs gpt_oss() { return {.alpha = 1.702F, .x_limit = 7, .up_limit = 7, .up_offset = 1}; }
 
 // On the parts of one projection.
 auto activator(const ActivateArgs& options, const std::optional<QuantSpec>& quant = {},
@@ -266,7 +266,7 @@ std::vector<Workload> operations(int64_t width) {
   all.push_back({"activate", 1, width, activator({})});
   all.push_back({"activate:gelu", 1, width, activator({.kind = Activation::gelu})});
   all.push_back({"activate:gelu_tanh", 1, width, activator({.kind = Activation::gelu_tanh})});
-  all.push_back({"activate:gpt_oss", 1, width, activator(kGptOss, {}, Packing::alternate)});
+  all.push_back({"activate:gpt_oss", 1, width, activator(gpt_oss(), {}, Packing::alternate)});
   all.push_back({"activate:int8", 1, width, activator({}, int8)});
   all.push_back({"activate:backward", 1, width, activation_backward});
   all.push_back({"rms_norm:gate_first", 1, width, gated_norm(true)});

@@ -8,11 +8,12 @@
 namespace mortar::tools {
 namespace {
 
-const ActivateArgs kFunctions[] = {
-    {.kind = Activation::silu},   {.kind = Activation::silu, .alpha = 1.702F},
-    {.kind = Activation::gelu},   {.kind = Activation::gelu_tanh},
-    {.kind = Activation::relu},   {.kind = Activation::relu2},
-    {.kind = Activation::sigmoid}};
+std::vector<ActivateArgs> functions() {
+  return {{.kind = Activation::silu},   {.kind = Activation::silu, .alpha = 1.702F},
+          {.kind = Activation::gelu},   {.kind = Activation::gelu_tanh},
+          {.kind = Activation::relu},   {.kind = Activation::relu2},
+          {.kind = Activation::sigmoid}};
+}
 
 // A row for each value, so that each is measured by its own size.
 Array as_rows(const Array& values) {
@@ -31,7 +32,7 @@ void every_input(Trial& trial) {
     for (int64_t i = 0, count = min_magnitude(trial.device) > 0 ? x.count() : 0; i < count; ++i) {
       if (std::abs(x[i]) == 0x1.fep-126) x.set(i, 0);
     }
-    for (const ActivateArgs& function : kFunctions) {
+    for (const ActivateArgs& function : functions()) {
       Accuracy accuracy;
       expect_accurate(trial, activation_problem(trial.random, x, {function}), accuracy);
       accuracy.expect_share();
@@ -51,7 +52,7 @@ Array across_the_range(Trial& trial) {
 
 void each_value_alone(Trial& trial) {
   const Array x = across_the_range(trial);
-  for (const ActivateArgs& function : kFunctions) {
+  for (const ActivateArgs& function : functions()) {
     Accuracy accuracy;
     expect_accurate(trial, activation_problem(trial.random, x, {function}), accuracy);
   }
@@ -62,7 +63,7 @@ void gradients_across_the_range(Trial& trial) {
   const Array x = across_the_range(trial);
   const Array tail = Array::generate(DType::f32, {1, 500, 1, 1},
                                      [&](int64_t) { return trial.random.uniform(-9, -3); });
-  for (const ActivateArgs& function : kFunctions) {
+  for (const ActivateArgs& function : functions()) {
     for (const auto& [values, least_size] : {std::pair{x, 1.0}, {tail, 0.0}}) {
       const Problem problem = activation_gradient_problem(
           trial.random, activation_problem(trial.random, values, {function}), {function},

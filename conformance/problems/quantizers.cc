@@ -12,7 +12,7 @@ Shape groups_of(const Shape& shape, const QuantSpec& spec) {
 }
 
 Shape scales_of(const Shape& shape, const QuantSpec& spec) {
-  const Shape groups = groups_of(shape, spec);
+  Shape groups = groups_of(shape, spec);
   if (spec.quant.scale_layout == ScaleLayout::rows) return groups;
   const int64_t rows = shape[kBatchAxis] * shape[kTokenAxis] * shape[kHeadAxis];
   const ScaleCounts room = padded(spec.quant.scale_layout, {rows, groups.back()});

@@ -30,7 +30,10 @@ enum : size_t {
   kAdd,
   kPartial,
   kCombine,
-  kQk
+  kQk,
+  kRescale,
+  kActivate,
+  kSoftmax
 };
 
 struct AnyOperation : Refusal, testing::WithParamInterface<size_t> {
@@ -42,7 +45,7 @@ struct AnyOperation : Refusal, testing::WithParamInterface<size_t> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Each, AnyOperation, testing::Range<size_t>(kNorm, kQk + 1));
+INSTANTIATE_TEST_SUITE_P(Each, AnyOperation, testing::Range<size_t>(kNorm, kSoftmax + 1));
 
 TEST_P(AnyOperation, IsValidAsItStands) {
   EXPECT_EQ(operation.call(), MORTAR_OK) << error.message;

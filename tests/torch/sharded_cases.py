@@ -23,7 +23,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import SequenceParallel, parallelize_module
 from torch.utils._pytree import tree_leaves
 
-from mortar import Quant
+from mortar import Quant, Unsupported
 
 CASES = {}
 R = Replicate()
@@ -235,6 +235,46 @@ def quantisers_give_the_bytes_of_one_process(mesh):
         assert torch.equal(
             fused.values.full_tensor(), mt.quantize(mt.layer_norm(total).full_tensor()).values
         )
+
+
+@case
+def block_scales_are_cut_as_their_blocks_are(mesh):
+    def outputs(x, quant):
+        codes = mt.quantize(x, quant)
+        return codes.values, codes.scale, mt.dequantize(codes)
+
+    def bytes_of(tensor):
+        return tensor.contiguous().view(torch.uint8)
+
+    x, nvfp4 = torch.randn(7, 128), Quant("fp4_e2m1", scheme="nvfp4", outer_scale=0.002)
+    for placements in every_placement(mesh, range(2)):
+        placed, is_split = spread(mesh, x, placements), Shard(1) in placements
+        for quant in ("mxfp8", "mxfp4", nvfp4, *([] if is_split else ["nvfp4"])):
+            got, count = counting(outputs, placed, quant)
+            assert count == 0
+            for each, want in zip(got, outputs(x, quant), strict=True):
+                assert each.shape == want.shape
+                own = spread(mesh, bytes_of(want), each.placements).to_local()
+                assert torch.equal(bytes_of(each.to_local()), own)
+        if is_split:
+            with pytest.raises(Unsupported, match="outer_scale must be given"):
+                mt.quantize(placed, "nvfp4")
+        with pytest.raises(Unsupported, match="scale_layout must be rows"):
+            mt.quantize(placed, Quant("fp8_e4m3", scheme="mx_rceil", scale_layout="swizzled"))
+
+
+@case
+def a_product_is_rescaled_by_rows_or_columns(mesh):
+    x, product = torch.randn(7, 16), torch.randint(-999, 999, (7, 5), dtype=torch.int32)
+    scale, sums, bias = torch.rand(5), torch.randint(99, (5,), dtype=torch.int32), torch.randn(5)
+    quant = Quant(scheme="asymmetric", code_sums=True)
+    options = {"weight_sums": sums, "weight_zero_point": 3, "bias": bias}
+    want = mt.rescale(product, mt.quantize(x, quant), scale, **options)
+    for placements in every_placement(mesh, range(2)):
+        rows = [each if each == Shard(0) else R for each in placements]
+        codes = mt.quantize(spread(mesh, x, rows), quant)
+        got = mt.rescale(spread(mesh, product, placements), codes, scale, **options)
+        assert torch.equal(got.full_tensor(), want)
 
 
 @case

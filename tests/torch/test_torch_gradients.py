@@ -244,3 +244,18 @@ def test_given_codes_leave_the_sum_its_gradient():
         lambda x, r: mt.add_rms_norm(x, r, quant="int8", out=codes)[1], torch.add, x, residual
     )
     assert torch.equal(codes.values, mt.rms_norm(x + residual, quant="int8").values)
+
+
+def test_a_rescaled_product_trains_its_scales_and_its_bias():
+    codes = mt.quantize(torch.randn(3, 16), mortar.Quant(scheme="asymmetric"))
+    weight = torch.randint(-127, 128, (16, 5), dtype=torch.int32)
+    product, sums = codes.values.int() @ weight, weight.sum(0, dtype=torch.int32)
+
+    def rescaled(scale, weight_scale, bias):
+        x = mortar.Quantized(codes.values, scale, codes.zero_point)
+        return mt.rescale(product, x, weight_scale, weight_sums=sums, bias=bias)
+
+    def multiplied(scale, weight_scale, bias):
+        return ((codes.values.double() - codes.zero_point) * scale) @ (weight * weight_scale) + bias
+
+    assert_gradients(rescaled, multiplied, codes.scale.requires_grad_(), leaf(5), leaf(5), steps=4)

@@ -87,7 +87,7 @@ inline Problem draw_model_activation(Random& random, const Array& x) {
                     .rounding = random.pick({Rounding::once, Rounding::each_step})};
     spec.packing = Packing::alternate;
   }
-  const RowWork work = activation_problem(random, x, spec);
+  RowWork work = activation_problem(random, x, spec);
   if (use <= 1) return work;
   if (use == 2)
     return activation_gradient_problem(random, work, spec, {.dx = x.type(), .partner = x.type()});
@@ -98,7 +98,7 @@ inline Problem draw_model_gated_norm(Random& random, const Array& x) {
   const NormSpec norm{.weight = x.type(),
                       .rounding = random.pick({Rounding::once, Rounding::before_weight})};
   const GateSpec gate{.first = random.coin(), .dtype = x.type()};
-  const RowWork work = gated_norm_problem(random, x, norm, gate);
+  RowWork work = gated_norm_problem(random, x, norm, gate);
   if (random.integer(0, 2) != 0) return work;
   return gated_norm_gradient_problem(random, work, norm, gate,
                                      {.dx = x.type(), .first = x.type(), .partner = x.type()});

@@ -4,6 +4,7 @@
 #include "expect_error.h"
 #include "gpu.h"
 #include "problems/fusions.h"
+#include "problems/quantizers.h"
 #include "problems/softmax.h"
 #include "problems/splits.h"
 
@@ -94,6 +95,28 @@ TEST_F(Faults, AStaticScaleOrZeroPointThatIsNoGood) {
       expect_refusal(problem, 3, zero_point, Status::out_of_range, "a static zero_point must");
       expect_middle_is_nan(problem.outputs[1]);
     }
+  }
+}
+
+TEST_F(Faults, AnOuterScaleThatIsNoGood) {
+  const QuantSpec spec{.quant = {.dtype = DType::fp4_e2m1, .scheme = Scheme::nvfp4},
+                       .is_static = true};
+  for (const int64_t width : kWidths) {
+    for (const double scale : {0.0, -1.0, 0x1p-116, HUGE_VAL, std::nan("")}) {
+      const Problem problem = quantize_problem(random, draw(width), spec);
+      expect_refusal(problem, 2, scale, Status::out_of_range, "outer_scale must");
+      expect_middle_is_nan(problem.outputs[1]);
+    }
+  }
+}
+
+TEST_F(Faults, AZeroPointWithoutTheWeightsSums) {
+  const RescaleSpec spec{.zero_point = DType::int32, .weight_sums = DType::none};
+  for (const int64_t width : kWidths) {
+    const Problem problem = rescale_problem(random, {1, 3, 1, width}, spec, DType::f16);
+    for (const int64_t token : {0, 1, 2}) problem.inputs[2].set(token, 0);
+    expect_refusal(problem, 2, 5, Status::invalid_argument, "without weight_sums");
+    expect_middle_is_nan(problem.outputs[0]);
   }
 }
 
