@@ -16,6 +16,7 @@ from typing import Any
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 
 import mortar.torch as mt
+import numpy as np
 import torch
 import transformers
 
@@ -59,6 +60,30 @@ SET_UPS: dict[str, list[Callable[[Any], None]]] = {
     "checkpointing": [checkpointed],
     "checkpointing and save_memory": [checkpointed, patched],
 }
+
+
+def multiply_in_f32() -> Any:
+    """Replaces PyTorch's matrix products for as long as the result lives.
+
+    Without bf16 instructions, its own bf16 products are up to 70 times as slow as f32 ones. The
+    wide copies are NumPy's, so the allocator's peak stays as it is.
+    """
+
+    def wide(matrix: torch.Tensor) -> torch.Tensor:
+        if matrix.stride(0) < matrix.stride(1):
+            return wide(matrix.T).T
+        return torch.from_numpy(np.empty(matrix.shape, np.float32)).copy_(matrix)
+
+    def add_product(sums: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: int = 1) -> Any:
+        return sums.copy_(torch.addmm(total := wide(sums), wide(a), wide(b), beta=beta, out=total))
+
+    def product(a: torch.Tensor, b: torch.Tensor, out: Any = None) -> Any:
+        return add_product(a.new_empty(len(a), b.shape[1]) if out is None else out, a, b, 0)
+
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    for name, kernel in {"mm": product, "mm.out": product, "addmm_": add_product}.items():
+        library.impl(name, kernel, "CPU")  # type: ignore[no-untyped-call]
+    return library
 
 
 def step(model: Any, ids: torch.Tensor) -> float:
@@ -110,7 +135,9 @@ def main() -> None:
     parser.add_argument("--set-up", nargs="+", choices=SET_UPS, default=[*SET_UPS])
     parser.add_argument("--tokens", type=int, default=1024)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--products-in-f32", action="store_true", help="for slow bf16 products")
     options = parser.parse_args()
+    options.kernels = multiply_in_f32() if options.products_in_f32 else None
     keep_freed_memory()
     torch.ones(6 << 30, dtype=torch.uint8)  # so that the first step does not pay for page faults
     torch.manual_seed(0)

@@ -58,6 +58,20 @@ def test_mx_has_torchaos_bytes(ao, dtype, mode):
     np.testing.assert_array_equal(raw(got.values)[is_least], want[is_least])
 
 
+@pytest.mark.parametrize("peak", [0, 2.0**-109, 2.0**-108, 1, 1.99, 2.0**127])
+@pytest.mark.parametrize(("name", "element"), [("mxfp8", E4M3), ("mxfp4", E2M1)])
+def test_every_bf16_value_under_a_peak(name, element, peak):
+    values = np.arange(2**16, dtype=np.uint16).view(ml_dtypes.bfloat16)
+    values = values[abs(values.astype(F32)) <= peak]
+    x = np.resize(values, (len(values) // 31 + 1, 31))
+    x = np.insert(x, 31, peak, axis=1)
+    scale = 2.0 ** (np.floor(np.log2(peak or 1)) - (ml_dtypes.finfo(element).maxexp - 1))
+    for isa in mortar.isas():
+        with mortar.device("cpu", isa=isa):
+            got = mortar.quantize(x, name)
+        np.testing.assert_array_equal(raw(got.values), as_codes(x.astype(float) / scale, element))
+
+
 def as_codes(levels, element):
     largest = float(ml_dtypes.finfo(element).max)
     codes = raw(levels.clip(-largest, largest).astype(element))

@@ -46,6 +46,23 @@ HWY_INLINE VU shifted_to_fp4(hn::Vec<D16> x, hn::Vec<D16> offset) {
   const VU both = hn::BitCast(du, hn::Or(hn::BitCast(d16, code), sign));
   return hn::Or(both, hn::ShiftRight<12>(both));
 }
+
+// Likewise, with one e4m3 code in each. It gives up where a code may be a subnormal.
+HWY_INLINE bool shift_to_e4m3(hn::Vec<D16> x, hn::Vec<D16> offset, hn::Vec<D16>& codes) {
+  constexpr int16_t kHalfLeast = (127 - 10) << 7;
+  constexpr int16_t kLeastNormal = (127 - 6) << 7;
+  constexpr int16_t kRebias = (127 - E4M3::kBias) << 7;
+  const hn::RebindToSigned<D16> di;
+  const auto size = hn::BitCast(di, hn::Add(hn::And(x, hn::Set(d16, 0x7FFF)), offset));
+  const auto from_half = hn::Add(size, hn::Set(di, INT16_MAX + 1 - kHalfLeast));  // it wraps
+  if (!hn::AllFalse(di, hn::Lt(from_half, hn::Set(di, INT16_MIN + kLeastNormal - kHalfLeast))))
+    return false;
+  const auto odd = hn::And(hn::ShiftRight<4>(size), hn::Set(di, 1));
+  const auto code = hn::ShiftRight<4>(hn::Add(hn::Add(size, hn::Set(di, 7 - kRebias)), odd));
+  const auto held = hn::Min(hn::Max(code, hn::Zero(di)), hn::Set(di, E4M3::kLargest));
+  codes = hn::Or(hn::BitCast(d16, held), hn::And(hn::ShiftRight<8>(x), hn::Set(d16, 0x80)));
+  return true;
+}
 #endif
 
 // Of the low four bits.

@@ -52,7 +52,7 @@ struct Rarities {
     for (int64_t i = 0; i < groups; ++i) {
       const core::BlockScale scale = scale_of(strip.peaks[i]);
       rare |= (scale.inverse == 0 ? 1 : 0) |
-              (strip.peaks[i] - 1 < std::bit_cast<uint32_t>(0x1p-116F) ? 2 : 0);
+              (strip.peaks[i] - 1 < std::bit_cast<uint32_t>(0x1p-108F) ? 2 : 0);
       strip.peaks[i] = scale.code;
       strip.inverses[i] = scale.inverse;
     }
@@ -72,20 +72,20 @@ struct Rarities {
 
 // ---- Kernels
 
-// Of one row.
-template <class X, class Code>
-HWY_NOINLINE void encode_strip(const Tile x, const Tile codes, int64_t columns, int shift,
-                               const float* inverses) {
+template <class Code, class X, class Count>
+HWY_INLINE void encode_unit(const X* from, std::byte* codes, int64_t i, Count count, int shift,
+                            const float* inverses) {
   constexpr Order kOrder = kOrderFor<Code, X>;
-  const X* from = x.row<X>(0);
+  V a;
+  V b;
+  load<kOrder>(from + i, count, a, b);
+  scale_unit<kOrder>(inverses, shift, i, a, b);
+  store_codes<Code, kOrder>(a, b, codes, i, count);
+}
+
+template <class X, class Code, class Step>
+HWY_INLINE void along_strip(const Tile& x, const Tile& codes, int64_t columns, const Step& step) {
   const Prefetcher<X, 1> prefetch(x, 0);
-  const auto step = [&](int64_t i, auto count) MORTAR_INLINED {
-    V a;
-    V b;
-    load<kOrder>(from + i, count, a, b);
-    scale_unit<kOrder>(inverses, shift, i, a, b);
-    store_codes<Code, kOrder>(a, b, codes.data, i, count);
-  };
   if constexpr (kPerByte<Code> == 2) {
     for_each_unit(columns, false, prefetch, step);
   } else {
@@ -93,29 +93,47 @@ HWY_NOINLINE void encode_strip(const Tile x, const Tile codes, int64_t columns, 
   }
 }
 
+// Of one row.
+template <class X, class Code>
+HWY_NOINLINE void encode_strip(const Tile x, const Tile codes, int64_t columns, int shift,
+                               const float* inverses) {
+  along_strip<X, Code>(x, codes, columns, [&](int64_t i, auto count) MORTAR_INLINED {
+    encode_unit<Code>(x.row<X>(0), codes.data, i, count, shift, inverses);
+  });
+}
+
 #if HWY_TARGET != HWY_SCALAR
-// MXFP4 of bf16, in lanes of 16 bits: a power of two only moves an exponent. That is wrong for a
-// subnormal, which is too small to have a code if its block's scale is at least 2^-124.
+// MX of bf16, in lanes of 16 bits: a power of two only moves an exponent. That is wrong for a
+// subnormal, which is too small to have a code if its block's scale is at least 2^-116.
+template <class Code>
 HWY_NOINLINE void shift_strip(const Tile x, const Tile codes, int64_t columns, int shift,
                               const float* inverses) {
-  constexpr uint32_t kMost = (127 + 124) << 23;
+  constexpr uint32_t kMost = (127 + 116) << 23;
   alignas(kCacheLine) uint32_t offsets[kStripGroups + kSlack];
   for (int64_t i = 0; i <= (columns - 1) >> shift; ++i)
     offsets[i] =
         (((std::min(std::bit_cast<uint32_t>(inverses[i]), kMost) >> 16) - 0x3F80) & 0xFFFF) *
         0x10001;
   offsets[((columns - 1) >> shift) + 1] = 0;
-  const auto step = [&](int64_t i, auto count) MORTAR_INLINED {
-    VU offset = bits(offsets[i >> shift]);
+  along_strip<BF16, Code>(x, codes, columns, [&](int64_t i, auto count) MORTAR_INLINED {
+    VU pairs = bits(offsets[i >> shift]);
     if (unit() > core::kMinBlockSize)
-      offset = hn::IfThenElse(hn::FirstN(du, lanes() / 2), offset,
-                              bits(offsets[(i + lanes()) >> shift]));
-    with_source(x.row<uint16_t>(0) + i, count, [&](const uint16_t* from) MORTAR_INLINED {
-      store_pairs(shifted_to_fp4(hn::LoadU(d16, from), hn::BitCast(d16, offset)), codes.data, i,
-                  count);
-    });
-  };
-  for_each_unit(columns, false, Prefetcher<BF16, 1>(x, 0), step);
+      pairs =
+          hn::IfThenElse(hn::FirstN(du, lanes() / 2), pairs, bits(offsets[(i + lanes()) >> shift]));
+    const auto offset = hn::BitCast(d16, pairs);
+    hn::Vec<D16> values;
+    with_source(x.row<uint16_t>(0) + i, count,
+                [&](const uint16_t* from) MORTAR_INLINED { values = hn::LoadU(d16, from); });
+    if constexpr (kPerByte<Code> == 2) {
+      store_pairs(shifted_to_fp4(values, offset), codes.data, i, count);
+    } else if (hn::Vec<D16> bytes; shift_to_e4m3(values, offset, bytes)) [[likely]] {
+      with_target(codes.row<uint8_t>(0) + i, count, [&](uint8_t* to, auto how) MORTAR_INLINED {
+        put_low_bytes<Order::even_odd>(bytes, to, how);
+      });
+    } else {
+      encode_unit<Code>(x.row<BF16>(0), codes.data, i, count, shift, inverses);
+    }
+  });
 }
 #endif
 
@@ -132,8 +150,10 @@ void encode_blocks(const Tile& x, const Tile& codes, Extent extent, const core::
   });
   auto* encode_usual = encode;
 #if HWY_TARGET != HWY_SCALAR
-  if (x.dtype == DType::bf16 && halved != 0 && !quant.blocks->is_nvfp4())
-    encode_usual = shift_strip;
+  if (x.dtype == DType::bf16 && !quant.blocks->is_nvfp4()) {
+    if (quant.format.dtype == DType::fp4_e2m1) encode_usual = shift_strip<Fp4>;
+    if (quant.format.dtype == DType::fp8_e4m3) encode_usual = shift_strip<E4M3>;
+  }
 #endif
   Strip strip;
   for (int64_t row = 0; row < extent.rows; ++row) {
