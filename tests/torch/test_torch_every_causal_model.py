@@ -79,6 +79,12 @@ def outcome(model_type):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_an_l2norm_takes_a_convolutions_strided_rows():
+    assert outcome("olmo_hybrid") == ("whole", "")
+
+
+@pytest.mark.slow
 @pytest.mark.release
 @pytest.mark.filterwarnings("ignore")
 def test_nineteen_in_twenty_are_left_no_eager_row_work():

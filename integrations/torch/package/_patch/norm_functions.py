@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from mortar import Error
 
 from .._norms import l2_norm
-from .probing import F32, FLOATS, Unmatched, attempt, draw, in_other_layouts
+from .probing import F32, FLOATS, Unmatched, attempt, draw, in_other_layouts, with_strided_rows
 from .replacement import Function, obstacle, rule_for
 
 
@@ -22,7 +22,8 @@ from .replacement import Function, obstacle, rule_for
 class _Norm:
     eps: float  # its default
     eps_mode: Any
-    dtypes: tuple[torch.dtype, ...]
+    dtypes: tuple[torch.dtype, ...] = FLOATS
+    strided_rows: str | None = "like"  # as `rule_for` takes it
 
     def serve(self, arguments: Sequence[Any], named: dict[str, Any]) -> Tensor | str:
         """The result, or the reason that there is none."""
@@ -31,7 +32,7 @@ class _Norm:
         (x,) = arguments
         if reason := obstacle(x):
             return reason
-        if x.dtype not in self.dtypes or rule_for(x, "like") is None:
+        if x.dtype not in self.dtypes or rule_for(x, "like", self.strided_rows) is None:
             return f"no trial covers {x.dtype} with these strides"
         try:
             return l2_norm(x, named.get("eps", self.eps), eps_mode=self.eps_mode)
@@ -57,10 +58,10 @@ def match(function: Function) -> _Norm:
 
     shape = (2, 3, 5, 128)
     for mode in ("inside", "floor"):
-        norm = _Norm(parameters["eps"].default, mode, FLOATS)
+        norm = _Norm(parameters["eps"].default, mode)
         cases = (draw(shape), draw(shape, F32, 1e-4), *in_other_layouts(shape))
         if all(agrees(norm, x) for x in cases) and agrees(norm, draw(shape), dim=-1, eps=20.0):
-            return _Norm(
-                norm.eps, mode, tuple(dtype for dtype in FLOATS if agrees(norm, draw(shape, dtype)))
-            )
+            dtypes = tuple(dtype for dtype in FLOATS if agrees(norm, draw(shape, dtype)))
+            strided = all(agrees(norm, x) for x in with_strided_rows(shape))
+            return replace(norm, dtypes=dtypes, strided_rows="like" if strided else None)
     raise Unmatched("no options of l2_norm give its results")

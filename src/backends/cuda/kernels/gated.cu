@@ -181,9 +181,17 @@ MORTAR_DEVICE void run_streamed_gated(const GatedParams<L>& p, Options o) {
   });
 }
 
+#if __CUDA_ARCH__ >= 1200  // where they would spill
+constexpr int kGroupRegisters = 112;
+#else
+constexpr int kGroupRegisters = 64;
+#endif
+
 MORTAR_16_BIT_KERNELS(swiglu_quantize_rows, GatedParams<Aligned>, 64, run_held_gated, false)
-MORTAR_16_BIT_KERNELS(swiglu_quantize_groups, GatedParams<Aligned>, 64, run_held_gated, false)
-MORTAR_16_BIT_KERNELS(swiglu_quantize_mx, GatedParams<Aligned>, 64, run_held_gated, false)
+MORTAR_16_BIT_KERNELS(swiglu_quantize_groups, GatedParams<Aligned>, kGroupRegisters, run_held_gated,
+                      false)
+MORTAR_16_BIT_KERNELS(swiglu_quantize_mx, GatedParams<Aligned>, kGroupRegisters, run_held_gated,
+                      false)
 MORTAR_16_BIT_KERNELS(swiglu_quantize_nvfp4, GatedParams<Aligned>, 64, run_held_gated, false)
 MORTAR_16_BIT_KERNELS(gate_then_norm, GatedParams<Aligned>, 96, run_held_gated, true)
 MORTAR_16_BIT_KERNELS(norm_then_gate, GatedParams<Aligned>, 128, run_held_gated, true)
