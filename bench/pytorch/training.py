@@ -80,9 +80,9 @@ def multiply_in_f32() -> Any:
     def product(a: torch.Tensor, b: torch.Tensor, out: Any = None) -> Any:
         return add_product(a.new_empty(len(a), b.shape[1]) if out is None else out, a, b, 0)
 
-    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    library = torch.library.Library("aten", "IMPL")
     for name, kernel in {"mm": product, "mm.out": product, "addmm_": add_product}.items():
-        library.impl(name, kernel, "CPU")  # type: ignore[no-untyped-call]
+        library.impl(name, kernel, "CPU")
     return library
 
 
