@@ -42,9 +42,9 @@ constexpr float kGeluMost = 10.03F;    // and -127
 
 constexpr double kLn2 = 0.6931471805599453;
 
-// For t <= 0.
+// For t <= 0. Statistics that a caller has made up can give any t, so none may be undefined.
 MORTAR_HOST_DEVICE inline double exp_of(double t) {
-  if (!(t > -700)) return t < 0 ? 0 : t;
+  if (!(std::fabs(t) < 700)) return t < 0 ? 0 : t;
   const int n = static_cast<int>(t * (1 / kLn2) - 0.5);
   const double r = t - n * kLn2;
   const double r2 = r * r;
