@@ -104,18 +104,22 @@ def measured(model: Any, ids: torch.Tensor) -> tuple[float, float, float]:
     return loss, max(itertools.accumulate(changes)) / 2**20, seconds
 
 
+def twin_of(model: Any) -> Any:
+    """It shares the weights, so that no set-up gains by where those lie in memory."""
+    return copy.deepcopy(model, {id(each): each for each in model.parameters()})
+
+
 def compare(stock: Any, ids: torch.Tensor, set_ups: list[str], rounds: int) -> None:
     models = {}
     for each in stock.parameters():
         each.grad = torch.zeros_like(each)
     for name in set_ups:
-        # They share their weights, so that none gains by where those lie in memory.
-        models[name] = copy.deepcopy(stock, {id(each): each for each in stock.parameters()})
+        models[name] = twin_of(stock)
         for change in SET_UPS[name]:
             change(models[name])
     if "torch.compile" in models:
         # Two layers compile all that the others need.
-        short = copy.deepcopy(stock, {id(each): each for each in stock.parameters()})
+        short = twin_of(stock)
         del short.model.layers[2:]
         compiled(short)
         step(short, ids)

@@ -76,11 +76,14 @@ bool lower_slots(Checker& check, const mortar_tensor* given, Lowering& lowering,
 
 }  // namespace
 
-bool lower_caches(Checker& check, const mortar_write_cache_args& args, core::CacheTask& task) {
+bool lower_caches(Checker& check, const mortar_write_cache_args& args, Named first,
+                  core::CacheTask& task) {
   const LayoutFacts& layout = kLayouts[args.layout];
   Lowering tokens(task.grid, Shape::of(in_bshd(*args.k, layout)), kHeadAxis);
   return check.goes_with({"v", args.v}, "a v_cache", args.v_cache != nullptr) &&
          check.goes_with({"v_cache", args.v_cache}, "v", args.v != nullptr) &&
+         (args.v == nullptr || (check.rows("v", args.v, kFloats) &&
+                                check_tokens(check, {"v", args.v}, first, layout))) &&
          lower_cache(check, layout, args.k, {"k_cache", args.k_cache}, {"k_scale", args.k_scale},
                      task.k) &&
          lower_cache(check, layout, args.v, {"v_cache", args.v_cache}, {"v_scale", args.v_scale},
@@ -96,9 +99,7 @@ bool lower(Checker& check, const mortar_write_cache_args& args, core::CacheTask&
     return check.fail(Status::invalid_shape, "k must have %d axes in layout %s, got shape %s",
                       layout.rank, word(layout.layout), ShapeText(*args.k).c_str());
   }
-  return (args.v == nullptr || (check.rows("v", args.v, kFloats) &&
-                                check_tokens(check, {"v", args.v}, {"k", args.k}, layout))) &&
-         check.given("k_cache", args.k_cache) && lower_caches(check, args, task) &&
+  return check.given("k_cache", args.k_cache) && lower_caches(check, args, {"k", args.k}, task) &&
          check.disjoint();
 }
 

@@ -80,8 +80,9 @@ bool lower_logit_stats(Checker& check, const mortar_partial_stats_args& args,
 bool choose_format(Checker& check, const mortar_quant& quant, core::QuantFormat& format);
 core::MxRule mx_rule_of(const core::QuantFormat& format);
 
-// The caches and slots of a call on heads, whose k and v have been checked.
-bool lower_caches(Checker& check, const mortar_write_cache_args& args, core::CacheTask& task);
+// The caches and slots of a call on heads, whose k has been checked. v has the tokens of `first`.
+bool lower_caches(Checker& check, const mortar_write_cache_args& args, Named first,
+                  core::CacheTask& task);
 
 // Optional combined statistics of a kind, for rows that `rows` counts.
 bool check_stats(Checker& check, const mortar_tensor* stats, StatsKind kind, const Shape& rows);

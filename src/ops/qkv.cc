@@ -21,7 +21,7 @@ class QkvLowering {
     const bool lowered =
         lower_heads({"q", args_.q}, {"q_weight", args_.q_weight}, {"q_out", args_.q_out}, task.q) &&
         lower_heads({"k", args_.k}, {"k_weight", args_.k_weight}, {"k_out", args_.k_out}, task.k) &&
-        check_v() && lower_caches(check_, caches(), task.caches);
+        lower_caches(check_, caches(), {"q", args_.q}, task.caches);
     if (!lowered) return false;
     task.grid = task.caches.grid;
     return check_.disjoint();
@@ -34,11 +34,6 @@ class QkvLowering {
            check_.rounding(args_.rope_rounding, Rounding::each_step, "rope_rounding") &&
            check_.not_negative("eps", args_.eps) &&
            check_.finite("weight_offset", args_.weight_offset);
-  }
-
-  bool check_v() {
-    return args_.v == nullptr || (check_.rows("v", args_.v, kFloats) &&
-                                  check_tokens(check_, {"v", args_.v}, {"q", args_.q}, layout_));
   }
 
   mortar_write_cache_args caches() const {

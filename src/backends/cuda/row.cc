@@ -194,24 +194,23 @@ DequantizeParams<L> params_of(const core::DequantizeTask& task, Views<L>& views)
 template <class L>
 RescaleParams<L> params_of(const core::RescaleTask& task, Views<L>& views, Faults faults) {
   const int64_t width = task.grid.columns.count;
-  // These two may be one number, or the low words of int64.
-  const auto integers = [&](const core::View& view) { return views.entries(view); };
-  return {views.options(),
-          {task.grid.rows.count, row_team(width)},
-          static_cast<typename L::Index>(width),
-          views.grid(),
-          views.chunks(task.product),
-          views.entries(task.scale),
-          views.entries(task.zero_point),
-          views.entries(task.code_sums),
-          task.weight_scale.column_strides[0] == 0 ? views.entries(task.weight_scale)
-                                                   : views.chunks(task.weight_scale),
-          integers(task.weight_sums),
-          integers(task.weight_zero_point),
-          views.chunks(task.bias),
-          views.chunks(task.out),
-          static_cast<int32_t>(task.depth),
-          faults};
+  return {
+      views.options(),
+      {task.grid.rows.count, row_team(width)},
+      static_cast<typename L::Index>(width),
+      views.grid(),
+      views.chunks(task.product),
+      views.entries(task.scale),
+      views.entries(task.zero_point),
+      views.entries(task.code_sums),
+      task.weight_scale.column_strides[0] == 0 ? views.entries(task.weight_scale)
+                                               : views.chunks(task.weight_scale),
+      views.entries(task.weight_sums),  // these two may be one number, or the low words of int64
+      views.entries(task.weight_zero_point),
+      views.chunks(task.bias),
+      views.chunks(task.out),
+      static_cast<int32_t>(task.depth),
+      faults};
 }
 
 void launch_padding(const Launcher& launcher, const core::PaddedScales& padded,
