@@ -13,11 +13,14 @@ add_executable(mortar_command
   main.cc
   rope.cc
   bench/race.cc
+  bench/report.cc
   bench/run.cc
+  bench/verify.cc
   bench/workloads.cc)
+mortar_compile_quickly(mortar_command -O1)
 target_include_directories(mortar_command PRIVATE .)
 target_include_directories(mortar_command SYSTEM PRIVATE ${cli11_dir})
-target_link_libraries(mortar_command PRIVATE mortar_checks mortar_core)
+target_link_libraries(mortar_command PRIVATE mortar_checks mortar_problems mortar_core)
 set_target_properties(mortar_command PROPERTIES
   OUTPUT_NAME mortar RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 

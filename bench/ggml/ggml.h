@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include "problems/compare.h"
+#include "problems/norms.h"
 
 namespace mortar::tools {
 

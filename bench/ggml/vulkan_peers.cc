@@ -12,6 +12,7 @@
 #include "bench/race.h"
 #include "ggml.h"
 #include "problems/mirror.h"
+#include "problems/rope.h"
 
 namespace mortar::tools {
 namespace {
@@ -51,10 +52,8 @@ void expect_agreement(const Problem& problem, const GgmlGraph& graph) {
   const Array& own = problem.outputs[0];
   const Array peer(own.type(), own.sizes());
   graph.download(peer);
-  std::vector<double> values(own.count());
-  for (int64_t i = 0; i < own.count(); ++i) values[i] = own[i];
   const double angles = problem.rope ? 1e-3 : 0;  // ggml forms them in f32
-  expect_near(peer, values, angles + 4 * ulp(own.type(), 4), "ggml's " + problem.name);
+  expect_near(peer, own.values(), angles + 4 * ulp(own.type(), 4), "ggml's " + problem.name);
 }
 
 std::vector<Timing> measure(const Context& gpu, const Ggml& ggml, const Problem& problem,

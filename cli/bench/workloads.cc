@@ -1,11 +1,10 @@
 #include "bench/workloads.h"
 
-#include <cmath>
 #include <numeric>
 
-#include "core/formats.h"
-#include "problems/compare.h"
-#include "problems/gradients.h"
+#include "problems/activations.h"
+#include "problems/fusions.h"
+#include "problems/softmax.h"
 
 namespace mortar::tools {
 namespace {
@@ -174,8 +173,9 @@ Problem partial(Random&, const Array& x) {
           }};
 }
 
-// The second half of a split LayerNorm, whose statistics are those of x.
-Problem from_stats(Random& random, const Array& x) {
+}  // namespace
+
+Problem layer_norm_from_stats(Random& random, const Array& x) {
   Problem problem = layer(random, x);
   problem.inputs.push_back(partial(random, x).solve(Context())[0]);
   problem.operation = [](const Context& context, const Arrays& in, const Arrays& out,
@@ -186,119 +186,81 @@ Problem from_stats(Random& random, const Array& x) {
   return problem;
 }
 
-// A narrow row's dx can cancel entirely, so it is measured by dy * weight over the row's deviation.
-void verify_narrow_gradient(const Problem& step, const Array& want) {
-  const auto largest = [](const Array& array) {
-    return array ? std::abs(
-                       std::ranges::max(array.values(), {}, [](double v) { return std::abs(v); }))
-                 : 1;
-  };
-  for (int64_t token = 0; token < want.shape[kTokenAxis]; ++token) {
-    const Problem row = step.slice(kTokenAxis, token, 1);
-    const auto [low, high] = std::ranges::minmax(row.inputs[0].values());
-    const double size =
-        largest(row.inputs[1]) * largest(row.inputs[2]) / std::max((high - low) / 6, 1e-3);
-    const Array exact = want.slice(kTokenAxis, token, 1);
-    expect_near(row.outputs[0], exact.values(), 2e-6 * size + ulp(want.type(), largest(exact)),
-                step.describe());
-  }
-}
-
-void verify_step(const Problem& step, const Context& reference) {
-  const Arrays want = step.solve(reference);
-  if (step.name == "partial_stats") {
-    // Their bits are the back end's own, so the norm that they give is compared.
-    Random unused(0);
-    Problem normed = from_stats(unused, step.inputs[0]);
-    normed.inputs.back() = step.outputs[0];
-    const Array got = normed.solve(reference)[0];
-    normed.inputs.back() = want[0];
-    Accuracy().add(normed, got, normed.solve(reference)[0]);
-  } else if (!core::is_float(want[0].type())) {
-    expect_same_bits(step.outputs, want, step.describe());
-  } else if (step.name.starts_with("backward") && step.name.find(" of norm") != std::string::npos &&
-             want[0].width() < 16) {
-    verify_narrow_gradient(step, want[0]);
-  } else if (step.name.starts_with("backward") || step.name.starts_with("rescale")) {
-    expect_close(step.outputs[0], want[0], 2e-6, step.describe(), want[0].width() < 16 ? 1 : 0);
-  } else if (step.rope) {
-    expect_angles(step, step.outputs[0], want[0]);
-  } else {
-    Accuracy().add(step, step.outputs[0], want[0]);
-  }
-}
-
-}  // namespace
-
 std::vector<Workload> operations(int64_t width) {
-  std::vector<Workload> all = {
-      {"rms_norm", 1, width, rms},
-      {"layer_norm", 1, width, layer},
-      {"l2_norm", 1, width, l2},
-      {"choose_qparams", 1, width, chooser},
-      {"quantize", 1, width, quantizer({})},
-      {"quantize:asymmetric", 1, width, quantizer({.scheme = Scheme::asymmetric})},
-      {"quantize:fp8", 1, width, quantizer({DType::fp8_e4m3})}};
-  const int64_t heads = width / kHeadDim;
+  std::vector<Workload> all;
+  const auto on_rows = [&](const std::string& name, const Workload::Make& make) {
+    all.push_back({name, 1, width, make});
+  };
+  const auto on_heads = [&](const std::string& name, const Workload::Make& make) {
+    all.push_back({name, width / kHeadDim, kHeadDim, make});
+  };
   const bool has_heads = width % kHeadDim == 0;
-  if (has_heads) all.push_back({"quantize:groups", 1, width, quantizer({.group_size = kHeadDim})});
-  all.push_back({"dequantize", 1, width, dequantizer({})});
-  all.push_back({"dequantize:fp8", 1, width, dequantizer({DType::fp8_e4m3})});
-  all.push_back({"rescale", 1, width, rescaler(DType::none)});
-  all.push_back({"rescale:zero_point", 1, width, rescaler(DType::int32)});
-  all.push_back({"partial_stats", 1, width, partial});
-  all.push_back({"layer_norm:stats", 1, width, from_stats});
-  all.push_back({"rms_norm:backward", 1, width, norm_backward_of(NormKind::rms)});
-  all.push_back({"layer_norm:backward", 1, width, norm_backward_of(NormKind::layer)});
-  all.push_back({"l2_norm:backward", 1, width, norm_backward_of(NormKind::l2)});
-  all.push_back({"add", 1, width, adder});
+
+  on_rows("rms_norm", rms);
+  on_rows("layer_norm", layer);
+  on_rows("l2_norm", l2);
+  on_rows("choose_qparams", chooser);
+  on_rows("quantize", quantizer({}));
+  on_rows("quantize:asymmetric", quantizer({.scheme = Scheme::asymmetric}));
+  on_rows("quantize:fp8", quantizer({DType::fp8_e4m3}));
+  if (has_heads) on_rows("quantize:groups", quantizer({.group_size = kHeadDim}));
+  on_rows("dequantize", dequantizer({}));
+  on_rows("dequantize:fp8", dequantizer({DType::fp8_e4m3}));
+  on_rows("rescale", rescaler(DType::none));
+  on_rows("rescale:zero_point", rescaler(DType::int32));
+  on_rows("partial_stats", partial);
+  on_rows("layer_norm:stats", layer_norm_from_stats);
+  on_rows("rms_norm:backward", norm_backward_of(NormKind::rms));
+  on_rows("layer_norm:backward", norm_backward_of(NormKind::layer));
+  on_rows("l2_norm:backward", norm_backward_of(NormKind::l2));
+  on_rows("add", adder);
   const QuantSpec int8{.zero_point = DType::none};
   const QuantSpec fp8{{DType::fp8_e4m3}, false, DType::none};
   const QuantSpec sums{.quant = {.scheme = Scheme::asymmetric}, .code_sums = true};
-  all.push_back({"add_rms_norm", 1, width, add_norm(NormKind::rms, {})});
-  all.push_back({"add_rms_norm:f32_sum", 1, width, add_norm(NormKind::rms, {}, DType::f32)});
-  all.push_back({"add_rms_norm:int8", 1, width, add_norm(NormKind::rms, int8)});
-  all.push_back({"add_rms_norm:code_sums", 1, width, add_norm(NormKind::rms, sums)});
-  all.push_back({"add_rms_norm:fp8", 1, width, add_norm(NormKind::rms, fp8)});
-  all.push_back({"add_layer_norm", 1, width, add_norm(NormKind::layer, {})});
-  all.push_back({"add_layer_norm:int8", 1, width, add_norm(NormKind::layer, int8)});
-  all.push_back({"add_layer_norm:x_scale", 1, width, scaled_add_norm});
-  all.push_back({"activate", 1, width, activator({})});
-  all.push_back({"activate:gelu", 1, width, activator({.kind = Activation::gelu})});
-  all.push_back({"activate:gelu_tanh", 1, width, activator({.kind = Activation::gelu_tanh})});
-  all.push_back({"activate:gpt_oss", 1, width, activator(gpt_oss(), {}, Packing::alternate)});
-  all.push_back({"activate:int8", 1, width, activator({}, int8)});
-  all.push_back({"activate:backward", 1, width, activation_backward});
-  all.push_back({"rms_norm:gate_first", 1, width, gated_norm(true)});
-  all.push_back({"softmax", 1, width, softmaxed});
-  all.push_back({"softmax:backward", 1, width, softmax_backward_of});
-  all.push_back({"cross_entropy", 1, width, loss});
-  all.push_back({"cross_entropy:backward", 1, width, loss_backward});
+  on_rows("add_rms_norm", add_norm(NormKind::rms, {}));
+  on_rows("add_rms_norm:f32_sum", add_norm(NormKind::rms, {}, DType::f32));
+  on_rows("add_rms_norm:int8", add_norm(NormKind::rms, int8));
+  on_rows("add_rms_norm:code_sums", add_norm(NormKind::rms, sums));
+  on_rows("add_rms_norm:fp8", add_norm(NormKind::rms, fp8));
+  on_rows("add_layer_norm", add_norm(NormKind::layer, {}));
+  on_rows("add_layer_norm:int8", add_norm(NormKind::layer, int8));
+  on_rows("add_layer_norm:x_scale", scaled_add_norm);
+  on_rows("activate", activator({}));
+  on_rows("activate:gelu", activator({.kind = Activation::gelu}));
+  on_rows("activate:gelu_tanh", activator({.kind = Activation::gelu_tanh}));
+  on_rows("activate:gpt_oss", activator(gpt_oss(), {}, Packing::alternate));
+  on_rows("activate:int8", activator({}, int8));
+  on_rows("activate:backward", activation_backward);
+  on_rows("rms_norm:gate_first", gated_norm(true));
+  on_rows("softmax", softmaxed);
+  on_rows("softmax:backward", softmax_backward_of);
+  on_rows("cross_entropy", loss);
+  on_rows("cross_entropy:backward", loss_backward);
   if (!has_heads) return all;
   const QuantSpec groups{{.group_size = kHeadDim}, false, DType::none};
-  all.push_back({"add_rms_norm:groups", 1, width, add_norm(NormKind::rms, groups)});
-  all.push_back({"activate:groups", 1, width, activator({}, groups)});
+  on_rows("add_rms_norm:groups", add_norm(NormKind::rms, groups));
+  on_rows("activate:groups", activator({}, groups));
   for (const auto& [name, quant] : {std::pair{":mxfp8", Quant{DType::fp8_e4m3, Scheme::mx_floor}},
                                     {":mxfp4", {DType::fp4_e2m1, Scheme::mx_floor}},
                                     {":nvfp4", {DType::fp4_e2m1, Scheme::nvfp4}}}) {
     const std::string format = name;
-    all.push_back({"quantize" + format, 1, width, quantizer(quant)});
-    all.push_back({"dequantize" + format, 1, width, dequantizer(quant)});
-    all.push_back({"add_rms_norm" + format, 1, width, add_norm(NormKind::rms, QuantSpec{quant})});
-    all.push_back({"activate" + format, 1, width, activator({}, QuantSpec{quant})});
+    on_rows("quantize" + format, quantizer(quant));
+    on_rows("dequantize" + format, dequantizer(quant));
+    on_rows("add_rms_norm" + format, add_norm(NormKind::rms, QuantSpec{quant}));
+    on_rows("activate" + format, activator({}, QuantSpec{quant}));
   }
-  all.push_back({"write_cache", heads, kHeadDim, cacher(DType::none)});
-  all.push_back({"write_cache:int8", heads, kHeadDim, cacher(DType::int8)});
-  all.push_back({"rms_norm:gate", heads, kHeadDim, gated_norm(false)});
-  all.push_back({"rms_norm:gate:backward", heads, kHeadDim, gated_norm(false, true)});
-  all.push_back({"qk_norm_rope", heads, kHeadDim, attention_inputs(Cache::none)});
-  all.push_back({"qk_norm_rope:cache", heads, kHeadDim, attention_inputs(Cache::floats)});
-  all.push_back({"qk_norm_rope:fp8", heads, kHeadDim, attention_inputs(Cache::fp8)});
-  all.push_back({"apply_rope", heads, kHeadDim, from_tables(Pairing::half)});
-  all.push_back({"apply_rope:interleave", heads, kHeadDim, from_tables(Pairing::interleave)});
-  all.push_back({"apply_rope:bhsd", heads, kHeadDim, from_tables_bhsd});
-  all.push_back({"rope", heads, kHeadDim, from_positions(Pairing::half)});
-  all.push_back({"rope:interleave", heads, kHeadDim, from_positions(Pairing::interleave)});
+  on_heads("write_cache", cacher(DType::none));
+  on_heads("write_cache:int8", cacher(DType::int8));
+  on_heads("rms_norm:gate", gated_norm(false));
+  on_heads("rms_norm:gate:backward", gated_norm(false, true));
+  on_heads("qk_norm_rope", attention_inputs(Cache::none));
+  on_heads("qk_norm_rope:cache", attention_inputs(Cache::floats));
+  on_heads("qk_norm_rope:fp8", attention_inputs(Cache::fp8));
+  on_heads("apply_rope", from_tables(Pairing::half));
+  on_heads("apply_rope:interleave", from_tables(Pairing::interleave));
+  on_heads("apply_rope:bhsd", from_tables_bhsd);
+  on_heads("rope", from_positions(Pairing::half));
+  on_heads("rope:interleave", from_positions(Pairing::interleave));
   return all;
 }
 
@@ -316,28 +278,6 @@ std::vector<Workload> qwen3_layer() {
           {"rms_norm:gate", 32, kHeadDim, gated_norm(false)},
           {"softmax:vocabulary", 1, 151936, softmaxed, 16},
           {"cross_entropy", 1, 151936, loss, 16}};
-}
-
-void verify(const Problem& problem, const Context& device, const Context& reference) {
-  const int64_t tokens = problem.inputs[0].shape[kTokenAxis];
-  const int64_t count = std::min<int64_t>(tokens, 16);
-  for (const int64_t first : {int64_t{0}, tokens - count}) {
-    const Problem part = problem.slice(kTokenAxis, first, count);
-    if (!problem.separate) {
-      verify_step(part, reference);
-      continue;
-    }
-    // The caches also hold the other tokens, so the separate calls write into copies of them.
-    Problem again = part.with_fresh_outputs();
-    for (size_t i = part.outputs.size() - part.whole_outputs; i < part.outputs.size(); ++i) {
-      again.outputs[i] = part.outputs[i].copy();
-    }
-    for (const Problem& step : problem.separate(again)) {
-      step.run(device);
-      if (step.name != kScatter) verify_step(step, reference);
-    }
-    expect_same_bits(part.outputs, again.outputs, part.describe());
-  }
 }
 
 }  // namespace mortar::tools

@@ -9,10 +9,12 @@
 namespace mortar::tools {
 
 struct Workload {
+  using Make = std::function<Problem(Random&, const Array& x)>;
+
   std::string name;
   int64_t heads;
   int64_t width;  // of a head, or of the whole row where there is one head
-  std::function<Problem(Random&, const Array& x)> make;
+  Make make;
   int64_t fewer_tokens = 1;  // it takes this many times fewer, as its rows are very wide
 };
 
@@ -23,8 +25,7 @@ std::vector<Workload> operations(int64_t width);
 // Qwen3.5's gated norm, and the work on the vocabulary.
 std::vector<Workload> qwen3_layer();
 
-// Compares the outputs that a problem holds with the reference's, on its first and last tokens.
-// A fusion is compared with its separate calls, and each of those with the reference.
-void verify(const Problem& problem, const Context& device, const Context& reference);
+// The second half of a split LayerNorm. Its last input is the statistics, which are those of x.
+Problem layer_norm_from_stats(Random& random, const Array& x);
 
 }  // namespace mortar::tools

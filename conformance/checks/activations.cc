@@ -2,13 +2,15 @@
 #include <cfloat>
 #include <cmath>
 
+#include "checks/expectations.h"
+#include "checks/inputs.h"
 #include "checks/suite.h"
-#include "problems/gradients.h"
+#include "problems/activations.h"
 
 namespace mortar::tools {
 namespace {
 
-std::vector<ActivateArgs> functions() {
+std::vector<ActivateArgs> activation_functions() {
   return {{.kind = Activation::silu},   {.kind = Activation::silu, .alpha = 1.702F},
           {.kind = Activation::gelu},   {.kind = Activation::gelu_tanh},
           {.kind = Activation::relu},   {.kind = Activation::relu2},
@@ -20,7 +22,8 @@ Array as_rows(const Array& values) {
   return Array::of(values.type(), {1, values.count(), 1, 1}, values.values());
 }
 
-void expect_accurate(Trial& trial, const Problem& problem, Accuracy& accuracy) {
+// Subnormal results count as 0 on a device that flushes them.
+void expect_accurate_if_normal(Trial& trial, const Problem& problem, Accuracy& accuracy) {
   accuracy.add(problem, without_subnormals(trial, problem.solve(trial.device)[0]),
                without_subnormals(trial, problem.solve(trial.reference)[0]));
 }
@@ -32,9 +35,9 @@ void every_input(Trial& trial) {
     for (int64_t i = 0, count = min_magnitude(trial.device) > 0 ? x.count() : 0; i < count; ++i) {
       if (std::abs(x[i]) == 0x1.fep-126) x.set(i, 0);
     }
-    for (const ActivateArgs& function : functions()) {
+    for (const ActivateArgs& function : activation_functions()) {
       Accuracy accuracy;
-      expect_accurate(trial, activation_problem(trial.random, x, {function}), accuracy);
+      expect_accurate_if_normal(trial, activation_problem(trial.random, x, {function}), accuracy);
       accuracy.expect_share();
     }
   }
@@ -52,9 +55,9 @@ Array across_the_range(Trial& trial) {
 
 void each_value_alone(Trial& trial) {
   const Array x = across_the_range(trial);
-  for (const ActivateArgs& function : functions()) {
+  for (const ActivateArgs& function : activation_functions()) {
     Accuracy accuracy;
-    expect_accurate(trial, activation_problem(trial.random, x, {function}), accuracy);
+    expect_accurate_if_normal(trial, activation_problem(trial.random, x, {function}), accuracy);
   }
 }
 
@@ -63,7 +66,7 @@ void gradients_across_the_range(Trial& trial) {
   const Array x = across_the_range(trial);
   const Array tail = Array::generate(DType::f32, {1, 500, 1, 1},
                                      [&](int64_t) { return trial.random.uniform(-9, -3); });
-  for (const ActivateArgs& function : functions()) {
+  for (const ActivateArgs& function : activation_functions()) {
     for (const auto& [values, least_size] : {std::pair{x, 1.0}, {tail, 0.0}}) {
       const Problem problem = activation_gradient_problem(
           trial.random, activation_problem(trial.random, values, {function}), {function},
@@ -78,7 +81,7 @@ void gated_norms(Trial& trial, const Family& family) {
   Accuracy accuracy;
   // In a narrow row, a bias may cancel just where the gate is large.
   for (int draw = 0; draw < 120; ++draw)
-    expect_accurate(trial, trial.draw(family, draw_shape(trial.random, 32)), accuracy);
+    expect_accurate_if_normal(trial, trial.draw(family, draw_shape(trial.random, 32)), accuracy);
   accuracy.expect_share();
 }
 
@@ -90,9 +93,9 @@ void extreme_gated_norms(Trial& trial) {
     const Array x = extreme_rows(trial.random, DType::f32, trial.random.pick({64, 300, 9000}),
                                  FLT_MAX, smallest);
     Accuracy accuracy;
-    expect_accurate(trial,
-                    gated_norm_problem(trial.random, x, {.weight = DType::f32, .eps = 0}, gate),
-                    accuracy);
+    expect_accurate_if_normal(
+        trial, gated_norm_problem(trial.random, x, {.weight = DType::f32, .eps = 0}, gate),
+        accuracy);
   }
 }
 
@@ -113,7 +116,14 @@ void in_one_projection(Trial& trial, const Family& family) {
   }
 }
 
-void limits(Trial& trial) {
+// On x, or on the input beside it.
+template <size_t kOutput>
+void floats_in_place(Trial& trial, const Family& family) {
+  for (size_t draw = 0; draw < 80; ++draw)
+    expect_in_place(trial, trial.draw(family), {{kOutput, draw % 2}});
+}
+
+void limits_clamp(Trial& trial) {
   const double nan = std::nan("");
   const Array x = Array::of(DType::f32, {6}, {1, 7, 9, nan, 2, HUGE_VAL});
   const Array up = Array::of(DType::f32, {6}, {-9, 7, 2, 2, nan, -HUGE_VAL});
@@ -164,20 +174,23 @@ void very_narrow_and_very_wide(Trial& trial) {
   }
 }
 
-}  // namespace
-
-void add_activation_checks(Suite& suite) {
+const Checks kActivationChecks([](Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   suite.add("N2 activate on every 16-bit input", every_input, kCompared);
   suite.add("N5 activate on each value alone, into the tails", each_value_alone, kCompared);
   suite.add("N5 activate's gradients into the tails", gradients_across_the_range, kCompared);
-  suite.add_each("N2 ordinary rows", gated_norms, kCompared, {"gated norm"});
+  suite.add_for("N2 ordinary rows", gated_norms, kCompared, {"gated norm"});
   suite.add("N5 gated norms from subnormal to largest", extreme_gated_norms, kCompared);
-  suite.add_each("N6 the parts of one projection", in_one_projection, Applies::always,
-                 {"activate", "activate backward"});
-  suite.add("activate's limits", limits);
+  suite.add_for("N6 the parts of one projection", in_one_projection, Applies::always,
+                {"activate", "activate backward"});
+  suite.add_for("N6 on either input", floats_in_place<0>, Applies::always,
+                {"activate", "gated norm", "scaled add"});
+  suite.add_for("N6 float_out on either input", floats_in_place<kFloatOutput>, Applies::always,
+                {"activate+quantize", "gated norm+quantize", "scaled add+norm+quantize"});
+  suite.add("activate's limits", limits_clamp);
   suite.add("activate's gradients at its limits", gradients_at_limits);
   suite.add("activate on very narrow and very wide rows", very_narrow_and_very_wide);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

@@ -1,8 +1,11 @@
 // The block-scaled formats on every value that matters, and the padded layouts of scales.
 #include <cmath>
 
+#include "checks/expectations.h"
+#include "checks/inputs.h"
 #include "checks/suite.h"
 #include "core/formats.h"
+#include "problems/activations.h"
 #include "problems/fusions.h"
 
 namespace mortar::tools {
@@ -21,8 +24,7 @@ void every_peak(Trial& trial) {
   const auto expect_bytes = [&](DType dtype, Scheme scheme, bool is_static) {
     const Problem problem = quantize_problem(
         trial.random, x, {{.dtype = dtype, .scheme = scheme, .group_size = 16}, is_static});
-    expect_same_bits(problem.solve(trial.device), problem.solve(trial.reference),
-                     problem.describe());
+    expect_reference_bits(trial, problem);
   };
   for (const Scheme scheme :
        {Scheme::mx_floor, Scheme::mx_rceil, Scheme::mx_even, Scheme::mx_ceil}) {
@@ -87,7 +89,7 @@ Shape draw_tiles(Random& random) {
 
 // The reference's padding is zeros, and a fresh output's is not.
 void padded_scales(Trial& trial) {
-  const Context three({trial.device.device(), trial.device.isa(), 3, true});
+  const Context three = trial.on_three_threads();
   for (int draw = 0; draw < 60; ++draw) {
     const Array x = bell_array(trial.random, draw_float(trial.random), draw_tiles(trial.random));
     const QuantSpec spec = draw_padded(trial.random, x.width());
@@ -100,7 +102,7 @@ void padded_scales(Trial& trial) {
     expect_same_bits(problem.solve(three), want, problem.describe());
 
     const Problem back = dequantize_problem(trial.random, x.sizes(), spec, DType::f32);
-    expect_same_bits(back.solve(trial.device), back.solve(trial.reference), back.describe());
+    expect_reference_bits(trial, back);
   }
 }
 
@@ -112,20 +114,18 @@ void fused_padded_scales(Trial& trial) {
         draw % 2 == 0
             ? fused_row_problem(trial.random, x, x.copy(), {.weight = x.type()}, spec)
             : quantizing(trial.random, activation_problem(trial.random, x, {.up = x.type()}), spec);
-    expect_same_bits(problem.solve(trial.device), solve_separately(problem, trial.device),
-                     problem.describe());
+    expect_separate_bits(trial, problem);
   }
 }
 
-}  // namespace
-
-void add_block_scale_checks(Suite& suite) {
+const Checks kBlockScaleChecks([](Suite& suite) {
   suite.add("the reference's bytes for every largest value of a block", every_peak,
             Applies::beside_reference);
   suite.add("N1 every fp4 tie rounds to even", every_fp4_tie);
   suite.add("N1 every block scale decodes exactly", every_scale_decodes);
   suite.add("N6 scales in padded layouts", padded_scales, Applies::beside_reference);
   suite.add("N8 scales in padded layouts", fused_padded_scales);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

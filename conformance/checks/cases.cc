@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "checks/suite.h"
-#include "core/formats.h"
+#include "problems/norms.h"
+#include "problems/quantizers.h"
+#include "problems/rope.h"
 
 namespace mortar::tools {
 namespace {
@@ -270,7 +272,7 @@ void half_precision_norms(Trial& trial) {
 
 // ---- Quantisation
 
-Arrays quantized(Trial& trial, const Array& x, const QuantSpec& spec) {
+Arrays solve_quantize(Trial& trial, const Array& x, const QuantSpec& spec) {
   Problem problem = quantize_problem(trial.random, x, spec);
   if (spec.is_static) problem.inputs = {x, {}, row_of(DType::f32, {1}), {}};
   return problem.solve(trial.device);
@@ -295,8 +297,8 @@ void fusion_skips_a_rounding(Trial& trial) {
 void negative_zero_point(Trial& trial) {
   for (const Scheme scheme :
        {Scheme::asymmetric, Scheme::executorch, Scheme::decomposed_asymmetric, Scheme::onnx}) {
-    const Arrays got = quantized(trial, row_of(DType::f32, {0, 1, 2, 3}),
-                                 {.quant = {.scheme = scheme}, .zero_point = DType::f32});
+    const Arrays got = solve_quantize(trial, row_of(DType::f32, {0, 1, 2, 3}),
+                                      {.quant = {.scheme = scheme}, .zero_point = DType::f32});
     expect_near(got[1], {3.0F / 255}, 0, "the scale");
     expect_near(got[2], {-128}, 0, "the zero point");
     const Array y(DType::f32, got[0].sizes());
@@ -306,29 +308,29 @@ void negative_zero_point(Trial& trial) {
 }
 
 void cast_truncates_or_wraps(Trial& trial) {
-  expect_near(quantized(trial, row_of(DType::f32, {127.6, 0.5, 1.5, 2.5}), {.is_static = true})[0],
-              {127, 0, 2, 2}, 0, "int8");
-  expect_near(quantized(trial, row_of(DType::f32, {500}), {{DType::fp8_e4m3}, true})[0], {448}, 0,
-              "e4m3");
+  expect_near(
+      solve_quantize(trial, row_of(DType::f32, {127.6, 0.5, 1.5, 2.5}), {.is_static = true})[0],
+      {127, 0, 2, 2}, 0, "int8");
+  expect_near(solve_quantize(trial, row_of(DType::f32, {500}), {{DType::fp8_e4m3}, true})[0], {448},
+              0, "e4m3");
 }
 
 void one_bound_ignored(Trial& trial) {
   const Array x = row_of(DType::f32, {-1000, 1000});
   for (const bool is_static : {false, true}) {
-    expect_near(quantized(trial, x, {{.scheme = Scheme::asymmetric, .quant_max = 7}, is_static})[0],
-                {-128, 7}, 0, "quant_max alone");
     expect_near(
-        quantized(trial, x, {{.scheme = Scheme::asymmetric, .quant_min = -7}, is_static})[0],
+        solve_quantize(trial, x, {{.scheme = Scheme::asymmetric, .quant_max = 7}, is_static})[0],
+        {-128, 7}, 0, "quant_max alone");
+    expect_near(
+        solve_quantize(trial, x, {{.scheme = Scheme::asymmetric, .quant_min = -7}, is_static})[0],
         {-7, 127}, 0, "quant_min alone");
   }
 }
 
-}  // namespace
-
-void add_known_cases(Suite& suite) {
+const Checks kCaseChecks([](Suite& suite) {
   suite.add("in place on a view: RoPE", rope_in_place_on_view);
-  suite.add_each("in place on a view", norm_in_place_on_view, Applies::always,
-                 {"rms_norm", "layer_norm", "l2_norm"});
+  suite.add_for("in place on a view", norm_in_place_on_view, Applies::always,
+                {"rms_norm", "layer_norm", "l2_norm"});
   suite.add_where("a tail spills into the next row", tails, Applies::always,
                   &Family::has_output_like_x);
   suite.add_each("an unaligned base", unaligned_base);
@@ -347,6 +349,7 @@ void add_known_cases(Suite& suite) {
   suite.add("a negative zero point", negative_zero_point);
   suite.add("a cast that truncates or wraps", cast_truncates_or_wraps);
   suite.add("one bound ignored", one_bound_ignored);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

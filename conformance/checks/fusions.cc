@@ -1,17 +1,11 @@
 // N8: a fused call gives the bits of the separate calls.
 #include "problems/fusions.h"
-
-#include <cmath>
-
+#include "checks/expectations.h"
+#include "checks/inputs.h"
 #include "checks/suite.h"
 
 namespace mortar::tools {
 namespace {
-
-void expect_separate_bits(Trial& trial, const Problem& problem) {
-  expect_same_bits(problem.solve(trial.device), solve_separately(problem, trial.device),
-                   problem.describe());
-}
 
 void any_values(Trial& trial, const Family& family) {
   for (int draw = 0; draw < 150; ++draw) {
@@ -24,39 +18,16 @@ void any_values(Trial& trial, const Family& family) {
     // x and the input beside it, or q and k.
     const Array& victim = problem.inputs[trial.random.integer(0, 1)];
     if (victim && draw % 4 == 0) {
-      victim.set(trial.random.integer(0, victim.count() - 1),
-                 trial.random.pick({std::nan(""), -std::nan(""), HUGE_VAL, -HUGE_VAL}));
+      victim.set(trial.random.integer(0, victim.count() - 1), draw_non_finite(trial.random));
     }
     expect_separate_bits(trial, problem);
   }
-}
-
-// Lays the inputs out at random, puts outputs on them as `places` says, and expects the same bits.
-void expect_in_place(Trial& trial, Problem problem,
-                     const std::vector<std::pair<size_t, size_t>>& places) {
-  const Arrays want = problem.solve(trial.device);
-  for (const auto& [output, input] : places) {
-    if (!problem.outputs[output] || problem.outputs[output].type() != problem.inputs[input].type())
-      continue;
-    problem.inputs[input] = scatter(trial.random, problem.inputs[input], trial.random.coin());
-    problem.outputs[output] = problem.inputs[input];
-  }
-  problem.run(trial.device);
-  expect_same_bits(problem.outputs, want, problem.describe());
-  expect_guards(problem);
 }
 
 void rows_in_place(Trial& trial, const Family& family) {
   for (size_t draw = 0; draw < 80; ++draw) {
     expect_in_place(trial, trial.draw(family), {{0, draw % 2}, {kSumOutput, 1 - draw % 2}});
   }
-}
-
-// On x, or on the input beside it.
-template <size_t kOutput>
-void floats_in_place(Trial& trial, const Family& family) {
-  for (size_t draw = 0; draw < 80; ++draw)
-    expect_in_place(trial, trial.draw(family), {{kOutput, draw % 2}});
 }
 
 void heads_in_place(Trial& trial, const Family& family) {
@@ -118,22 +89,14 @@ void large_sums(Trial& trial) {
   }
 }
 
-}  // namespace
-
-void add_fusion_checks(Suite& suite) {
-  suite.add_each("N8 the bits of the separate calls", any_values, Applies::always,
-                 {"add+norm", "norm+quantize", "add+norm+quantize", "qk_norm_rope",
-                  "qk_norm_rope+cache", "write_cache", "qk_norm_rope backward", "activate+quantize",
-                  "gated norm+quantize", "scaled add+norm", "scaled add+norm+quantize"});
-  suite.add_each("N6 in place", rows_in_place, Applies::always, {"add+norm", "add+norm+quantize"});
-  suite.add_each("N6 on either input", floats_in_place<0>, Applies::always,
-                 {"activate", "gated norm", "scaled add"});
-  suite.add_each("N6 float_out on either input", floats_in_place<kFloatOutput>, Applies::always,
-                 {"activate+quantize", "gated norm+quantize", "scaled add+norm+quantize"});
-  suite.add_each("N6 in place", heads_in_place, Applies::always, {"qk_norm_rope+cache"});
+const Checks kFusionChecks([](Suite& suite) {
+  suite.add_where("N8 the bits of the separate calls", any_values, Applies::always, kFused);
+  suite.add_for("N6 in place", rows_in_place, Applies::always, {"add+norm", "add+norm+quantize"});
+  suite.add_for("N6 in place", heads_in_place, Applies::always, {"qk_norm_rope+cache"});
   suite.add("N8 q, k and v in place in one projection", packed_in_place);
   suite.add("N8 large caches", large_caches, Applies::to_simd);
   suite.add("N8 large sums", large_sums, Applies::to_simd);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

@@ -1,10 +1,9 @@
-// The backward passes, beside the reference's and beside the forward passes.
-#include "problems/gradients.h"
-
+// The backward passes beside the reference's, and what the norms' promise beyond that.
 #include <cfloat>
-#include <cmath>
 
+#include "checks/inputs.h"
 #include "checks/suite.h"
+#include "problems/norms.h"
 
 namespace mortar::tools {
 namespace {
@@ -21,7 +20,7 @@ void expect_as_reference(Trial& trial, const Problem& problem) {
 // In narrower rows all of dx can cancel, and there is then no largest value to measure by.
 constexpr int64_t kMinWidth = 16;
 
-void ordinary_rows(Trial& trial, const Family& family) {
+void ordinary_gradients(Trial& trial, const Family& family) {
   for (int draw = 0; draw < 80; ++draw) {
     const Shape shape = draw_shape(trial.random, kMinWidth);
     Problem problem = trial.draw(family, shape);
@@ -36,14 +35,14 @@ Problem norm_gradient(Trial& trial, const Array& x, NormKind kind, float eps) {
   return norm_gradient_problem(trial.random, norm_problem(trial.random, x, spec), spec, wanted);
 }
 
-void large_mean(Trial& trial) {
+void gradients_with_a_large_mean(Trial& trial) {
   for (const int64_t width : {64, 769, 4096}) {
     const Array x = bell_array(trial.random, DType::f32, {1, 3, 1, width}, 0.01, 1e4);
     expect_as_reference(trial, norm_gradient(trial, x, NormKind::layer, 1e-12F));
   }
 }
 
-void extreme_values(Trial& trial) {
+void extreme_gradients(Trial& trial) {
   for (int draw = 0; draw < 24; ++draw) {
     const Array x =
         extreme_rows(trial.random, DType::f32, trial.random.pick({64, 300, 1500}), FLT_MAX);
@@ -58,30 +57,11 @@ void many_rows(Trial& trial) {
   const Arrays got = problem.solve(trial.device);
   const Arrays want = problem.solve(trial.reference);
   for (const size_t i : {2, 3}) expect_close(got[i], want[i], 4e-6, problem.describe());
-  const Context three({trial.device.device(), trial.device.isa(), 3, true});
+  const Context three = trial.on_three_threads();
   expect_same_bits(problem.solve(three), got, "three threads");
 }
 
-// A rotation is linear, so for any x and dy, y . dy = x . dx.
-void transposes(Trial& trial) {
-  const auto dot = [](const Array& a, const Array& b) {
-    double total = 0;
-    for (int64_t i = 0; i < a.count(); ++i) total += a[i] * b[i];
-    return total;
-  };
-  for (int draw = 0; draw < 60; ++draw) {
-    const Array x = bell_array(trial.random, DType::f32, draw_shape(trial.random, 2));
-    PositionSpec spec = draw_positions(trial.random, x);
-    spec.out = DType::f32;
-    const Problem forward = position_problem(trial.random, x, spec);
-    const Problem backward = position_gradient_problem(trial.random, forward, spec);
-    const double error = dot(forward.solve(trial.device)[0], backward.inputs[0]) -
-                         dot(x, backward.solve(trial.device)[0]);
-    expect(std::abs(error) <= 2e-6 * std::sqrt(x.count()), backward.describe());
-  }
-}
-
-void split_rows(Trial& trial) {
+void gradients_of_split_rows(Trial& trial) {
   for (int draw = 0; draw < 24; ++draw) {
     const int64_t width = trial.random.pick({64, 300, 2500});
     const int64_t cut = trial.random.integer(1, width - 1);
@@ -129,7 +109,7 @@ void split_rows(Trial& trial) {
   }
 }
 
-void no_tokens(Trial& trial) {
+void gradients_of_no_tokens(Trial& trial) {
   const Arrays got = norm_gradient(trial, Array(DType::f32, {1, 0, 1, 7168}), NormKind::rms, 1e-6F)
                          .solve(trial.device);
   for (const size_t i : {2, 3}) expect_near(got[i], {0}, 0, "the weight's or the bias's gradient");
@@ -144,20 +124,16 @@ void residual_gradient(Trial& trial) {
   expect_same_bits(dx, dsum, "dx where dy is 0");
 }
 
-}  // namespace
-
-void add_gradient_checks(Suite& suite) {
+const Checks kGradientChecks([](Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
-  suite.add_each("the reference's gradients", ordinary_rows, kCompared,
-                 {"norm backward+sums", "apply_rope backward+sums", "rope backward",
-                  "gated norm backward+sums", "scaled add backward", "activate backward"});
-  suite.add("N4 gradients with a large mean", large_mean, kCompared);
-  suite.add("N5 gradients from subnormal to largest", extreme_values, kCompared);
+  suite.add_where("the reference's gradients", ordinary_gradients, kCompared, kCloseGradient);
+  suite.add("N4 gradients with a large mean", gradients_with_a_large_mean, kCompared);
+  suite.add("N5 gradients from subnormal to largest", extreme_gradients, kCompared);
   suite.add("N9 weight gradients of many rows", many_rows, kCompared);
-  suite.add("a rotation's gradient is its transpose", transposes);
-  suite.add("gradients of split rows", split_rows);
-  suite.add("no tokens give gradients of zero", no_tokens);
+  suite.add("gradients of split rows", gradients_of_split_rows);
+  suite.add("no tokens give gradients of zero", gradients_of_no_tokens);
   suite.add("a residual's gradient through the norm", residual_gradient);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

@@ -1,9 +1,12 @@
 // N6, N7, N9 and N10: what a row's bits do not depend on.
 #include <cmath>
 
+#include "checks/expectations.h"
+#include "checks/inputs.h"
 #include "checks/suite.h"
 #include "core/formats.h"
 #include "problems/mirror.h"
+#include "problems/norms.h"
 
 namespace mortar::tools {
 namespace {
@@ -55,7 +58,7 @@ void backwards(void*, int64_t count, void (*task)(void*, int64_t), void* data) {
 }
 
 void any_threads(Trial& trial, const Family& family) {
-  const Context three({trial.device.device(), trial.device.isa(), 3, true});
+  const Context three = trial.on_three_threads();
   for (const Shape& shape : {Shape{1, 41, 1, 4099}, {3, 131, 5, 96}, {1, 2, 1031, 64}}) {
     const Problem problem = trial.draw(family, shape);
     const Arrays want = problem.solve(trial.device);
@@ -151,7 +154,7 @@ void non_finite_stays_in_its_row(Trial& trial, const Family& family) {
     // Integer codes can't hold one, so there the scale does.
     const Array& victim = problem.inputs[core::is_float(problem.inputs[0].type()) ? 0 : 1];
     const int64_t index = trial.random.integer(0, victim.count() - 1);
-    victim.set(index, trial.random.pick({std::nan(""), -std::nan(""), HUGE_VAL, -HUGE_VAL}));
+    victim.set(index, draw_non_finite(trial.random));
     const Arrays got = problem.solve(trial.device);
     const Arrays reference = problem.solve(trial.reference);
 
@@ -170,15 +173,10 @@ void non_finite_stays_in_its_row(Trial& trial, const Family& family) {
   }
 }
 
-}  // namespace
-
-void add_invariance_checks(Suite& suite) {
+const Checks kInvarianceChecks([](Suite& suite) {
   suite.add_where("N6 any batch", any_batch, Applies::always, &Family::by_rows);
   suite.add_each("N6 any strides and alignment", any_layout);
-  suite.add_each(
-      "N6 in place", in_place, Applies::always,
-      {"rms_norm", "layer_norm", "l2_norm", "apply_rope", "rope", "split norm", "gated norm",
-       "softmax", "split softmax", "softmax backward", "cross_entropy backward"});
+  suite.add_where("N6 in place", in_place, Applies::always, kInPlace);
   suite.add_each("N6 and N9 any threads", any_threads);
   suite.add_where("N6 a large output", large_output<false>, Applies::to_simd,
                   &Family::has_output_like_x);
@@ -189,6 +187,7 @@ void add_invariance_checks(Suite& suite) {
   suite.add_each("N7 every instruction set", every_instruction_set, Applies::to_simd);
   suite.add_where("N10 a NaN or infinity stays in its row", non_finite_stays_in_its_row,
                   Applies::always, &Family::by_rows);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

@@ -2,17 +2,19 @@
 #include <cfloat>
 #include <cmath>
 
+#include "checks/inputs.h"
 #include "checks/suite.h"
 #include "core/formats.h"
 #include "problems/executorch_figures.h"
 #include "problems/mirror.h"
+#include "problems/quantizers.h"
 
 namespace mortar::tools {
 namespace {
 
 // Each row is of one kind: ordinary, one-sided, full of ties, zero, tiny, or as large as can be.
 Array awkward_rows(Random& random, DType dtype, const Shape& shape, double smallest) {
-  const double largest = dtype == DType::f16 ? 65504 : (dtype == DType::bf16 ? 3.38e38 : FLT_MAX);
+  const double largest = largest_finite(dtype);
   int64_t kind = 0;
   double size = 0;
   return Array::generate(dtype, shape, [&](int64_t i) {
@@ -96,7 +98,7 @@ void usable_scales(Trial& trial) {
   for (int draw = 0; draw < 200; ++draw) {
     const Array x = draw_awkward(trial.random);
     const int64_t bad = trial.random.integer(0, x.count() - 1);
-    x.set(bad, trial.random.pick({std::nan(""), -std::nan(""), HUGE_VAL, -HUGE_VAL}));
+    x.set(bad, draw_non_finite(trial.random));
     const QuantSpec spec = draw_quant(trial.random, x.width());
     const Problem problem = quantize_problem(trial.random, x, spec);
     const Arrays results = problem.solve(trial.device);
@@ -159,17 +161,16 @@ void saturation(Trial& trial) {
   }
 }
 
-}  // namespace
-
-void add_quantizer_checks(Suite& suite) {
-  suite.add_each("the reference's bytes", same_bytes, Applies::beside_reference, {"quantize"});
+const Checks kQuantizerChecks([](Suite& suite) {
+  suite.add_for("the reference's bytes", same_bytes, Applies::beside_reference, {"quantize"});
   suite.add("the figures of ExecuTorch's shader", executorchs_figures);
   suite.add("N1 every fp8 tie rounds to even", every_fp8_tie);
   suite.add("N1 every code decodes exactly", every_code_decodes);
   suite.add("N10 a scale is usable, or NaN where the values are not finite", usable_scales);
   suite.add("N10 codes saturate", saturation);
-  suite.add_each("N2 accuracy", rescaled_values, Applies::beside_reference, {"rescale"});
+  suite.add_for("N2 accuracy", rescaled_values, Applies::beside_reference, {"rescale"});
   suite.add("rescale subtracts its zero points exactly", exact_zero_points);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

@@ -1,4 +1,5 @@
 // Sizes at which a GPU works another way, and pipelines that were prepared for one call.
+#include "checks/expectations.h"
 #include "checks/suite.h"
 #include "problems/fusions.h"
 
@@ -14,17 +15,16 @@ void a_million_columns(Trial& trial) {
   for (const Problem& problem :
        {norm_problem(trial.random, x, {.out = DType::f32}), norm_problem(trial.random, x, norm),
         table_problem(trial.random, x, {.tables = DType::f16})}) {
-    accuracy.add(problem, problem.solve(trial.device)[0], problem.solve(trial.reference)[0]);
+    expect_accurate(trial, problem, accuracy);
   }
   accuracy.expect_share();
   for (const int64_t group_size : {0, 64}) {
     const QuantSpec quant{.quant = {.scheme = Scheme::asymmetric, .group_size = group_size},
                           .code_sums = true};
     const Problem alone = quantize_problem(trial.random, x, quant);
-    expect_same_bits(alone.solve(trial.device), alone.solve(trial.reference), alone.describe());
+    expect_reference_bits(trial, alone);
     const Problem fused = fused_row_problem(trial.random, x, x, norm, quant);
-    expect_same_bits(fused.solve(trial.device), solve_separately(fused, trial.device),
-                     fused.describe());
+    expect_separate_bits(trial, fused);
   }
 }
 
@@ -41,11 +41,10 @@ void prepared(Trial& trial, const Family& family) {
   }
 }
 
-}  // namespace
-
-void add_size_checks(Suite& suite) {
+const Checks kSizeChecks([](Suite& suite) {
   suite.add("a row of a million elements", a_million_columns, Applies::beside_reference);
   suite.add_each("N6 a prepared pipeline", prepared, Applies::to_vulkan);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

@@ -2,8 +2,10 @@
 #include <cfloat>
 #include <cmath>
 
+#include "checks/expectations.h"
+#include "checks/inputs.h"
 #include "checks/suite.h"
-#include "problems/gradients.h"
+#include "problems/softmax.h"
 #include "problems/splits.h"
 
 namespace mortar::tools {
@@ -77,7 +79,7 @@ void a_large_vocabulary(Trial& trial) {
   Accuracy accuracy;
   for (const SoftmaxSpec& options : {SoftmaxSpec{.out = DType::f32}, {.log = true}, {}}) {
     const Problem problem = softmax_problem(x, options);
-    accuracy.add(problem, problem.solve(trial.device)[0], problem.solve(trial.reference)[0]);
+    expect_accurate(trial, problem, accuracy);
   }
   accuracy.expect_share();
 }
@@ -187,13 +189,11 @@ void split_softmax_gradient(Trial& trial) {
   }
 }
 
-}  // namespace
-
-void add_softmax_checks(Suite& suite) {
+const Checks kSoftmaxChecks([](Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   suite.add("N2 ordinary rows: cross_entropy", ordinary_losses<false>, kCompared);
   suite.add("the reference's gradients: cross_entropy backward", ordinary_losses<true>, kCompared);
-  suite.add_each("the reference's gradients", softmax_gradients, kCompared, {"softmax backward"});
+  suite.add_for("the reference's gradients", softmax_gradients, kCompared, {"softmax backward"});
   suite.add("softmax and cross_entropy of split rows", shards_make_the_whole);
   suite.add("softmax gradients of split rows", split_softmax_gradient);
   suite.add("softmax and cross_entropy of 262,147 columns", a_large_vocabulary<false>, kCompared);
@@ -204,6 +204,7 @@ void add_softmax_checks(Suite& suite) {
   suite.add("cross_entropy gradients of a confident row", a_confident_row<true>);
   suite.add("cross_entropy of ignored rows", ignored_rows<false>);
   suite.add("cross_entropy gradients of ignored rows", ignored_rows<true>);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

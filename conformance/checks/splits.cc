@@ -1,47 +1,39 @@
 // A row that is split between ranks keeps N2, N4 and N5, and is quantised as the whole row is.
-#include "problems/splits.h"
-
 #include <cfloat>
-#include <cmath>
 
+#include "checks/expectations.h"
+#include "checks/inputs.h"
 #include "checks/suite.h"
+#include "problems/splits.h"
 
 namespace mortar::tools {
 namespace {
 
 // Against the reference on the whole row.
-void expect_accurate(Trial& trial, const Array& x, const NormSpec& spec, Accuracy& accuracy) {
+void expect_accurate_split(Trial& trial, const Array& x, const NormSpec& spec, Accuracy& accuracy) {
   const Problem whole = norm_problem(trial.random, x, spec);
   const Problem split = split_norm_problem(trial.random, whole, spec);
   accuracy.add(split, split.solve(trial.device)[0], whole.solve(trial.reference)[0]);
 }
 
-void ordinary_rows(Trial& trial) {
+void ordinary_split_rows(Trial& trial) {
   Accuracy accuracy;
   for (int draw = 0; draw < 160; ++draw) {
     const DType dtype = draw_float(trial.random);
     const Array x = bell_array(trial.random, dtype, draw_shape(trial.random));
     if (draw % 5 == 0) x.set(0, trial.random.uniform(100, 20000));
-    expect_accurate(trial, x, draw_norm(trial.random, x, NormKind{draw % 4}), accuracy);
+    expect_accurate_split(trial, x, draw_norm(trial.random, x, NormKind{draw % 4}), accuracy);
   }
   accuracy.expect_share();
 }
 
-void large_mean(Trial& trial) {
-  const NormSpec spec{.kind = NormKind::layer, .eps = 1e-12F};
-  for (const int64_t width : {2, 7, 64, 769, 4096, 20000}) {
-    for (const double mean : {1e4, -1e4, 3.0, 0.02}) {
-      const Array x = bell_array(trial.random, DType::f32, {1, 3, 1, width}, 0.01, mean);
-      const Problem whole = norm_problem(trial.random, x, spec);
-      const Array got = split_norm_problem(trial.random, whole, spec).solve(trial.device)[0];
-      const Array want = whole.solve(trial.reference)[0];
-      const std::string what = whole.describe();
-      for (int64_t i = 0; i < x.count(); ++i) expect(std::abs(got[i] - want[i]) <= 2e-6, what);
-    }
-  }
+void split_rows_with_a_large_mean(Trial& trial) {
+  expect_large_means(trial, [&](const Problem& whole, const NormSpec& spec) {
+    return split_norm_problem(trial.random, whole, spec);
+  });
 }
 
-void extreme_values(Trial& trial) {
+void extreme_split_rows(Trial& trial) {
   Accuracy accuracy;
   for (int draw = 0; draw < 100; ++draw) {
     const DType dtype = draw_float(trial.random);
@@ -50,13 +42,13 @@ void extreme_values(Trial& trial) {
                                  FLT_MAX, min_magnitude(trial.device) * (1 + eps));
     NormSpec spec = draw_norm(trial.random, x, NormKind{draw % 4});
     spec.eps = eps;
-    expect_accurate(trial, x, spec, accuracy);
+    expect_accurate_split(trial, x, spec, accuracy);
   }
   accuracy.expect_share();
 }
 
 // Each rank alone would give all ones.
-void known_case(Trial& trial) {
+void two_ranks(Trial& trial) {
   const Array x = Array::of(DType::f32, {2, 2}, {1, 1, 7, 7});
   const Array parts(DType::f32, {2, kStatsWidth});
   const Array stats(DType::f32, {kStatsWidth});
@@ -76,8 +68,7 @@ void same_codes(Trial& trial) {
     const Shape shape = draw_shape(trial.random);
     const Array x = bell_array(trial.random, dtype, shape, 1, trial.random.pick({0, 0, 5, -5}));
     if (draw % 4 == 0) {
-      x.set(trial.random.integer(0, x.count() - 1),
-            trial.random.pick({std::nan(""), -std::nan(""), HUGE_VAL, -HUGE_VAL}));
+      x.set(trial.random.integer(0, x.count() - 1), draw_non_finite(trial.random));
     }
     const QuantSpec spec = draw_row_quant(trial.random);
     const DType smooth = trial.random.pick({DType::none, DType::none, DType::f32});
@@ -88,14 +79,13 @@ void same_codes(Trial& trial) {
   }
 }
 
-}  // namespace
-
-void add_split_checks(Suite& suite) {
-  suite.add("N2 split rows", ordinary_rows);
-  suite.add("N4 split rows with a large mean", large_mean);
-  suite.add("N5 split rows from subnormal to largest", extreme_values);
-  suite.add("a norm over a sharded axis", known_case);
+const Checks kSplitChecks([](Suite& suite) {
+  suite.add("N2 split rows", ordinary_split_rows);
+  suite.add("N4 split rows with a large mean", split_rows_with_a_large_mean);
+  suite.add("N5 split rows from subnormal to largest", extreme_split_rows);
+  suite.add("a norm over a sharded axis", two_ranks);
   suite.add("split rows get the whole row's codes", same_codes);
-}
+});
 
+}  // namespace
 }  // namespace mortar::tools

@@ -1,73 +1,62 @@
 #include "checks/suite.h"
 
-#include <cfloat>
-#include <cmath>
-
-#include "core/formats.h"
 #include "problems/mirror.h"
 
 namespace mortar::tools {
+namespace {
 
-Array scatter(Random& random, const Array& array, bool dense_rows) {
-  if (!array) return {};
-  const int other = static_cast<int>(random.integer(0, dense_rows ? kHeadAxis : kColumnAxis));
-  const Shape inner = array.swap_axes(kTokenAxis, other).sizes();
-  const int stepped = static_cast<int>(random.integer(0, dense_rows ? kHeadAxis : kColumnAxis));
-  const int64_t step = dense_rows && stepped == kColumnAxis ? 1 : random.pick({1, 2, -1});
-  const int64_t margin = random.pick({0, 1, 3});
-
-  Shape outer = inner;
-  outer[stepped] *= std::abs(step);
-  outer.back() += 2 * margin;
-  Array view = Array(array.type(), outer, random.integer(0, 3))
-                   .slice(kColumnAxis, margin, outer.back() - 2 * margin);
-  view = view.slice(stepped, step < 0 ? inner[stepped] - 1 : 0, inner[stepped], step);
-  view = view.swap_axes(kTokenAxis, other);
-  view.assign(array);
-  return view;
+std::vector<void (*)(Suite&)>& check_adders() {
+  static std::vector<void (*)(Suite&)> adders;
+  return adders;
 }
 
-void expect_guards(const Problem& problem) {
-  for (const Array& output : problem.outputs) {
-    expect(output.guards_intact(), "wrote outside an output: " + problem.describe());
+}  // namespace
+
+bool Check::applies_to(const Context& context) const {
+  const std::string_view device = context.device();
+  switch (applies) {
+    case Applies::always: break;
+    case Applies::beside_reference: return device != "reference";
+    case Applies::to_simd: return device == "cpu" && std::string_view(context.isa()) != "portable";
+    case Applies::to_vulkan: return is_vulkan(context);
   }
+  return true;
 }
 
-double min_magnitude(const Context& device) {
-  if (!is_vulkan(device) || vulkan::float_controls(device).keeps_subnormals) return 0;
-  const Array tiny = Array::of(DType::f32, {1}, {1e-40});
-  const Array sum(DType::f32, {1});
-  add(device, {tiny, tiny, sum});
-  return sum[0] == 0 ? 1e-30 : 0;
+Checks::Checks(void (*add)(Suite&)) noexcept { check_adders().push_back(add); }
+
+Suite::Suite() {
+  for (const auto add_checks : check_adders()) add_checks(*this);
 }
 
-Array without_subnormals(Trial& trial, const Array& values) {
-  for (int64_t i = 0, count = min_magnitude(trial.device) > 0 ? values.count() : 0; i < count;
-       ++i) {
-    if (std::abs(values[i]) < FLT_MIN) values.set(i, 0);
+void Suite::add(const std::string& name, const std::function<void(Trial&)>& run, Applies applies) {
+  expect(checks_.emplace(name, Check{run, applies}).second, "two checks are called " + name);
+}
+
+void Suite::add_each(const char* name, FamilyCheck run, Applies applies) {
+  add_where(name, run, applies, [](const Family&) { return true; });
+}
+
+void Suite::add_where(const char* name, FamilyCheck run, Applies applies, Property property) {
+  add_where(name, run, applies, [&](const Family& family) { return family.has(property); });
+}
+
+void Suite::add_where(const char* name, FamilyCheck run, Applies applies,
+                      const std::function<bool(const Family&)>& holds) {
+  const std::string prefix = std::string(name) + ": ";
+  const size_t before = checks_.size();
+  for (const Family& family : families()) {
+    if (!holds(family)) continue;
+    add(prefix + family.name, [run, &family](Trial& trial) { run(trial, family); }, applies);
   }
-  return values;
+  expect(checks_.size() > before, prefix + "it asks for a family that there is not");
 }
 
-Array every_value(DType dtype) {
-  Array values(dtype, {512, 128});
-  for (int64_t i = 0; i < values.count(); ++i)
-    core::write(values.address(i), static_cast<uint16_t>(i));
-  return values;
-}
-
-Array extreme_rows(Random& random, DType dtype, int64_t width, double largest, double smallest) {
-  const std::vector<double> magnitudes = {3e-45, 1e-42, 1e-39, 1e-30, 1e-22,  1e-19,
-                                          1e-12, 1e-7,  0,     1,     6e4,    1e17,
-                                          1e18,  1e19,  1e20,  1e30,  FLT_MAX};
-  const double limit =
-      std::min(largest, dtype == DType::f16 ? 65504 : (dtype == DType::bf16 ? 3.38e38 : FLT_MAX));
-  const double least = random.pick({-1.0, 0.5});
-  return Array::generate(dtype, {1, std::ssize(magnitudes), 1, width}, [&](int64_t i) {
-    const double magnitude = magnitudes[i / width];
-    return std::min(magnitude > 0 ? std::max(magnitude, smallest) : 0, limit) *
-           random.uniform(least, 1);
-  });
+void Suite::add_for(const char* name, FamilyCheck run, Applies applies,
+                    std::initializer_list<std::string_view> wanted) {
+  expect(wanted.size() > 0, std::string(name) + ": it names no family");
+  for (const std::string_view each : wanted)
+    add_where(name, run, applies, [&](const Family& family) { return family.name == each; });
 }
 
 }  // namespace mortar::tools

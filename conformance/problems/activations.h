@@ -1,7 +1,8 @@
 // The row work that ends in floats or in any quantiser: activations, gated norms, and norms of a
-// scaled sum. Their operands' order is given as inputs; outputs.
+// scaled sum.
 #pragma once
 
+#include "problems/norms.h"
 #include "problems/quantizers.h"
 
 namespace mortar::tools {
@@ -37,9 +38,6 @@ struct GateSpec {
   DType dtype = DType::f32;
 };
 
-// Two arrays of x's shape and dtype that are parts of one.
-std::pair<Array, Array> packed_like(const Array& x, Packing packing);
-
 // x, up; y
 RowWork activation_problem(Random& random, const Array& x, const ActivationSpec& spec);
 // x, gate, weight, bias; y, inv_std
@@ -56,5 +54,17 @@ RowWork scaled_norm_problem(Random& random, const Array& x, const Array& residua
 Problem quantizing(Random& random, const RowWork& work, const QuantSpec& spec,
                    DType smooth = DType::none, bool float_out = false);
 constexpr size_t kFloatOutput = 4;
+
+// The backward passes. Each takes the forward problem that its spec made, and draws a dy.
+
+// x, dy, up;  dx, dup. They are packed as x and up are.
+Problem activation_gradient_problem(Random& random, const Problem& forward,
+                                    const ActivationSpec& spec, const GradientSpec& wanted);
+// x, dy, gate, weight, bias;  dx, dgate, dweight, dbias
+Problem gated_norm_gradient_problem(Random& random, const Problem& forward, const NormSpec& norm,
+                                    const GateSpec& gate, const GradientSpec& wanted);
+// dy, x, x_scale;  dx, dx_scale, none
+Problem scaled_add_gradient_problem(Random& random, const Problem& forward,
+                                    const GradientSpec& wanted);
 
 }  // namespace mortar::tools

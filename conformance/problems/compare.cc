@@ -82,8 +82,7 @@ void expect_close(const Array& result, const Array& reference, double share,
     }
     for (int64_t i = first; i < end; ++i) {
       const double error = std::abs(got[i] - want[i]);
-      const bool same = got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]));
-      if (same || error <= share * largest + ulp(result.type(), want[i])) continue;
+      if (same(got[i], want[i]) || error <= share * largest + ulp(result.type(), want[i])) continue;
       throw Failure(what + ": element " + std::to_string(i) + " is off by " +
                     std::to_string(error / largest * 1e6) + " millionths of its row's largest");
     }

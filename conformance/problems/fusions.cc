@@ -7,8 +7,6 @@
 namespace mortar::tools {
 namespace {
 
-// ---- The KV cache
-
 Array draw_slots(Random& random, const Array& q, const CacheSpec& spec, int64_t blocks) {
   std::vector<int64_t> order(blocks);
   std::iota(order.begin(), order.end(), 0);
@@ -27,7 +25,7 @@ Array draw_scale(Random& random, const Array& heads, DType cache, int64_t scales
                          [&](int64_t) { return random.uniform(0.002, 0.1); });
 }
 
-void scatter(const Context&, const Arrays& in, const Arrays& out, const Launch&) {
+void move_to_slots(const Context&, const Arrays& in, const Arrays& out, const Launch&) {
   const Array& cache = out[0];
   const int64_t length = in[0].shape[kTokenAxis];
   const int64_t block_size = cache.shape[1];
@@ -53,10 +51,19 @@ void add_cache_steps(Array heads, const Array& slots, const Array& scale, const 
     heads = step.outputs[0];
     steps.push_back(step);
   }
-  steps.push_back({kScatter, {heads, slots}, {cache}, scatter});
+  steps.push_back({kScatter, {heads, slots}, {cache}, move_to_slots});
 }
 
 }  // namespace
+
+Problem add_problem(const Array& x, const Array& residual) {
+  return {"add",
+          {x, residual},
+          {output_like(x, residual.type())},
+          [](const Context& context, const Arrays& in, const Arrays& out, const Launch& launch) {
+            add(context, {in[0], in[1], out[0]}, launch);
+          }};
+}
 
 Problem fused_row_problem(Random& random, const Array& x, const Array& residual,
                           const NormSpec& norm, const std::optional<QuantSpec>& quant) {
@@ -202,10 +209,132 @@ Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array&
   return fused;
 }
 
-Arrays solve_separately(const Problem& fused, const Context& context) {
-  const Problem fresh = fused.with_fresh_outputs();
-  for (const Problem& step : fused.separate(fresh)) step.run(context);
-  return fresh.outputs;
+Problem qk_gradient_problem(Random& random, const Problem& forward, const QkvSpec& spec,
+                            const GradientSpec& wanted) {
+  const Arrays& given = forward.inputs;
+  const auto dx = [&](const Array& x) {
+    return wanted_output(wanted.dx != DType::none ? x.type() : DType::none, x.sizes());
+  };
+  const auto dweight = [&](const Array& weight) {
+    return wanted_output(weight ? wanted.first : DType::none, weight.sizes());
+  };
+  const NormSpec norm = spec.norm.value_or(NormSpec{});
+  const auto operation = [spec, norm](const Context& context, const Arrays& in, const Arrays& out,
+                                      const Launch& launch) {
+    const Rope& rope = spec.rotation.rope;
+    qk_norm_rope_backward(
+        context, rope,
+        {in[5], in[6], in[0], in[1], positions_for(rope, in[2]), spec.norm.has_value(),
+         per_head(in[3]), per_head(in[4]), norm.eps, norm.weight_offset, Layout::bshd, out[0],
+         out[1], per_head(out[2]), per_head(out[3])},
+        launch);
+  };
+  Problem problem{"backward of " + forward.name,
+                  {given[0], given[1], given[2], given[3], given[4],
+                   draw_dy(random, forward.outputs[0]), draw_dy(random, forward.outputs[1])},
+                  {dx(given[0]), dx(given[1]), dweight(given[3]), dweight(given[4])},
+                  operation};
+  problem.separate = [spec, norm](const Problem& whole) {
+    const Arrays& in = whole.inputs;
+    const Arrays& out = whole.outputs;
+    Random unused(0);
+    std::vector<Problem> steps;
+    for (const size_t i : {0, 1}) {
+      const Array rotated = spec.norm || !out[i] ? Array(in[i].type(), in[i].sizes()) : out[i];
+      Problem rotating = position_gradient_problem(
+          unused, {.inputs = {in[i], in[2]}, .outputs = {in[i]}}, spec.rotation);
+      rotating.inputs[0] = in[5 + i];
+      rotating.outputs = {rotated};
+      steps.push_back(rotating);
+      if (!spec.norm) continue;
+      GradientSpec sums{.first = out[2 + i].type()};
+      if (out[2 + i]) sums.summed[kHeadAxis] = out[2 + i].shape[kHeadAxis];
+      Problem normed = norm_gradient_problem(
+          unused, {.inputs = {in[i], in[3 + i]}, .outputs = {rotated}}, norm, sums);
+      normed.inputs[1] = rotated;
+      normed.outputs = {out[i], {}, out[2 + i], {}};
+      steps.push_back(normed);
+    }
+    return steps;
+  };
+  return with_workspace(problem);
 }
 
+namespace {
+
+Problem added(Random& random, const Array& x) { return add_problem(x, draw_like(random, x)); }
+
+template <bool kAdds, bool kQuantizes>
+Problem fused_row(Random& random, const Array& x) {
+  const Array residual = kAdds ? draw_like(random, x) : Array();
+  const NormSpec spec = draw_norm(random, x, random.pick({NormKind::rms, NormKind::layer}));
+  std::optional<QuantSpec> quant;
+  if (kQuantizes) quant = draw_quant(random, x.width());
+  return fused_row_problem(random, x, residual, spec, quant);
+}
+
+QkvSpec draw_qk(Random& random, const Array& x) {
+  QkvSpec spec{draw_positions(random, x)};
+  spec.rotation.shift = false;
+  if (random.integer(0, 3) > 0) spec.norm = draw_norm(random, x, NormKind::rms);
+  spec.weight_per_head = random.integer(0, 3) == 0;
+  return spec;
+}
+
+Problem qk(Random& random, const Array& x) {
+  const Array k = draw_like(random, x);
+  return qkv_problem(random, x, k, {}, draw_qk(random, x));
+}
+
+CacheSpec draw_caches(Random& random, const Array& x) {
+  const auto draw_cache = [&] {
+    return random.pick(
+        {DType::none, x.type(), draw_float(random), DType::fp8_e4m3, DType::fp8_e5m2, DType::int8});
+  };
+  return {draw_cache(),         draw_cache(),
+          random.integer(0, 2), random.pick({1, 3, 16}),
+          random.coin(),        random.pick({DType::int32, DType::int64})};
+}
+
+Problem cached(Random& random, const Array& x) {
+  CacheSpec spec = draw_caches(random, x);
+  if (spec.k == DType::none) spec.k = DType::int8;
+  const int64_t heads = random.integer(1, 3);
+  const int64_t width = random.pick({x.width(), random.integer(1, 200)});
+  const Array v = spec.v != DType::none ? draw_like(random, x, heads, width) : Array();
+  return cache_problem(random, x, v, spec);
+}
+
+Problem qkv(Random& random, const Array& x) {
+  QkvSpec spec = draw_qk(random, x);
+  spec.cache = draw_caches(random, x);
+  const int64_t heads = random.pick<int64_t>({1, 2, x.shape[kHeadAxis], x.width() > 130 ? 3 : 70});
+  const Array k = draw_like(random, x, heads, x.width());
+  const int64_t v_width = random.pick({x.width(), x.width(), random.integer(1, 200)});
+  const Array v = spec.cache.v != DType::none ? draw_like(random, x, heads, v_width) : Array();
+  return qkv_problem(random, x, k, v, spec);
+}
+
+Problem qk_gradient(Random& random, const Array& x) {
+  const Array k = draw_like(random, x, random.integer(1, 3), x.width());
+  const QkvSpec spec = draw_qk(random, x);
+  const Problem forward = qkv_problem(random, x, k, {}, spec);
+  return qk_gradient_problem(random, forward, spec, draw_wanted(random, x, true));
+}
+
+const Families<40> kFusions = {
+    {"add", added, kAccurate},
+    {"add+norm", fused_row<true, false>, kFused},
+    {"norm+quantize", fused_row<false, true>, kFused},
+    {"add+norm+quantize", fused_row<true, true>, kFused},
+    {"qk_norm_rope", qk, kFused, 2},
+    {"qk_norm_rope+cache", qkv, kHasWholeOutputs | kFused, 2},
+    {"write_cache", cached, kHasWholeOutputs | kFused},
+};
+
+const Families<160> kFusionGradients = {
+    {"qk_norm_rope backward", qk_gradient, kHasWholeOutputs | kFused, 2},
+};
+
+}  // namespace
 }  // namespace mortar::tools

@@ -1,18 +1,14 @@
 // The fused calls, each with the separate calls that it stands for.
 #pragma once
 
+#include "problems/norms.h"
 #include "problems/quantizers.h"
+#include "problems/rope.h"
 
 namespace mortar::tools {
 
-inline Problem rewired(Problem step, const Arrays& inputs, const Arrays& outputs) {
-  step.inputs = inputs;
-  step.outputs = outputs;
-  return step;
-}
-
-// The operands of a step that is only kept to be rewired would hold on to much memory.
-inline Problem unwired(const Problem& step) { return rewired(step, {}, {}); }
+// x, residual; sum
+Problem add_problem(const Array& x, const Array& residual);
 
 // x, residual, weight, bias, static scale, static zero point;
 // y or values, scale, zero point, code sums, mean, inv_std, sum
@@ -42,13 +38,15 @@ struct QkvSpec {
 Problem qkv_problem(Random& random, const Array& q, const Array& k, const Array& v,
                     const QkvSpec& spec);
 
+// It takes the forward problem that `spec` made.
+// q, k, positions, q weight, k weight, dq_out, dk_out;  dq, dk, dq_weight, dk_weight
+Problem qk_gradient_problem(Random& random, const Problem& forward, const QkvSpec& spec,
+                            const GradientSpec& wanted);
+
 // k, v, slots, k scale, v scale;  k cache, v cache
 Problem cache_problem(Random& random, const Array& k, const Array& v, const CacheSpec& spec);
 
 // The name of the separate step that moves heads to their slots, which calls nothing of Mortar's.
 constexpr const char* kScatter = "scatter";
-
-// Runs the separate calls into fresh outputs.
-Arrays solve_separately(const Problem& fused, const Context& context);
 
 }  // namespace mortar::tools

@@ -46,52 +46,21 @@ struct Problem {
   std::string describe() const;
 };
 
-// A dtype of none leaves an optional operand out, and gives an output the dtype of x.
+inline Problem rewired(Problem step, const Arrays& inputs, const Arrays& outputs) {
+  step.inputs = inputs;
+  step.outputs = outputs;
+  return step;
+}
 
-struct NormSpec {
-  NormKind kind = NormKind::rms;
-  DType weight = DType::none;
-  DType bias = DType::none;
-  float eps = 1e-6F;
-  float weight_offset = 0;
-  Rounding rounding = Rounding::once;
-  bool statistics = false;
-  DType out = DType::none;
-};
+// The operands of a step that is only kept to be rewired would hold on to much memory.
+inline Problem unwired(const Problem& step) { return rewired(step, {}, {}); }
 
-struct TableSpec {
-  DType tables = DType::f32;
-  Pairing pairing = Pairing::half;
-  Table table = Table::column;
-  int64_t rotary_dim = 0;
-  bool gathered = false;
-  Rounding rounding = Rounding::once;
-  DType out = DType::none;
+// Runs a fusion's separate calls into fresh outputs.
+Arrays solve_separately(const Problem& fused, const Context& context);
 
-  int64_t width(const Array& x) const;
-  // A gathered table is kept as one long row, so that no slice cuts it.
-  Tensor table_for(const Array& x, const Array& kept) const;
-};
-
-struct PositionSpec {
-  Rope rope;
-  DType positions = DType::int32;
-  int64_t farthest = 4096;  // positions are drawn from [-farthest, farthest)
-  bool shift = false;
-  Rounding rounding = Rounding::once;
-  DType out = DType::none;
-};
-
-// Each draws the values of the other operands. Their order is given as inputs; outputs.
-
-// x, residual; sum
-Problem add_problem(const Array& x, const Array& residual);
-// x, weight, bias; y, mean, inv_std
-Problem norm_problem(Random& random, const Array& x, const NormSpec& spec);
-// x, cos, sin, ids; y
-Problem table_problem(Random& random, const Array& x, const TableSpec& spec);
-// x, positions; y
-Problem position_problem(Random& random, const Array& x, const PositionSpec& spec);
+// ---- For the functions that make problems. Each draws the values of all operands but x, and says
+// their order as "inputs; outputs". In its spec, a dtype of none leaves an optional operand out,
+// and gives an output the dtype of x.
 
 inline Shape with_width(Shape shape, int64_t width) {
   shape.back() = width;
@@ -114,15 +83,12 @@ std::string named(const char* operation, Options... options) {
   return (std::string(operation) + ... + (" " + std::to_string(static_cast<int64_t>(options))));
 }
 
-// From the four axes that a problem keeps them in.
-Array positions_for(const Rope& rope, const Array& positions);
+// These drop some of the four axes that a problem keeps an operand in.
 inline Array per_head(const Array& array) {
   return array ? array.drop_axis(0).drop_axis(0) : array;
 }
 inline Array without_columns(const Array& array) {
   return array ? array.drop_axis(array.rank - 1) : array;
 }
-
-void run_norm(const Context& context, NormKind kind, const NormArgs& args, const Launch& launch);
 
 }  // namespace mortar::tools

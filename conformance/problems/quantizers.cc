@@ -15,7 +15,7 @@ Shape scales_of(const Shape& shape, const QuantSpec& spec) {
   Shape groups = groups_of(shape, spec);
   if (spec.quant.scale_layout == ScaleLayout::rows) return groups;
   const int64_t rows = shape[kBatchAxis] * shape[kTokenAxis] * shape[kHeadAxis];
-  const ScaleCounts room = padded(spec.quant.scale_layout, {rows, groups.back()});
+  const ScaleCounts room = padded_counts(spec.quant.scale_layout, {rows, groups.back()});
   return {1, 1, 1, room.rows * room.groups};
 }
 
@@ -203,4 +203,39 @@ QuantSpec draw_row_quant(Random& random) {
   return spec;
 }
 
+DType draw_smooth(Random& random, const Array& x) {
+  return random.integer(0, 2) == 0 ? draw_float(random, x.type()) : DType::none;
+}
+
+namespace {
+
+Problem quantized(Random& random, const Array& x) {
+  const QuantSpec spec = draw_quant(random, x.width());
+  const DType smooth = draw_smooth(random, x);
+  return quantize_problem(random, x, spec, smooth, draw_float(random, x.type()));
+}
+
+Problem dequantized(Random& random, const Array& x) {
+  return dequantize_problem(random, x.sizes(), draw_quant(random, x.width()), x.type());
+}
+
+Problem rescaled(Random& random, const Array& x) {
+  const auto zero_point = [&] { return random.pick({DType::none, DType::int32, DType::f32}); };
+  const RescaleSpec spec{draw_float(random, DType::f32),
+                         draw_optional(random, x.type()),
+                         zero_point(),
+                         random.pick({DType::int32, DType::int64}),
+                         zero_point(),
+                         random.pick({3, 4096, 1 << 23}),
+                         random.integer(0, 3) == 0};
+  return rescale_problem(random, x.sizes(), spec, x.type());
+}
+
+const Families<30> kQuantizers = {
+    {"quantize", quantized},
+    {"dequantize", dequantized, kRoundsOnce | kAccurate},
+    {"rescale", rescaled},
+};
+
+}  // namespace
 }  // namespace mortar::tools

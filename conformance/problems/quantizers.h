@@ -1,8 +1,8 @@
-// The quantiser in every format, and the two ways back to floats. Their operands' order is given
-// as inputs; outputs. NVFP4's outer scale takes the place of a static scale and of a zero point.
+// The quantiser in every format, and the two ways back to floats. NVFP4's outer scale takes the
+// place of a static scale and of a zero point.
 #pragma once
 
-#include "problems/problem.h"
+#include "problems/family.h"
 
 namespace mortar::tools {
 
@@ -46,5 +46,7 @@ QuantSpec draw_block_scaled(Random& random, int64_t width);
 QuantSpec draw_quant(Random& random, int64_t width);
 // A dynamic scale for the whole row, as a split row has.
 QuantSpec draw_row_quant(Random& random);
+// The dtype of the smoothing factors, or more often none.
+DType draw_smooth(Random& random, const Array& x);
 
 }  // namespace mortar::tools

@@ -1,7 +1,7 @@
-// Softmax and the loss. Their operands' order is given as inputs; outputs.
+// Softmax and the loss.
 #pragma once
 
-#include "problems/problem.h"
+#include "problems/gradients.h"
 
 namespace mortar::tools {
 
@@ -18,10 +18,22 @@ struct LossSpec {
   bool keeps_stats = false;
 };
 
+SoftmaxSpec draw_softmax(Random& random, const Array& x);
+LossSpec draw_loss(Random& random);
+
 // x; y
 Problem softmax_problem(const Array& x, const SoftmaxSpec& spec);
 // logits, targets; loss, stats
 Problem loss_problem(Random& random, const Array& logits, const LossSpec& spec);
+
+// The backward passes. Each takes the forward problem that its spec made, and draws a dy.
+
+// dy, y;  dx
+Problem softmax_gradient_problem(Random& random, const Problem& forward, const SoftmaxSpec& spec,
+                                 DType dx);
+// logits, targets, dloss;  dlogits, loss, stats. With stats it runs the forward call first.
+Problem loss_gradient_problem(Random& random, const Problem& forward, const LossSpec& spec,
+                              DType dlogits);
 
 void run_loss(const Context& context, CrossEntropyArgs args, const Array& logits,
               const Array& targets, const Array& loss, const Array& stats_out,

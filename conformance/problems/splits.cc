@@ -151,4 +151,45 @@ Problem split_loss_problem(Random& random, const Problem& whole, const LossSpec&
       });
 }
 
+namespace {
+
+Problem split_softmax(Random& random, const Array& x) {
+  const SoftmaxSpec spec = draw_softmax(random, x);
+  return split_softmax_problem(random, softmax_problem(x, spec), spec);
+}
+
+template <bool kBackward>
+Problem split_loss(Random& random, const Array& x) {
+  LossSpec spec = draw_loss(random);
+  spec.keeps_stats = false;
+  Problem whole = loss_problem(random, x, spec);
+  if (kBackward) whole = loss_gradient_problem(random, whole, spec, draw_float(random, x.type()));
+  return split_loss_problem(random, whole, spec, kBackward);
+}
+
+Problem split_norm(Random& random, const Array& x) {
+  const NormSpec spec = draw_norm(random, x, draw_norm_kind(random));
+  return split_norm_problem(random, norm_problem(random, x, spec), spec);
+}
+
+Problem split_quantized(Random& random, const Array& x) {
+  const QuantSpec spec = draw_row_quant(random);
+  const DType smooth = draw_smooth(random, x);
+  const DType rounded_to = draw_float(random, x.type());
+  return split_quantize_problem(random, quantize_problem(random, x, spec, smooth, rounded_to), spec,
+                                rounded_to);
+}
+
+const Families<70> kSplits = {
+    {"split softmax", split_softmax, kAccurate | kInPlace},
+    {"split cross_entropy", split_loss<false>, kReducesRows},
+    {"split norm", split_norm, kInPlace},
+    {"split quantize", split_quantized},
+};
+
+const Families<140> kSplitGradients = {
+    {"split cross_entropy backward", split_loss<true>},
+};
+
+}  // namespace
 }  // namespace mortar::tools

@@ -1,6 +1,7 @@
 // Operations on rows that are cut into shards, as if each were on a rank of its own.
 #pragma once
 
+#include "problems/norms.h"
 #include "problems/quantizers.h"
 #include "problems/softmax.h"
 

@@ -53,7 +53,7 @@ Problem draw_piece(const Family& family) {
   for (int draw = 0; draw < 1000; ++draw) {
     Problem piece = family.draw(random, x);
     if (bytes_that_repeat(piece) > x.bytes() * 17 / 4) continue;
-    if (family.by_rows || !piece.name.starts_with("backward")) return piece;
+    if (family.by_rows() || !piece.name.starts_with("backward")) return piece;
     if (!piece.runs_in_parts && std::ranges::all_of(std::span(piece.outputs).last(2), is_f32)) {
       return piece;
     }
