@@ -3,17 +3,21 @@
 import numpy as np
 import pytest
 
-import activation_oracle as formulas
 import mortar
 import oracle
-from activation_oracle import KINDS, wide
 from measures import DTYPES, FORMATS, assert_accurate, assert_same_bits, normal, ones, refused
 from mortar import Quant
+from oracle import activations as formulas
+from oracle import wide
 
 pytestmark = pytest.mark.usefixtures("back_end")
 
 GPT_OSS = {"alpha": 1.702, "x_limit": 7, "up_limit": 7, "up_offset": 1}
-OPTIONS = [*({"kind": kind} for kind in KINDS), GPT_OSS, {"activation_limit": 3, "up_limit": 3}]
+OPTIONS = [
+    *({"kind": kind} for kind in formulas.KINDS),
+    GPT_OSS,
+    {"activation_limit": 3, "up_limit": 3},
+]
 
 
 @pytest.mark.parametrize("fmt", FORMATS)
@@ -29,14 +33,10 @@ def test_every_16_bit_input_is_rounded_correctly(back_end, fmt):
     x = np.arange(65536, dtype=np.uint16).view(DTYPES[fmt])
     with np.errstate(all="ignore"):
         for options in (*OPTIONS[:6], {"alpha": 1.702}):
-            got, want = (
-                wide(mortar.activate(x, **options)),
-                oracle.round_to(formulas.activate(x, **options), fmt),
-            )
-            # A Vulkan device may flush what is subnormal in f32.
-            flushed = (back_end == "vulkan") & (
-                (np.abs(wide(x)) < 2**-126) | (np.abs(want) <= 2**-126)
-            )
+            got = wide(mortar.activate(x, **options))
+            want = oracle.round_to(formulas.activate(x, **options), fmt)
+            is_subnormal = (np.abs(wide(x)) < 2**-126) | (np.abs(want) <= 2**-126)  # in f32
+            flushed = is_subnormal & (back_end == "vulkan")
             assert np.mean((got == want) | (np.isnan(got) & np.isnan(want)) | flushed) >= 0.999
 
 
@@ -70,15 +70,10 @@ def test_gated_norms_against_float64(rng, fmt, first):
     for kind in ("silu", "sigmoid"):
         f = formulas.function(kind, gate)
         h = wide(x) * f if first else wide(x)
-        want = (
-            h
-            / np.sqrt((h * h).mean(-1, keepdims=True) + float(np.float32(1e-6)))
-            * wide(weight)
-            * (1 if first else f)
-        )
-        assert_accurate(
-            mortar.rms_norm(x, weight, gate=gate, gate_kind=kind, gate_first=first), want
-        )
+        root = np.sqrt((h * h).mean(-1, keepdims=True) + float(np.float32(1e-6)))
+        want = h / root * wide(weight) * (1 if first else f)
+        got = mortar.rms_norm(x, weight, gate=gate, gate_kind=kind, gate_first=first)
+        assert_accurate(got, want)
 
 
 @pytest.mark.parametrize("fmt", FORMATS)

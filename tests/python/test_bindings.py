@@ -11,6 +11,9 @@ import mortar
 from mortar import _activations, _core, _formats, _rope, _stats
 from project import ROOT
 
+# These tell an operation from the other functions of _core.
+FIRST_FIELDS = {"x", "logits", "rope", "parts", "quantized", "product", "k"}
+
 
 def fields_of(operation):
     signature = getattr(_core, operation).__nb_signature__[0][0]
@@ -22,15 +25,7 @@ def calls():
         for node in ast.walk(ast.parse(file.read_text())):
             callee = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
             name = "rms_norm" if callee == "norm" else callee.removeprefix("_core.")
-            if name != callee and fields_of(name)[:1] in (
-                ["x"],
-                ["logits"],
-                ["rope"],
-                ["parts"],
-                ["quantized"],
-                ["product"],
-                ["k"],
-            ):
+            if name != callee and FIRST_FIELDS.intersection(fields_of(name)[:1]):
                 yield pytest.param(name, [ast.unparse(given) for given in node.args], id=name)
 
 

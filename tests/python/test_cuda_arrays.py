@@ -2,7 +2,6 @@
 
 import sys
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -12,12 +11,19 @@ import gpus
 import mortar
 import oracle
 from device_arrays import asarray as on_device
-from measures import FORMATS, assert_accurate, assert_rotated, assert_same_bits, normal, refused
+from measures import (
+    FORMATS,
+    FP8,
+    assert_accurate,
+    assert_rotated,
+    assert_same_bits,
+    normal,
+    refused,
+)
 from mortar import Quant
 
 SETTINGS = oracle.GgmlRope(64, oracle.GgmlMode.NEOX)
 ROPE = mortar.Rope(64)
-FP8 = {"fp8_e4m3": ml_dtypes.float8_e4m3fn, "fp8_e5m2": ml_dtypes.float8_e5m2}
 
 
 @pytest.fixture

@@ -285,45 +285,17 @@ def test_errors_are_value_errors_and_cross_processes():
 
 def test_a_number_that_cannot_be_used_is_named():
     x = np.ones((2, 8), np.float32)
-    refused(
-        "invalid_argument",
-        ["rms_norm: eps must be a number, got None"],
-        mortar.rms_norm,
-        x,
-        eps=None,
-    )
-    refused(
-        "invalid_argument", ["axis must be an integer, got 'a'"], mortar.layer_norm, x, axis="a"
-    )
-    refused("invalid_argument", ["Rope: head_dim must be an integer, got 8.5"], mortar.Rope, 8.5)
-    refused(
-        "invalid_argument",
-        ["freq_base must be a number"],
-        mortar.Rope.from_ggml,
-        8,
-        n_dims=8,
-        freq_base=None,
-    )
-    refused(
-        "invalid_argument", ["Quant: group_size must be an integer"], mortar.Quant, group_size=0.5
-    )
-    refused(
-        "out_of_range",
-        ["group_size must fit in 64 bits"],
-        mortar.quantize,
-        x,
-        mortar.Quant(group_size=2**63),
-    )
-    refused(
-        "out_of_range",
-        ["eps must be 0 or at least 1e-45", "got 1e-60"],
-        mortar.rms_norm,
-        x,
-        eps=1e-60,
-    )
-    refused(
-        "out_of_range", ["eps must be 0 or at least"], mortar.quantize, x, mortar.Quant(eps=1e-60)
-    )
+    wrong, outside = "invalid_argument", "out_of_range"
+    refused(wrong, ["rms_norm: eps must be a number, got None"], mortar.rms_norm, x, eps=None)
+    refused(wrong, ["axis must be an integer, got 'a'"], mortar.layer_norm, x, axis="a")
+    refused(wrong, ["Rope: head_dim must be an integer, got 8.5"], Rope, 8.5)
+    refused(wrong, ["freq_base must be a number"], Rope.from_ggml, 8, n_dims=8, freq_base=None)
+    refused(wrong, ["Quant: group_size must be an integer"], Quant, group_size=0.5)
+    huge = Quant(group_size=2**63)
+    refused(outside, ["group_size must fit in 64 bits"], mortar.quantize, x, huge)
+    words = ["eps must be 0 or at least 1e-45", "got 1e-60"]
+    refused(outside, words, mortar.rms_norm, x, eps=1e-60)
+    refused(outside, ["eps must be 0 or at least"], mortar.quantize, x, Quant(eps=1e-60))
     with pytest.raises(TypeError):
         mortar.l2_norm(x, None)
 

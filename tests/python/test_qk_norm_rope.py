@@ -1,6 +1,5 @@
 """Per-head QK-norm + RoPE + KV-cache write."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -9,6 +8,7 @@ import oracle
 from measures import (
     DTYPES,
     FORMATS,
+    FP8,
     PAIRINGS,
     assert_rotated,
     assert_same_bits,
@@ -20,7 +20,6 @@ from mortar import Quant, Rope
 
 pytestmark = pytest.mark.usefixtures("back_end")
 
-FP8 = {"fp8_e4m3": ml_dtypes.float8_e4m3fn, "fp8_e5m2": ml_dtypes.float8_e5m2}
 AXES = {"bshd": (0, 1, 2, 3), "bhsd": (0, 2, 1, 3), "sbhd": (1, 0, 2, 3)}
 ROPES = [
     *(Rope(32, pairing=pairing) for pairing in PAIRINGS),
@@ -53,11 +52,8 @@ def test_the_usual_models_give_the_bytes_of_the_separate_calls(rng, roundings, w
     """The CPU has a kernel for these alone. It must still hand over a head that f32 can't sum."""
     q, k = (normal(rng, (1, 19, heads, width), fmt) for heads in (7, 1))
     q[0, 17, 2] *= DTYPES[fmt](1 if fmt == "f16" else 1e30)
-    weight, rope, positions = (
-        normal(rng, width, fmt),
-        Rope(width, rotary_dim=rotated),
-        np.arange(19),
-    )
+    weight = normal(rng, width, fmt)
+    rope, positions = Rope(width, rotary_dim=rotated), np.arange(19)
     options = {"norm_rounding": roundings[0], "rope_rounding": roundings[1], "weight_offset": 1}
     got = mortar.qk_norm_rope(q, k, rope, positions, q_weight=weight, k_weight=weight, **options)
     for y, x in zip(got, (q, k), strict=True):

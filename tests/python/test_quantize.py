@@ -1,10 +1,9 @@
-import ml_dtypes
 import numpy as np
 import pytest
 
 import mortar
 import oracle
-from measures import DTYPES, FORMATS, assert_same_bits, normal, quantisation_rows
+from measures import DTYPES, FORMATS, FP8, assert_same_bits, normal, quantisation_rows
 from mortar import Quant, Quantized
 from oracle import Rounding, Scheme
 
@@ -20,7 +19,7 @@ SCHEMES = {
     "onnx": (Scheme.ONNX_DYNAMIC, Rounding.DIVIDE),
 }
 SIGNED_ONLY = {"torchao_no_clipping", "decomposed_symmetric"}
-FP8 = {"fp8_e4m3": (ml_dtypes.float8_e4m3fn, 448), "fp8_e5m2": (ml_dtypes.float8_e5m2, 57344)}
+LARGEST = {"int8": 127, "fp8_e4m3": 448, "fp8_e5m2": 57344}
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -51,7 +50,7 @@ def test_schemes_match_the_oracle_byte_for_byte(back_end, rng, scheme, eps):
 @pytest.mark.parametrize("fmt", FORMATS)
 def test_symmetric(rng, dtype, fmt):
     x = quantisation_rows(rng).astype(DTYPES[fmt])
-    stored, largest = FP8.get(dtype, (np.int8, 127))
+    stored, largest = FP8.get(dtype, np.int8), LARGEST[dtype]
     wide = x.astype(np.float32)
     scale = np.maximum(
         np.abs(wide).max(-1, keepdims=True) / np.float32(largest), np.float32(2.0**-126)
@@ -92,10 +91,9 @@ def test_static_parameters_broadcast(rng, shape):
 
 @pytest.mark.parametrize("dtype", FP8)
 def test_fp8_codes_agree_with_ml_dtypes(dtype):
-    stored, largest = FP8[dtype]
-    x = ((np.arange(1 << 16, dtype=np.uint32) << 16)[:, None] + np.uint32([0, 1, 65535])).view(
-        np.float32
-    )
+    stored, largest = FP8[dtype], LARGEST[dtype]
+    every_bf16 = np.arange(1 << 16, dtype=np.uint32) << 16
+    x = (every_bf16[:, None] + np.uint32([0, 1, 65535])).view(np.float32)
     x = x[np.isfinite(x)]
     want = np.clip(x, -largest, largest).astype(stored)
     assert_same_bits(mortar.quantize(x, Quant(dtype, scale=1.0)).values, want)

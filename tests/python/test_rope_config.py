@@ -62,13 +62,16 @@ def test_each_type_in_each_place(parameters, seq_len):
     want = oracle.hf_spectrum(config, seq_len or 0)
     older = unlisted(rope_scaling=parameters, rotary_emb_base=3e4)
     layered = config | {"rope_parameters": {"wide": parameters, "narrow": llama3(2.0)}}
-    for source, layer_type in (parameters.get("rope_type") != "axial") * [  # whose order is unknown
+    places = [
         (config, None),
         (config, "full_attention"),
         (older, None),
         ({"text_config": config, "vision_config": llama()}, None),
         (layered, "wide"),
-    ]:
+    ]
+    if parameters.get("rope_type") == "axial":
+        places = []  # an unlisted model's order of axes is unknown, so its config is refused
+    for source, layer_type in places:
         rope = Rope.from_config(source, layer_type=layer_type, seq_len=seq_len, pairing="half")
         assert_spectrum(rope, want)
     scaling = parameters | {"max_position_embeddings": 8192}

@@ -59,9 +59,8 @@ def test_exact_angles_against_fifty_digits(position):
 def test_f32_angles_are_rounded_as_a_host_rounds_them(rng):
     rope = mortar.Rope(128, angles="f32")
     positions = np.concatenate([rng.integers(0, 10**6, 50), rng.integers(-(2**31), 2**31, 50)])
-    angle = (positions.astype(np.float32)[:, None] * rope.frequencies.astype(np.float32)).astype(
-        float
-    )
+    rounded = positions.astype(np.float32)[:, None] * rope.frequencies.astype(np.float32)
+    angle = rounded.astype(float)
     cos, sin = rope.tables(positions, table="pair")
     assert np.abs(cos - np.cos(angle)).max() <= 3e-7
     assert np.abs(sin - np.sin(angle)).max() <= 3e-7

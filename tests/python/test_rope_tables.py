@@ -76,14 +76,10 @@ def test_a_token_is_turned_as_if_alone_among_runs_of_ids(rng, pairing, heads):
 
 
 def test_cos_and_sin_may_differ_in_dtype_and_shape(rng):
-    x, cos, sin = (
-        normal(rng, (4, 5, 64)),
-        normal(rng, (5, 64), "bf16"),
-        normal(rng, (4, 1, 64), "f16"),
-    )
-    assert_accurate(
-        mortar.apply_rope(x, cos, sin), oracle.rope_table(x, cos, sin, oracle.TableMode.HALF)
-    )
+    x = normal(rng, (4, 5, 64))
+    cos, sin = normal(rng, (5, 64), "bf16"), normal(rng, (4, 1, 64), "f16")
+    want = oracle.rope_table(x, cos, sin, oracle.TableMode.HALF)
+    assert_accurate(mortar.apply_rope(x, cos, sin), want)
 
 
 @pytest.mark.parametrize("fmt", FORMATS)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-import activation_oracle as formulas
 import mortar
-from activation_oracle import wide
 from measures import FORMATS, assert_accurate, assert_same_bits, normal, ones, refused
+from oracle import activations as formulas
+from oracle import wide
 
 pytestmark = pytest.mark.usefixtures("back_end")
 

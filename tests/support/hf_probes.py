@@ -63,13 +63,18 @@ def judged(source, layer_type, rotary):
     return ("wrong", cause) if cause else ("read", "")
 
 
-def findings(model_type, probes=PROBES):
-    for probe, keys in probes.items():
+def findings_of(probe, given, config, rotating):
+    """`rotating` is the part of the config that has the RoPE."""
+    for layer_type, rotary in observed(rotating).items():
+        for form, source in (("given", given), ("saved", config)):
+            yield Finding(probe, form, *judged(source, layer_type, rotary))
+
+
+def findings(model_type):
+    for probe, keys in PROBES.items():
         config = made(model_type, keys)
         given = {"model_type": model_type} | WORKING.get(model_type, {}) | keys
-        for layer_type, rotary in observed(config).items():
-            for form, source in (("given", given), ("saved", config)):
-                yield Finding(probe, form, *judged(source, layer_type, rotary))
+        yield from findings_of(probe, given, config, config)
 
 
 def findings_within(model_type):
@@ -82,6 +87,4 @@ def findings_within(model_type):
         keys = {"text_config": part | stated}
         config = made(model_type, keys)
         given = {"model_type": model_type} | keys
-        for layer_type, rotary in observed(config and config.text_config).items():
-            for form, source in (("given", given), ("saved", config)):
-                yield Finding(probe, form, *judged(source, layer_type, rotary))
+        yield from findings_of(probe, given, config, config and config.text_config)

@@ -9,6 +9,7 @@ import copy
 import functools
 import importlib
 import inspect
+import itertools
 import os
 import re
 from unittest import mock
@@ -26,14 +27,8 @@ CALLED_DIRECTLY = {
     *("neucodec", "xcodec2", "zamba2", "sam3_vit_model"),
     *("sam2_video", "sam3_tracker_video", "edgetam_video"),
     *("dbrx", "jetmoe", "kyutai_speech_to_text", "moshi", "muse_glimmer_assistant", "idefics"),
-    *(
-        "moonshine",
-        "moonshine_streaming",
-        "recurrent_gemma",
-        "qwen4_exp_text",
-        "nemotron",
-        "evolla",
-    ),
+    *("moonshine", "moonshine_streaming", "recurrent_gemma", "qwen4_exp_text"),
+    *("nemotron", "evolla"),
 }
 # A method of their attention rotates its input.
 CONFORMERS = ("seamless_m4t", "wav2vec2-bert", "wav2vec2-conformer")
@@ -131,12 +126,11 @@ class Rotary:
         if config.model_type in CONFORMERS:
             return self._observe_conformer()
         causes = []
-        attentions = _likeliest_first(filter(_calls_rope, _classes(self.code)), config)
+        callers = _likeliest_first(filter(_calls_rope, _classes(self.code)), config)
+        attentions = [each for each in callers if re.search("Attention|MLA", each.__name__)]
         rotaries = [each for each in rotary_classes(type(config)) if "SaProt" not in each.__name__]
         for rotary in _likeliest_first(rotaries, config)[:1]:
-            for attention in (
-                each for each in attentions if re.search("Attention|MLA", each.__name__)
-            ):
+            for attention in attentions:
                 for layer in self._layers():
                     try:
                         return self._observe(rotary, attention, layer, seq_len)
@@ -249,10 +243,9 @@ class Rotary:
         if "Fused" in type(attention).__name__ or not width:
             width = linear.in_features
         is_packed = "cu_seqlens" in inspect.signature(attention.forward).parameters
-        shapes = [(TOKENS, width)] * is_packed + [
-            (1, TOKENS, width),
-            (1, TOKENS, linear.in_features),
-        ]
+        shapes = [(1, TOKENS, width), (1, TOKENS, linear.in_features)]
+        if is_packed:
+            shapes.insert(0, (TOKENS, width))
         by_layer = {self.layer_type: tables}
         with contextlib.ExitStack() as patches:
             for name, function in vars(self.code).items():
@@ -261,9 +254,7 @@ class Rotary:
                         mock.patch.object(self.code, name, functools.partial(spy, function))
                     )
             causes = []
-            for shape, given in (
-                (shape, given) for given in (tables, by_layer) for shape in shapes
-            ):
+            for given, shape in itertools.product((tables, by_layer), shapes):
                 x = torch.empty(shape, device="meta")
                 known = dict.fromkeys(("position_embeddings", "freqs_ci"), given)
                 try:

@@ -9,6 +9,7 @@ import oracle
 
 DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 FORMATS = list(DTYPES)
+FP8 = {"fp8_e4m3": ml_dtypes.float8_e4m3fn, "fp8_e5m2": ml_dtypes.float8_e5m2}
 PAIRINGS = {mode.name.lower(): mode for mode in oracle.TableMode}
 
 

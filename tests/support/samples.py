@@ -2,9 +2,11 @@
 
 import os
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+import pytest
+
+from project import ROOT
+
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
@@ -24,3 +26,12 @@ def said_by(code):
 
 def first_on_path(*folders):
     return os.pathsep.join([*map(str, folders), os.environ["PATH"]])
+
+
+def fetch_smollm2():
+    pytest.importorskip("transformers")
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the model can't be downloaded: {type(error).__name__}")

@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 
+from .formats import wide
+
 KINDS = ("silu", "gelu", "gelu_tanh", "relu", "relu2", "sigmoid")
-
-
-def wide(array):
-    return np.asarray(array).astype(np.float64)
 
 
 def sigmoid(t):
