@@ -25,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--only",
         choices=["grid", "activations", "formats", "awkward", "threads", "stress"],
-        help="stress runs only so",
+        help="by default all but stress",
     )
     add("--avx2", action="store_true", help="hold Mortar and the peers that allow it to AVX2")
     add("--operation", action="append", help="by default all; may be repeated, as the next three")

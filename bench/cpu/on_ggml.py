@@ -33,10 +33,8 @@ class Graph:
     def __init__(self, ggml: Ggml, threads: int) -> None:
         self.ggml, self.kept = ggml, list[Tensor]()
         self.context = ggml.new_context()
-        self.graph, self.backend = (
-            ggml.call("new_graph", self.context),
-            ggml.call("backend_cpu_init"),
-        )
+        self.graph = ggml.call("new_graph", self.context)
+        self.backend = ggml.call("backend_cpu_init")
         settings = ctypes.create_string_buffer(4096)
         ggml.call("threadpool_params_init", settings, threads)
         pool = ggml.call("threadpool_new", settings)
@@ -56,15 +54,8 @@ class Graph:
 
     def view(self, tensor: Tensor) -> Any:
         sizes = (c_int64 * tensor.dim())(*reversed(tensor.shape))
-        return self.place(
-            self.node(
-                "new_tensor",
-                TYPES[str(tensor.dtype).removeprefix("torch.")],
-                c_int(len(sizes)),
-                sizes,
-            ),
-            tensor,
-        )
+        dtype = TYPES[str(tensor.dtype).removeprefix("torch.")]
+        return self.place(self.node("new_tensor", dtype, c_int(len(sizes)), sizes), tensor)
 
     def as_f32(self, tensor: Tensor) -> Any:
         node = self.view(tensor)

@@ -66,11 +66,8 @@ class OneDnn:
 
     def describe_activation(self, work: "Work", tensors: dict[int, "Tensor"]) -> c_void_p:
         """The product with `up` is a post-op."""
-        layout, steps, attributes = (
-            self.layout(work.inputs[0]),
-            self.create("post_ops_create"),
-            self.create("primitive_attr_create"),
-        )
+        layout = self.layout(work.inputs[0])
+        steps, attributes = self.create("post_ops_create"), self.create("primitive_attr_create")
         tensors[FIRST_POST_OP_SOURCE] = work.inputs[1]
         self.library.dnnl_post_ops_append_binary(steps, MULTIPLY, layout)
         self.library.dnnl_primitive_attr_set_post_ops(attributes, steps)

@@ -18,7 +18,6 @@ TYPES = {
     torch.int8: "int8",
     torch.int64: "int64",
 }
-ROPE = "RotaryEmbedding <num_heads={}, rotary_embedding_dim=%d>" % ROTATED  # noqa: UP031
 INT8 = """size = Abs ({0}) last = Constant <value_ints=[-1]> () most = ReduceMax (size, last)
     wide = Cast <to=1> (most) top = Constant <value_float=127.0> () y1 = Div (wide, top)
     flat = Reshape (y1, last) step = CastLike (flat, {0})
@@ -39,17 +38,21 @@ def code(tensor: Tensor) -> int:
     return int(getattr(onnx.TensorProto, TYPES[tensor.dtype].upper()))
 
 
+def rope(heads: int) -> str:
+    return f"RotaryEmbedding <num_heads={heads}, rotary_embedding_dim={ROTATED}>"
+
+
 def normed_and_rotated(work: Work, index: int) -> str:
     """x4, x5 and x6 are the positions and the tables."""
     heads = work.inputs[index].shape[2]
     return f"""n{index} = RMSNormalization <epsilon={EPS}> (x{index}, x{index + 2})
         shape{index} = Constant <value_ints=[1, {work.tokens}, -1]> ()
         rows{index} = Reshape (n{index}, shape{index})
-        y{index} = {ROPE.format(heads)} (rows{index}, x5, x6, x4)"""
+        y{index} = {rope(heads)} (rows{index}, x5, x6, x4)"""
 
 
 def nodes(work: Work) -> str:
-    rope = ROPE.format(work.width // work.head)
+    heads = work.width // work.head
     skip = f"com.microsoft.SkipSimplifiedLayerNormalization <epsilon={EPS}>"
     if work.operation == "qk_norm_rope":
         return f"{normed_and_rotated(work, 0)} {normed_and_rotated(work, 1)}"
@@ -57,8 +60,8 @@ def nodes(work: Work) -> str:
         "rms_norm": f"y0 = RMSNormalization <epsilon={EPS}> (x0, x1)",
         "layer_norm": f"y0 = LayerNormalization <epsilon={EPS}> (x0, x1, x2)",
         "l2_norm": "y0 = LpNormalization (x0)",
-        "apply_rope": f"y0 = {rope} (x0, x1, x2)",
-        "rope": f"y0 = {rope} (x0, x2, x3, x1)",
+        "apply_rope": f"y0 = {rope(heads)} (x0, x1, x2)",
+        "rope": f"y0 = {rope(heads)} (x0, x2, x3, x1)",
         "quantize": INT8.format("x0"),
         "add_rms_norm:int8": f"n, unused, unused_too, y2 = {skip} (x0, x1, x2) {INT8.format('n')}",
         "activate": f"{SILU.format('x0')} y0 = Mul (f, x1)",

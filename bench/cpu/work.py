@@ -102,15 +102,15 @@ class Work:
         x, per_row = self.inputs[0], torch.zeros(self.tokens, 1)
         if self.operation == "cross_entropy":
             return [per_row]
-        y = (
-            x.new_zeros(self.tokens, self.width)
-            if self.operation == "activate:gpt_oss"
-            else torch.zeros_like(x)
-        )
+        if self.operation == "activate:gpt_oss":  # whose input is twice as wide
+            return [x.new_zeros(self.tokens, self.width)]
+        y = torch.zeros_like(x)
         if self.operation in ("qk_norm_rope", "add_layer_norm:x_scale"):
             return [y, torch.zeros_like(self.inputs[1])]
-        if self.operation == "quantize" or self.operation.endswith("int8"):
-            return [y.to(torch.int8), per_row, *[y] * self.operation.startswith("add")]
+        if self.operation == "add_rms_norm:int8":
+            return [y.to(torch.int8), per_row, y]
+        if self.operation in ("quantize", "activate:int8"):
+            return [y.to(torch.int8), per_row]
         return [y]
 
     def _draw(self, *shape: int) -> Tensor:

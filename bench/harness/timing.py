@@ -23,6 +23,8 @@ class Ratio(NamedTuple):
     @classmethod
     def of(cls, above: list[float], below: list[float]) -> "Ratio":
         ratios = [a / b for a, b in zip(above, below, strict=False)]
+        if len(ratios) == 1:  # which quantiles() refuses
+            return cls(*ratios * 3)
         return cls(*statistics.quantiles(ratios, n=4, method="inclusive"))
 
     def __str__(self) -> str:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from harness.timing import Ratio
+
 pytestmark = pytest.mark.slow
 torch = pytest.importorskip("torch")
 work = pytest.importorskip("cpu.work")
@@ -33,9 +35,11 @@ def test_only_a_right_result_is_timed_on_an_awkward_layout(torch_seed, monkeypat
         awkward.checked_calls(cases["transposed out"])
 
 
-def test_publishing_rewrites_the_tables_alone(tmp_path):
-    from harness.timing import Ratio
+def test_one_round_gives_a_ratio():
+    assert Ratio.of([3.0], [2.0]) == (1.5, 1.5, 1.5)
 
+
+def test_publishing_rewrites_the_tables_alone(tmp_path):
     def cell(tokens, gain):
         ratio = Ratio(gain * 0.9, gain, gain * 1.1)
         return report.Cell("rope", "f32", tokens, 4096, 1, {"mortar": 2.0}, "ggml", ratio, ratio)
