@@ -10,6 +10,24 @@
 
 namespace mortar::cuda {
 
+// A strided weight or bias that is read for a span of one column. To gather a chunk of each, beside
+// the row's own, takes more registers than a strided quantiser leaves.
+struct OneColumn {
+  using Layout = Strided;
+  using Type = Mixed;
+};
+
+template <>
+class Operand<OneColumn> {
+ public:
+  MORTAR_DEVICE Operand(Options, Option, const Line<Strided>& given, const Walk<Strided>&)
+      : line(given) {}
+
+  MORTAR_DEVICE Chunk operator[](Span<Strided> span) const { return all(line.value(span.column)); }
+
+  Line<Strided> line;
+};
+
 // The steps for one chunk of a row.
 template <class L, class T>
 struct GatedSteps {
@@ -41,7 +59,7 @@ struct GatedSteps {
     return times_gate(o.has(kRoundsBeforeWeight) ? rounded<T>(p.x.dtype, y) : y, gate[span]);
   }
 
-  // The rest read from memory.
+  // From here on, the steps load what they need.
   MORTAR_DEVICE Streamed<L, T> streamed(const typename L::View& view) const {
     return {at.line(view), {}};
   }
@@ -50,9 +68,20 @@ struct GatedSteps {
     return before_norm(streamed(p.x), streamed(p.partner), span);
   }
 
+  MORTAR_DEVICE Chunk normalized(const Measure& measure, Span<L> span, const Chunk& h) const {
+    if constexpr (std::is_same_v<L, Aligned>) {
+      return normalize(p.rule, o, measure, affine<Streamed<L>>({}), span, h);
+    } else {
+      const auto weights = affine<OneColumn>({});
+      return one_by_one(h, [&](int i, float value) {
+        if (i >= span.count) return 0.0F;
+        return normalize(p.rule, o, measure, weights, Span<L>{span.column + i, 1}, all(value))[0];
+      });
+    }
+  }
+
   MORTAR_DEVICE Chunk gated_norm(const Measure& measure, Span<L> span) const {
-    const Chunk h = norm_input(span);
-    const Chunk y = normalize(p.rule, o, measure, affine<Streamed<L>>({}), span, h);
+    const Chunk y = normalized(measure, span, norm_input(span));
     return after_norm(y, streamed(p.partner), span);
   }
 
@@ -118,9 +147,8 @@ class HeldGated {
     const auto h =
         produced(walk_, [&](Span<Aligned> span) MORTAR_INLINED { return steps_.norm_input(span); });
     const Measure measure = measure_row(steps_.p.rule, steps_.o, team_.apart(), h);
-    store_all<T>(steps_.at.line(steps_.p.quant.float_out), produced(walk_, [&](Span<Aligned> span) {
-                   return steps_.gated_norm(measure, span);
-                 }));
+    const auto y = [&](Span<Aligned> span) { return steps_.gated_norm(measure, span); };
+    store_all<T>(steps_.at.line(steps_.p.quant.float_out), produced(walk_, y));
   }
 
   const GatedSteps<Aligned, T> steps_;
@@ -140,6 +168,25 @@ MORTAR_DEVICE GatedSteps<L, Mixed> any_steps(const GatedParams<L>& p, typename L
   return {p, Options(0, kAnyGated, p.options), row};
 }
 
+// All that RMSNorm needs of a Measure. A strided quantiser leaves no registers for the rest.
+class RmsMeasure {
+ public:
+  MORTAR_DEVICE explicit RmsMeasure(const Measure& whole)
+      : inv_std_(whole.row.scale), needs_f64_(whole.needs_f64), exact_(whole.exact.inv_std) {}
+
+  MORTAR_DEVICE operator Measure() const {
+    return {.row = {.scale = inv_std_}, .needs_f64 = needs_f64_, .exact = {.inv_std = exact_}};
+  }
+
+ private:
+  float inv_std_;
+  bool needs_f64_;
+  double exact_;
+};
+
+template <class L>
+using KeptMeasure = std::conditional_t<std::is_same_v<L, Strided>, RmsMeasure, Measure>;
+
 // These two are out of line, as each pass would otherwise have a copy.
 template <class L>
 MORTAR_NOINLINE Chunk norm_input(const GatedParams<L>& p, typename L::Index row, Span<L> span) {
@@ -148,8 +195,9 @@ MORTAR_NOINLINE Chunk norm_input(const GatedParams<L>& p, typename L::Index row,
 
 template <class L>
 MORTAR_NOINLINE Chunk result_of(const GatedParams<L>& p, typename L::Index row, Span<L> span,
-                                Measure measure) {
+                                KeptMeasure<L> kept) {
   const auto steps = any_steps(p, row);
+  const Measure& measure = kept;
   return rounded<Mixed>(p.quant.input_dtype, steps.o.has(kGates) ? steps.gated_norm(measure, span)
                                                                  : steps.activated(span));
 }
@@ -168,7 +216,8 @@ MORTAR_DEVICE void run_streamed_gated(const GatedParams<L>& p, Options o) {
     }
     if (o.has(kSideOutputs) && team.leads()) store_measure(at, p.norm, measure);
 
-    const auto result = [&](Span<L> span) { return result_of(p, row, span, measure); };
+    const KeptMeasure<L> kept(measure);
+    const auto result = [&](Span<L> span) { return result_of(p, row, span, kept); };
     if (o.has(kFloatOut)) store_all<Mixed>(at.line(p.quant.float_out), produced(walk, result));
     if (!o.has(kQuantizes)) return;
     const auto prepared = [&](Span<L> span) MORTAR_INLINED {
