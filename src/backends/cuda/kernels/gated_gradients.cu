@@ -11,51 +11,6 @@
 
 namespace mortar::cuda {
 
-// gradients.cu writes these steps out, since gradient_mixed spills if it calls them.
-
-// Calls body(row, whether it is the first, the next row or -1).
-template <class Index, class Body>
-MORTAR_DEVICE void for_each_row(const Shares& shares, Index share, const Body& body) {
-  const auto step = static_cast<Index>(shares.per_group);
-  const auto rows = static_cast<Index>(shares.group_rows);
-  const Index group = share / step;
-  const Index first = group * rows + (share - group * step);
-  const Index end = (group + 1) * rows;
-#pragma unroll 1
-  for (Index row = first; row < end; row += step) {
-    const Index next = row + step;
-    body(row, row == first, next < end ? next : -1);
-  }
-}
-
-MORTAR_DEVICE RowSums total_of(const Team& team, RowSums own, bool needs_g) {
-  return needs_g ? team.total(own) : RowSums{own.g, team.total(own.g_times_n)};
-}
-
-template <class L>
-MORTAR_DEVICE void store_sums(const Place<L>& at, const typename L::View& view, RowSums sums) {
-  store_entry(at, view, 0, sums.g);
-  store_entry(at, view, 1, sums.g_times_n);
-}
-
-template <class L>
-MORTAR_DEVICE Chunk n_of(Options o, const Measure& measure, Span<L> span, const Chunk& x) {
-  if (measure.needs_f64) {
-    return one_by_one(x, [&](int i, float value) {
-      const double n = (value - measure.exact.mean) * measure.exact.inv_std;
-      return i < span.count ? static_cast<float>(n) : 0;
-    });
-  }
-  const Chunk n = standardize(o, measure.row, x);
-  return o.has(kCentres) ? first_of(n, span.count) : n;
-}
-
-MORTAR_DEVICE Chunk times_inv_std(const Measure& measure, const Chunk& chunk) {
-  if (!measure.needs_f64) return chunk * all(measure.row.scale);
-  return one_by_one(
-      chunk, [&](int, float value) { return static_cast<float>(value * measure.exact.inv_std); });
-}
-
 // f and f' of one row's gate. A held row's f is computed once.
 template <class Row>
 class Gate {
@@ -101,14 +56,12 @@ class GatedShare {
         team_(team),
         walk_(team, 0, params.width),
         index_(index),
-        dweight_(params.shares, 0),
-        dbias_(params.shares, 1) {}
+        column_sums_(params.shares) {}
 
   MORTAR_DEVICE void run() {
     for_each_row(p_.shares, index_,
                  [&](Index row, bool is_first, Index next) { run_row(row, is_first, next); });
-    dweight_.finish(index_, walk_);
-    if (o_.has(kBias)) dbias_.finish(index_, walk_);
+    column_sums_.finish(o_, index_, walk_);
   }
 
  private:
@@ -146,8 +99,7 @@ class GatedShare {
       const Chunk given = first ? dy[span] : dy[span] * f;
       const Chunk g = given * gain(span);
       sums = sums + RowSums{sum_of(g), dot(g, n)};
-      dweight_.add(index_, span, is_first, given, n);
-      if (o_.has(kBias)) dbias_.add(index_, span, is_first, given, all(1));
+      column_sums_.add(o_, index_, span, is_first, given, n);
     });
     sums = total_of(team_, sums, o_.has(kSplit));
     if (o_.has(kSplit) && team_.leads()) store_sums(at, p_.row_sums_out, sums);
@@ -180,8 +132,7 @@ class GatedShare {
   const Team team_;
   const Walk<L> walk_;
   const Index index_;
-  ColumnSum<Row> dweight_;
-  ColumnSum<Row> dbias_;
+  AffineSums<Row> column_sums_;
 };
 
 template <class Row, class L>

@@ -1,8 +1,7 @@
-// g = dy * (weight + offset);  dx = inv_std * (g - level - n * slope) + dsum
+// g = dy * (weight + offset);  dx = inv_std * (g - mean(g) - n * mean(g * n)) + dsum
 //
-// A team takes a share of the rows, and adds dy * n and dy to that share's column sums, in an order
-// that the shape alone decides, for repeatable sums (N9). With a held row, x and dy are read once
-// and dx is written once.
+// n is the normalised x, and only LayerNorm has the term mean(g). dweight and dbias are the column
+// sums of dy * n and dy. With a held row, x and dy are read once and dx is written once.
 #include "backends/cuda/kernels/rope.cuh"
 #include "backends/cuda/kernels/shares.cuh"
 
@@ -62,26 +61,17 @@ class Share {
         team_(team),
         walk_(team, 0, p_.width),
         index_(index),
-        dweight_(p_.shares, 0),
-        dbias_(p_.shares, 1) {}
+        column_sums_(p_.shares) {}
 
   MORTAR_DEVICE void run() {
-    const auto step = static_cast<Index>(p_.shares.per_group);
-    const auto rows = static_cast<Index>(p_.shares.group_rows);
-    const Index group = index_ / step;
-    const Index first = group * rows + (index_ - group * step);
-    const Index end = (group + 1) * rows;
-#pragma unroll 1
-    for (Index row = first; row < end; row += step) {
-      // Few teams fit on a multiprocessor, so each asks for its next row while it sums this one.
-      const Index next = row + step;
-      run_row(row, row == first, next < end ? next : -1);
-    }
-    dweight_.finish(index_, walk_);
-    if (o_.has(kBias)) dbias_.finish(index_, walk_);
+    for_each_row(p_.shares, index_, [&](Index row, bool is_first, Index next) MORTAR_INLINED {
+      run_row(row, is_first, next);
+    });
+    column_sums_.finish(o_, index_, walk_);
   }
 
  private:
+  // Few teams fit on a multiprocessor, so each asks for its next row while it sums this one.
   MORTAR_DEVICE void prefetch(Index row) const {
     if constexpr (Row::kHeld) {
       const Place<L> at(p_.grid, row, o_);
@@ -117,16 +107,6 @@ class Share {
 
   MORTAR_DEVICE void finish_row(const Place<L>& at, bool is_first, Row x, Row dy,
                                 const Measure& measure) {
-    const auto n_of = [&](Span<L> span, const Chunk& chunk) {
-      if (measure.needs_f64) {
-        return one_by_one(chunk, [&](int i, float value) {
-          const double n = (value - measure.exact.mean) * measure.exact.inv_std;
-          return i < span.count ? static_cast<float>(n) : 0;
-        });
-      }
-      const Chunk n = standardize(o_, measure.row, chunk);
-      return o_.has(kCentres) ? first_of(n, span.count) : n;
-    };
     Operand<Row> weight(o_, kWeight, at.line(p_.weight), walk_);
     const auto g_of = [&](Span<L> span, const Chunk& chunk) {
       return o_.has(kWeight) ? chunk * gain_of(p_.rule, o_, weight, span) : chunk;
@@ -134,22 +114,14 @@ class Share {
 
     RowSums sums{};
     x.for_each([&](Span<L> span, const Chunk& chunk) {
-      const Chunk n = n_of(span, chunk);
+      const Chunk n = n_of(o_, measure, span, chunk);
       const Chunk given = dy[span];
       const Chunk g = g_of(span, given);
       sums = sums + RowSums{sum_of(g), dot(g, n)};
-      dweight_.add(index_, span, is_first, given, n);
-      if (o_.has(kBias)) dbias_.add(index_, span, is_first, given, all(1));
+      column_sums_.add(o_, index_, span, is_first, given, n);
     });
-    if (o_.has(kCentres | kSplit)) {
-      sums = team_.total(sums);
-    } else {
-      sums.g_times_n = team_.total(sums.g_times_n);
-    }
-    if (o_.has(kSplit) && team_.leads()) {
-      store_entry(at, p_.row_sums_out, 0, sums.g);
-      store_entry(at, p_.row_sums_out, 1, sums.g_times_n);
-    }
+    sums = total_of(team_, sums, o_.has(kCentres | kSplit));
+    if (o_.has(kSplit) && team_.leads()) store_sums(at, p_.row_sums_out, sums);
     if (!p_.dx) return;
     if (o_.has(kSplit)) sums = {load_entry(at, p_.row_sums, 0), load_entry(at, p_.row_sums, 1)};
 
@@ -162,13 +134,8 @@ class Share {
     x.for_each([&](Span<L> span, const Chunk& chunk) {
       Chunk g = g_of(span, dy[span]);
       if (o_.has(kCentres)) g = g + all(-sums.g * measure.share);
-      const Chunk rest = fused(n_of(span, chunk), all(-slope), g);
-      Chunk dx = measure.needs_f64
-                     ? one_by_one(rest,
-                                  [&](int, float value) {
-                                    return static_cast<float>(value * measure.exact.inv_std);
-                                  })
-                     : rest * all(measure.row.scale);
+      const Chunk n = n_of(o_, measure, span, chunk);
+      Chunk dx = times_inv_std(measure, fused(n, all(-slope), g));
       if (o_.has(kAdds)) dx = dx + dsum[span];
       out.template store<T>(span, dx);
       if (o_.has(kSideOutputs)) at.line(p_.dresidual).template store<Mixed>(span, dx);
@@ -181,8 +148,7 @@ class Share {
   const Team team_;
   const Walk<L> walk_;
   const Index index_;
-  ColumnSum<Row> dweight_;
-  ColumnSum<Row> dbias_;
+  AffineSums<Row> column_sums_;
 };
 
 template <class Row, class Source = Given<Row>, class Params>
@@ -193,7 +159,7 @@ MORTAR_DEVICE void run_shares(const Params& p, Options o) {
       [&](const Team& team, auto share) { Share<Row, Source>({p}, o, team, share).run(); });
 }
 
-template <class T, int kChunks = kGradientChunks, bool kCompact = true>
+template <class T, bool kCompact = true, int kChunks = kGradientChunks>
 MORTAR_DEVICE void run_held_shares(const GradientParams<Aligned>& p, Options o) {
   run_shares<Held<T, kChunks, kCompact>>(p, o);
 }
@@ -204,13 +170,10 @@ MORTAR_DEVICE void run_rotated_shares(const RotatedGradientParams& p, Options o)
 }
 
 MORTAR_16_BIT_KERNELS(rotated_gradient, RotatedGradientParams, 128, run_rotated_shares)
-MORTAR_16_BIT_KERNELS(rms_gradient, GradientParams<Aligned>, 128, run_held_shares, kGradientChunks,
-                      false)
-MORTAR_16_BIT_KERNELS(head_gradient, GradientParams<Aligned>, 128, run_held_shares, kGradientChunks,
-                      false)
-MORTAR_16_BIT_KERNELS(layer_gradient, GradientParams<Aligned>, 128, run_held_shares,
-                      kGradientChunks, false)
-MORTAR_16_BIT_KERNELS(long_rms_gradient, GradientParams<Aligned>, 128, run_held_shares,
+MORTAR_16_BIT_KERNELS(rms_gradient, GradientParams<Aligned>, 128, run_held_shares, false)
+MORTAR_16_BIT_KERNELS(head_gradient, GradientParams<Aligned>, 128, run_held_shares, false)
+MORTAR_16_BIT_KERNELS(layer_gradient, GradientParams<Aligned>, 128, run_held_shares, false)
+MORTAR_16_BIT_KERNELS(long_rms_gradient, GradientParams<Aligned>, 128, run_held_shares, true,
                       2 * kGradientChunks)
 MORTAR_16_BIT_KERNELS(gradient, GradientParams<Aligned>, 128, run_held_shares)
 MORTAR_KERNEL(gradient_f32, GradientParams<Aligned>, 128, run_held_shares<float>)
