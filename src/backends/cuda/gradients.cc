@@ -14,7 +14,8 @@ constexpr int32_t gradient_team(int64_t width) {
 
 constexpr int64_t kMaxHeld = kMaxThreads * kGradientChunks * kChunk;
 
-// Without sums, each row is a group and a share.
+// A group is the rows that one column sum is over, and a share those of them that one team adds up.
+// Without sums, each row is both.
 Shares shares_of(const core::ColumnSums& sums) {
   if (!sums) return {1, 1};
   const int64_t width = sums.grid.columns.count;

@@ -1,6 +1,5 @@
 #include <span>
 
-#include "backends/cuda/layouts.h"
 #include "backends/cuda/pipelines.h"
 #include "backends/cuda/token_memory.h"
 
@@ -99,7 +98,7 @@ Blocks choose_blocks(TokenParams& params, size_t element_bytes) {
   }
 }
 
-// All parts in one launch, if they suit it. None is empty.
+// Launches all parts as one kernel, or returns false if they do not suit it. No part may be empty.
 bool launch_together(const Launcher& launcher, std::span<const Part> parts,
                      const Slots<Strided>& slots) {
   if (parts.empty() || parts[0].task == nullptr) return false;
@@ -142,7 +141,7 @@ void launch_strided(const Launcher& launcher, const core::HeadTask& task,
                     .faults = launcher.faults(),
                     .spectrum = {.count = task.pairs}};
   if (!task.positions) return launcher.launch(Family::any_head, params);
-  // A second launch would measure a row that the first has rotated.
+  // In place, a second launch would measure a row that the first has rotated. So normalise first.
   if (task.norm && task.pairs > kSpectrumPairs && task.x.data == task.out.data) {
     launch(launcher,
            core::RowTask{.grid = task.grid, .x = task.x, .norm = task.norm, .out = task.out});

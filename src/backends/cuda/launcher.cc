@@ -11,7 +11,7 @@ void Launcher::launch(Family family, OptionBits options, const Blocks& blocks, v
   CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   early.value.programmaticStreamSerializationAllowed = 1;
   const CUlaunchConfig config{
-      // Only a strided kernel can have more, and its blocks loop.
+      // Only a strided kernel can have more blocks than this, and it loops over the rest.
       .gridDimX = static_cast<unsigned>(std::min<int64_t>(blocks.count, INT32_MAX)),
       .gridDimY = 1,
       .gridDimZ = 1,

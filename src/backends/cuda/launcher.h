@@ -21,8 +21,8 @@ struct Kernels {
 
 using core::divide_up;
 
-// The threads for a row of which each takes `columns`, as far as a block has that many. No
-// more may count, for batch invariance (N6).
+// The threads for a row if each takes `columns`, up to a whole block. The number of rows must not
+// count, for batch invariance (N6).
 constexpr int32_t team_size(int64_t width, int columns) {
   const int64_t threads = std::min<int64_t>(divide_up(width, columns), kMaxThreads);
   return static_cast<int32_t>(threads <= kWarp ? std::bit_ceil(static_cast<uint32_t>(threads))

@@ -22,7 +22,7 @@ void launch(const Launcher& launcher, const core::ActivationGradientTask& task);
 void launch(const Launcher& launcher, const core::SoftmaxGradientTask& task);
 void launch(const Launcher& launcher, const core::TableGradientTask& task);
 
-// Launches params_of(views) in the aligned layout where that fits, and is allowed.
+// Launches params_of(views), in the aligned layout if that fits and is allowed, or else strided.
 template <class ParamsOf>
 void launch_fitting(const Launcher& launcher, Family family, const core::Grid& grid,
                     const ParamsOf& params_of, bool may_align = true) {
@@ -38,7 +38,7 @@ int64_t workspace_bytes(const core::ColumnSums& sums);
 
 NormRule rule_of(const core::NormStage& norm, int64_t width);
 
-// With as many of the pairs from `first` on as it holds.
+// Fills the spectrum with as many of the pairs from `first` on as it holds.
 void fill(Spectrum& spectrum, const core::PositionAngles& angles, int64_t first, int64_t pairs);
 
 // Of a norm on rows of this type.

@@ -3,14 +3,14 @@
 namespace mortar::cuda {
 namespace {
 
-// A team of several warps can't be split into smaller teams of several.
+// The threads that share a group: the row's whole team, or at most a warp of it.
 int32_t group_threads_of(const core::QuantStage& quant, int64_t width) {
   const int32_t team = row_team(width);
   if (quant.group_size == width || row_team(quant.group_size) > kWarp) return team;
   return std::min({team_size(quant.group_size, kChunk), team, kWarp});
 }
 
-// Whether each of a thread's chunks is in a whole group that its neighbours have the rest of.
+// Whether the groups can stay in registers: all are whole, and have a thread for each chunk.
 bool holds_groups(const core::QuantStage& quant, int64_t width) {
   const int32_t threads = group_threads_of(quant, width);
   return quant.group_size == threads * kChunk && threads <= kWarp &&
@@ -59,7 +59,7 @@ OptionBits options_of(Packing packing) {
 OptionBits options_of(const core::RowTask& task) {
   const int64_t width = task.grid.columns.count;
   DType result = task.quant ? task.quant->input_dtype : task.out.dtype;
-  // On loaded values it changes nothing.
+  // Rounding to f32 changes no value that was only loaded, so that type need not match x's.
   if (!task.norm && !task.activation && result == DType::f32) result = DType::none;
   DType beside = task.add && task.add->x_scale ? task.add->x_scale->view.dtype : DType::none;
   if (task.activation) beside = task.activation->up.dtype;
@@ -154,7 +154,7 @@ GatedParams<L> gated_params_of(const core::RowTask& task, Views<L>& views, Fault
   return params;
 }
 
-// Backward, y is dy.
+// Forward, y is the output. Backward it is dy, and the outputs are dx and dup.
 void launch_activation(const Launcher& launcher, Family family, const core::Grid& grid,
                        const core::ActivationRule& rule, const core::View& x, const core::View& up,
                        const core::View& y, const core::View& dx = {}, const core::View& dup = {}) {
@@ -166,8 +166,14 @@ void launch_activation(const Launcher& launcher, Family family, const core::Grid
     const OptionBits options = type_option(x.dtype, {up.dtype, y.dtype, dx.dtype, dup.dtype}) |
                                options_of(rule, up) | options_of(in.packing) |
                                options_of(gradients.packing) | views.options();
-    return ActivationParams<L>{options, teams,           Divisor::of(chunks), views.grid(),
-                               in,      views.chunks(y), gradients,           rule};
+    return ActivationParams<L>{.options = options,
+                               .teams = teams,
+                               .chunks = Divisor::of(chunks),
+                               .grid = views.grid(),
+                               .in = in,
+                               .y = views.chunks(y),
+                               .gradients = gradients,
+                               .rule = rule};
   };
   launch_fitting(launcher, family, grid, params_in, teams.count <= INT32_MAX);
 }
@@ -267,14 +273,13 @@ void launch(const Launcher& launcher, const core::RowTask& task) {
   const bool may_align = !task.quant || task.quant->group_size % kChunk == 0;
   const Faults faults = launcher.faults();
   if (task.activation || task.gate) {
-    launch_fitting(
-        launcher, Family::gated, grid,
-        [&](auto& views) { return gated_params_of(task, views, faults); }, may_align);
+    const auto gated = [&](auto& views) { return gated_params_of(task, views, faults); };
+    launch_fitting(launcher, Family::gated, grid, gated, may_align);
   } else {
-    launch_fitting(
-        launcher, task.quant ? Family::quantize : Family::norm, grid,
-        [&](auto& views) { return params_of(task, views.chunks(task.x), views, faults); },
-        may_align);
+    const auto plain = [&](auto& views) {
+      return params_of(task, views.chunks(task.x), views, faults);
+    };
+    launch_fitting(launcher, task.quant ? Family::quantize : Family::norm, grid, plain, may_align);
   }
   if (task.quant && task.quant->padded)
     launch_padding(launcher, *task.quant->padded, task.quant->scale);
@@ -286,9 +291,8 @@ void launch(const Launcher& launcher, const core::ActivationGradientTask& task) 
 }
 
 void launch(const Launcher& launcher, const core::DequantizeTask& task) {
-  launch_fitting(
-      launcher, Family::dequantize, task.grid, [&](auto& views) { return params_of(task, views); },
-      task.group_size % kChunk == 0);
+  const auto params_in = [&](auto& views) { return params_of(task, views); };
+  launch_fitting(launcher, Family::dequantize, task.grid, params_in, task.group_size % kChunk == 0);
 }
 
 void launch(const Launcher& launcher, const core::RescaleTask& task) {

@@ -1,4 +1,3 @@
-#include "backends/cuda/layouts.h"
 #include "backends/cuda/pipelines.h"
 
 namespace mortar::cuda {
