@@ -13,7 +13,7 @@ string(REGEX MATCHALL "[A-Za-z0-9]+" symbols "${symbols}")
 list(REMOVE_DUPLICATES symbols)
 list(TRANSFORM symbols REPLACE ".+" "#define \\0 mortar_\\0\n")
 list(JOIN symbols "" renames)
-file(CONFIGURE OUTPUT renamed/private_volk.h CONTENT "${renames}#include <volk.h>\n")
+file(CONFIGURE OUTPUT generated/private_volk.h CONTENT "${renames}#include <volk.h>\n")
 
 add_library(mortar_vulkan OBJECT
   backend.cc buffers.cc dispatch.cc gpu.cc head.cc launcher.cc programs.cc queue.cc row.cc softmax.cc
@@ -23,6 +23,6 @@ add_dependencies(mortar_vulkan mortar_vulkan_shaders)
 set_target_properties(mortar_vulkan PROPERTIES C_VISIBILITY_PRESET hidden)
 target_include_directories(mortar_vulkan PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(mortar_vulkan SYSTEM PRIVATE
-  ${CMAKE_CURRENT_BINARY_DIR}/renamed ${MORTAR_VOLK_DIR} ${MORTAR_VULKAN_HEADERS_DIR})
+  ${CMAKE_CURRENT_BINARY_DIR}/generated ${MORTAR_VOLK_DIR} ${MORTAR_VULKAN_HEADERS_DIR})
 target_sources(mortar PRIVATE $<TARGET_OBJECTS:mortar_vulkan>)
 target_link_libraries(mortar PRIVATE ${CMAKE_DL_LIBS})

@@ -1,9 +1,8 @@
 // All that Mortar keeps on one Vulkan device.
 #pragma once
 
-#include <optional>
-
 #include <algorithm>
+#include <optional>
 
 #include "backends/vulkan/queue.h"
 #include "core/gpu.h"

@@ -9,15 +9,15 @@
 
 namespace mortar::vulkan {
 
-// After the rows' axes come the two that an id or a slot steps along.
+// After the rows' axes come two that the shader indexes itself, as by a position id or a slot.
 constexpr int kBlockAxis = MORTAR_MAX_RANK;
 constexpr int kEntryAxis = kBlockAxis + 1;
 using PerAxis = std::array<int64_t, kEntryAxis + 1>;
 
 using core::divide_up;
 
-// The invocations for these columns, at two chunks each. Nothing else may count, for batch
-// invariance (N6).
+// The invocations that share these columns, at two chunks each. It depends on the width alone, for
+// batch invariance (N6).
 constexpr uint32_t team_size(int64_t width) {
   return std::bit_ceil(
       static_cast<uint32_t>(std::min<int64_t>(divide_up(width, 2 * kChunk), kWorkgroup)));
@@ -38,8 +38,8 @@ class Dispatch {
   template <class Value>
   void set(int option, Value value) {
     const int shift = option % 8 * 4;
-    options[option / 8] = (options[option / 8] & ~(15U << shift)) | static_cast<uint32_t>(value)
-                                                                        << shift;
+    uint32_t& word = options[option / 8];
+    word = (word & ~(15U << shift)) | (static_cast<uint32_t>(value) << shift);
   }
 
   // These two pass over an absent view. One that is moved in chunks has the grid's columns by
@@ -61,6 +61,11 @@ class Dispatch {
   const core::PositionAngles* angles = nullptr;
   VkImageView images[kImages]{};
   int64_t steps;  // at most, of all of one invocation's loops
+
+  // How it may be cut.
+  bool is_elementwise = false;    // between columns too
+  bool needs_all_blocks = false;  // not along kBlockAxis
+  int row_multiple = 1;           // only after whole multiples of these rows
 
  private:
   const core::Grid& grid_;

@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <string_view>
+#include <vector>
 
 namespace mortar::vulkan {
 namespace {
@@ -72,9 +74,8 @@ constexpr const char* kNeeds = "Mortar needs Vulkan 1.1, with 15 storage buffers
 
 int rank_of(VkPhysicalDevice card) {
   const VkPhysicalDeviceType type = describe(card).properties.deviceType;
-  return type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
-             ? 0
-             : (type == VK_PHYSICAL_DEVICE_TYPE_CPU ? 2 : 1);
+  if (type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) return 0;
+  return type == VK_PHYSICAL_DEVICE_TYPE_CPU ? 2 : 1;
 }
 
 struct Instance {
@@ -208,8 +209,11 @@ std::shared_ptr<const Gpu> make_gpu(int ordinal) {
 
 std::shared_ptr<const Gpu> borrow_gpu(const mortar_vulkan_options& options) {
   const std::lock_guard lock(globals);
-  options.get_instance_proc_addr != nullptr ? volkInitializeCustom(options.get_instance_proc_addr)
-                                            : load_loader();
+  if (options.get_instance_proc_addr != nullptr) {
+    volkInitializeCustom(options.get_instance_proc_addr);
+  } else {
+    load_loader();
+  }
   volkLoadInstanceOnly(options.instance);
   if (vkGetPhysicalDeviceProperties2 == nullptr) fail(Status::unsupported, "instance", kNeeds);
   const auto gpu = std::make_shared<Gpu>(describe(options.physical_device));

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "backends/vulkan/failure.h"
 #include "mortar/vulkan.h"
@@ -20,7 +18,7 @@ struct Gpu {
   int32_t float_controls;  // as mortar/vulkan.h names them
   bool subgroups;
   bool small_storage;
-  bool maps;  // its own memory is as good for the host
+  bool maps;  // the host maps the device's memory, as on an integrated GPU
 
   // These are only for a device that Mortar made.
   VkQueue queue;
@@ -35,7 +33,7 @@ int count_gpus();
 std::shared_ptr<const Gpu> make_gpu(int ordinal);
 std::shared_ptr<const Gpu> borrow_gpu(const mortar_vulkan_options& options);
 
-// An object of a device's, which must outlive it.
+// Destroys a Vulkan object at the end of its scope. The device must outlive it.
 template <class Handle>
 class Owned {
  public:

@@ -61,7 +61,7 @@ void launch_unzip(Launcher& launcher, const core::HeadTask& task) {
   launcher.launch(dispatch);
 }
 
-void launch_heads(Launcher& launcher, const core::HeadTask& task, const core::QkvTask* whole) {
+void launch_heads(Launcher& launcher, const core::HeadTask& task, const core::CacheTask& caches) {
   if (task.grid.rows.count == 0) return;
   Dispatch dispatch(Shader::head, task.grid);
   const bool unzips = task.pairing == Pairing::interleave_half && task.x.data == task.out.data;
@@ -72,7 +72,7 @@ void launch_heads(Launcher& launcher, const core::HeadTask& task, const core::Qk
   add_pairs(dispatch, task.pairing, task.pairs);
   if (task.norm) add_norm(dispatch, *task.norm, task.x.dtype);
   task.positions ? add_angles(dispatch, *task.positions) : add_tables(dispatch, *task.tables);
-  if (whole != nullptr) add_slots(dispatch, whole->caches);
+  add_slots(dispatch, caches);
   if (dispatch.call.row_threads < kWorkgroup) {
     const int64_t affordable =
         task.grid.rows.count / (kInvocationsWanted / dispatch.call.row_threads);
@@ -83,10 +83,10 @@ void launch_heads(Launcher& launcher, const core::HeadTask& task, const core::Qk
 }
 
 void launch_scatter(Launcher& launcher, const core::CacheStage& stage,
-                    const core::CacheTask& whole) {
+                    const core::CacheTask& caches) {
   if (stage.grid.rows.count == 0 || stage.cache_grid.rows.count == 0) return;
   Dispatch dispatch(Shader::scatter, stage.grid);
-  add_slots(dispatch, whole);
+  add_slots(dispatch, caches);
   dispatch.bind_chunks(kInput, stage.source);
   dispatch.bind_entries(kStaticScale, stage.scale);
   // The cache's first two axes are stepped by the slot, and not by the batch and the token.
@@ -101,9 +101,7 @@ void launch_scatter(Launcher& launcher, const core::CacheStage& stage,
 
 }  // namespace
 
-void launch(Launcher& launcher, const core::HeadTask& task) {
-  launch_heads(launcher, task, nullptr);
-}
+void launch(Launcher& launcher, const core::HeadTask& task) { launch_heads(launcher, task, {}); }
 
 void launch(Launcher& launcher, const core::CacheTask& task) {
   if (task.k) launch_scatter(launcher, *task.k, task);
@@ -111,8 +109,8 @@ void launch(Launcher& launcher, const core::CacheTask& task) {
 }
 
 void launch(Launcher& launcher, const core::QkvTask& task) {
-  launch_heads(launcher, task.q, &task);
-  launch_heads(launcher, task.k, &task);
+  launch_heads(launcher, task.q, task.caches);
+  launch_heads(launcher, task.k, task.caches);
   launch(launcher, task.caches);
 }
 

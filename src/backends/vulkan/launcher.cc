@@ -33,7 +33,6 @@ bool fits(const Operand& operand, const PerAxis& sizes, const Gpu& gpu, int64_t 
          std::min<int64_t>(gpu.properties.limits.maxStorageBufferRange, kMaxIndex);
 }
 
-// Of work in which no column needs another.
 Dispatch columns_of(Dispatch dispatch, int64_t first, int64_t count) {
   dispatch.call.width = count;
   for (Operand& operand : dispatch.operands) {
@@ -42,8 +41,6 @@ Dispatch columns_of(Dispatch dispatch, int64_t first, int64_t count) {
   }
   return dispatch;
 }
-
-bool has_images(const Dispatch& dispatch) { return dispatch.shader >= Shader::from_image; }
 
 }  // namespace
 
@@ -59,13 +56,13 @@ void Launcher::launch(const Dispatch& dispatch) {
   }
   if (call_.is_query) return;
 
-  // An activation's short rows have been joined, so one may span far more than the caller's did.
+  // Lowering joins the short rows of such work, so one may span far more than the caller's did.
   const auto row_fits = [&](const Operand& operand) {
     PerAxis one_row;
     one_row.fill(1);
     return fits(operand, one_row, *device_.gpu, alignment());
   };
-  if (dispatch.shader == Shader::activate && !std::ranges::all_of(dispatch.operands, row_fits)) {
+  if (dispatch.is_elementwise && !std::ranges::all_of(dispatch.operands, row_fits)) {
     const int64_t half = std::bit_ceil(dispatch.call.width) / 2;
     launch(columns_of(dispatch, 0, half));
     return launch(columns_of(dispatch, half, dispatch.call.width - half));
@@ -130,8 +127,8 @@ int Launcher::axis_to_cut(const Dispatch& dispatch, const Box& box) const {
         box.sizes, operand.strides, extents.begin(),
         [](int64_t size, int64_t stride) { return (size - 1) * std::abs(stride); });
     const auto axis = static_cast<int>(std::ranges::max_element(extents) - extents.begin());
-    const bool stays_whole = (dispatch.shader == Shader::combine && axis == kBlockAxis) ||
-                             (has_images(dispatch) && box.sizes[axis] <= 4);
+    const bool stays_whole = (dispatch.needs_all_blocks && axis == kBlockAxis) ||
+                             box.sizes[axis] <= dispatch.row_multiple;
     if (extents[axis] > 0 && !stays_whole) return axis;
     fail(Status::unsupported, "a row is spread too far", "it must fit the device's storage range");
   }
@@ -140,10 +137,9 @@ int Launcher::axis_to_cut(const Dispatch& dispatch, const Box& box) const {
 
 void Launcher::launch(const Dispatch& dispatch, const Box& box, Command& command) {
   if (const int axis = axis_to_cut(dispatch, box); axis >= 0) {
-    // An image has the results of four rows in a texel.
-    const int64_t grain = has_images(dispatch) ? 4 : 1;
+    const int64_t multiple = dispatch.row_multiple;
     Box half = box;
-    half.sizes[axis] = divide_up(box.sizes[axis], 2 * grain) * grain;
+    half.sizes[axis] = divide_up(box.sizes[axis], 2 * multiple) * multiple;
     launch(dispatch, half, command);
     half.first[axis] += half.sizes[axis];
     half.sizes[axis] = box.sizes[axis] - half.sizes[axis];
@@ -156,8 +152,7 @@ void Launcher::launch(const Dispatch& dispatch, const Box& box, Command& command
 }
 
 void Launcher::bind(const Dispatch& dispatch, const Box& box, Command& command) const {
-  // Of the rows' axes, at most three are longer than 1. The others' place is taken by one that is
-  // not.
+  // At most three of the rows' axes are longer than 1. Where fewer are, an axis of 1 fills in.
   int axes[kRowAxes] = {kBlockAxis - 1, kBlockAxis - 1, kBlockAxis - 1};
   uint32_t sizes[kRowAxes] = {1, 1, 1};
   for (int axis = dispatch.last_axis, free = kRowAxes; axis >= 0; --axis) {

@@ -8,8 +8,7 @@ namespace mortar::vulkan {
 
 class Launcher {
  public:
-  // Without a stream it records nothing. So a rehearsal finds any refusal before anything is
-  // recorded.
+  // Without a stream it only checks and counts, which lets a call be refused before it records.
   Launcher(Device& device, core::Stream& call, Stream* stream)
       : device_(device), call_(call), stream_(stream) {}
 

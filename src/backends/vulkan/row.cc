@@ -50,7 +50,7 @@ void add_blocks(Dispatch& dispatch, const core::BlockStage& blocks, int64_t grou
 void add_quantizer(Dispatch& dispatch, const core::QuantStage& quant) {
   Call& call = dispatch.call;
   const int64_t groups = divide_up(call.width, quant.group_size);
-  const bool is_plain = dispatch.shader == Shader::quantize || dispatch.shader == Shader::blocks;
+  const bool is_plain = dispatch.shader == kPlainRow.codes || dispatch.shader == kPlainRow.blocks;
   call.group_size = quant.group_size;
   dispatch.align_to(quant.group_size);
   dispatch.set(kValueType, quant.input_dtype);
@@ -69,7 +69,8 @@ void add_quantizer(Dispatch& dispatch, const core::QuantStage& quant) {
   dispatch.bind_entries(kCodeSums, quant.code_sums, groups);
 }
 
-int64_t columns_of(DType codes, const core::Grid& grid) {
+// Two fp4 codes share a byte.
+int64_t stored_columns(DType codes, const core::Grid& grid) {
   return grid.columns.count / (codes == DType::fp4_e2m1 ? 2 : 1);
 }
 
@@ -103,19 +104,19 @@ void add_gate(Dispatch& dispatch, const core::GateStage& gate) {
 }
 
 // The plain norm and quantiser pay nothing for the rarer stages, in code or in storage buffers.
-Shader shader_for(const core::RowTask& task) {
+const RowShaders& shaders_for(const core::RowTask& task) {
+  if (task.activation) return kActivatedRow;
+  if (task.gate) return kGatedRow;
   const auto& quant = task.quant;
-  const auto ending_in = [&](Shader floats, Shader codes, Shader blocks) {
-    return !quant ? floats : (quant->blocks ? blocks : codes);
-  };
-  using enum Shader;
-  if (task.activation) return ending_in(activate, activate_quantize, activate_blocks);
-  if (task.gate) return ending_in(gated_norm, gated_quantize, gated_blocks);
-  if ((task.add && task.add->x_scale) ||
-      (quant && (quant->float_out || (task.norm && quant->smooth)))) {
-    return ending_in(scaled_norm, scaled_quantize, scaled_blocks);
-  }
-  return ending_in(norm, quantize, blocks);
+  const bool scales_x = task.add && task.add->x_scale;
+  const bool smooths_a_norm = quant && quant->smooth && task.norm;
+  return scales_x || smooths_a_norm || (quant && quant->float_out) ? kScaledRow : kPlainRow;
+}
+
+Shader shader_for(const core::RowTask& task) {
+  const RowShaders& shaders = shaders_for(task);
+  if (!task.quant) return shaders.floats;
+  return task.quant->blocks ? shaders.blocks : shaders.codes;
 }
 
 }  // namespace
@@ -149,12 +150,13 @@ void launch(Launcher& launcher, const core::RowTask& task) {
   Dispatch dispatch(shader_for(task), task.grid);
   const DType result = task.quant ? task.quant->format.dtype : task.out.dtype;
   dispatch.bind_chunks(kInput, task.input());
-  dispatch.bind_chunks(kOut, task.out, columns_of(result, task.grid));
+  dispatch.bind_chunks(kOut, task.out, stored_columns(result, task.grid));
   if (task.add) {
     dispatch.bind_chunks(kAddend, task.x);
     dispatch.bind_chunks(kResidual, task.add->residual);
     if (task.add->x_scale) dispatch.bind_chunks(kXScale, task.add->x_scale->view);
   }
+  dispatch.is_elementwise = task.activation && !task.quant;
   if (task.activation) add_activation(dispatch, *task.activation);
   if (task.gate) add_gate(dispatch, *task.gate);
   if (task.norm) add_norm(dispatch, *task.norm, task.out.dtype);
@@ -170,7 +172,7 @@ void launch(Launcher& launcher, const core::DequantizeTask& task) {
   dispatch.call.group_size = task.group_size;
   dispatch.align_to(task.group_size);
   dispatch.set(kCodeType, task.codes);
-  dispatch.bind_chunks(kInput, task.values, columns_of(task.codes, task.grid));
+  dispatch.bind_chunks(kInput, task.values, stored_columns(task.codes, task.grid));
   dispatch.bind_chunks(kOut, task.out);
   add_scales(dispatch, task.scale, task.padded, groups);
   dispatch.bind_entries(kStaticOuterScale, task.outer_scale);
@@ -198,6 +200,7 @@ void launch(Launcher& launcher, const core::CombineTask& task) {
   Dispatch dispatch(Shader::combine, task.grid);
   dispatch.call.row_threads = 1;
   dispatch.sizes[kBlockAxis] = task.count;
+  dispatch.needs_all_blocks = true;
   dispatch.bind_entries(kInput, task.parts, MORTAR_STATS_WIDTH).strides[kBlockAxis] =
       task.part_stride;
   dispatch.bind_entries(kOut, task.out, MORTAR_STATS_WIDTH);
@@ -210,8 +213,8 @@ void launch(Launcher& launcher, const ImageTask& task) {
   Dispatch dispatch(
       task.x ? Shader::to_images : (to_images ? Shader::between_images : Shader::from_image),
       task.grid);
-  // A workgroup has four rows.
-  dispatch.call.row_threads = kWorkgroup / 4;
+  dispatch.row_multiple = 4;  // a workgroup has the rows whose results share a texel
+  dispatch.call.row_threads = kWorkgroup / dispatch.row_multiple;
   dispatch.call.group_threads = kWorkgroup;
   add_format(dispatch, task.format);
   dispatch.bind_chunks(kInput, task.x);

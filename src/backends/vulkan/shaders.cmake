@@ -1,17 +1,19 @@
-# Compiles each shader, with and without the optional features that it uses, and generates the source
-# that embeds them.
+# The one list of the shaders. Each is compiled with and without the optional features that it uses.
+# From the list come the enum `Shader`, and the source that embeds them.
 file(GLOB included CONFIGURE_DEPENDS shaders/*.glsl shaders/*.h)
 
 # abi.glsl has the C ABI's enumerators.
 set(abi ${PROJECT_SOURCE_DIR}/include/mortar/mortar.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${abi})
 file(READ ${abi} header)
-string(REGEX MATCHALL "MORTAR_[A-Z0-9_]+ = [0-9]+" enumerators "${header}")
-list(JOIN enumerators ",\n  " enumerators)
-file(CONFIGURE OUTPUT abi.glsl CONTENT "const uint ${enumerators};\n")
+string(REGEX MATCHALL "MORTAR_[A-Z0-9_]+ = [0-9]+" constants "${header}")
+list(JOIN constants ",\n  " constants)
+file(CONFIGURE OUTPUT abi.glsl CONTENT "const uint ${constants};\n")
 list(APPEND included ${CMAKE_CURRENT_BINARY_DIR}/abi.glsl)
 
+# Any further arguments go to glslang.
 macro(mortar_add_shader name source features)
+  string(APPEND enumerators "${name}, ")
   string(APPEND names "\"${name}\", ")
   foreach(small_storage 0 1)
     foreach(subgroups 0 1)
@@ -36,18 +38,21 @@ macro(mortar_add_shader name source features)
   endforeach()
 endmacro()
 
-mortar_add_shader(norm norm.comp small_storage)
-mortar_add_shader(quantize quantize.comp "small_storage;subgroups")
-mortar_add_shader(scaled_norm norm.comp small_storage -DSCALED=1)
-mortar_add_shader(scaled_quantize quantize.comp "small_storage;subgroups" -DSCALED=1)
-mortar_add_shader(gated_norm norm.comp small_storage -DGATED=1)
-mortar_add_shader(gated_quantize quantize.comp "small_storage;subgroups" -DGATED=1)
-mortar_add_shader(activate norm.comp small_storage -DACTIVATED=1)
-mortar_add_shader(activate_quantize quantize.comp "small_storage;subgroups" -DACTIVATED=1)
-mortar_add_shader(blocks quantize_blocks.comp small_storage)
-mortar_add_shader(scaled_blocks quantize_blocks.comp small_storage -DSCALED=1)
-mortar_add_shader(gated_blocks quantize_blocks.comp small_storage -DGATED=1)
-mortar_add_shader(activate_blocks quantize_blocks.comp small_storage -DACTIVATED=1)
+# The three endings of one form of the row pipeline. The form Gated is compiled with -DGATED=1, and
+# is kGatedRow in C++.
+macro(mortar_add_row_shaders form floats codes blocks)
+  string(TOUPPER -D${form}=1 define)
+  mortar_add_shader(${floats} norm.comp small_storage ${define})
+  mortar_add_shader(${codes} quantize.comp "small_storage;subgroups" ${define})
+  mortar_add_shader(${blocks} quantize_blocks.comp small_storage ${define})
+  string(APPEND row_shaders
+    "constexpr RowShaders k${form}Row{Shader::${floats}, Shader::${codes}, Shader::${blocks}};\n")
+endmacro()
+
+mortar_add_row_shaders(Plain norm quantize blocks)
+mortar_add_row_shaders(Scaled scaled_norm scaled_quantize scaled_blocks)
+mortar_add_row_shaders(Gated gated_norm gated_quantize gated_blocks)
+mortar_add_row_shaders(Activated activate activate_quantize activate_blocks)
 mortar_add_shader(padding padding.comp small_storage)
 mortar_add_shader(rescale rescale.comp small_storage)
 mortar_add_shader(softmax softmax.comp small_storage)
@@ -63,5 +68,6 @@ mortar_add_shader(to_images images.comp subgroups -DTO_IMAGES=1)
 mortar_add_shader(between_images images.comp subgroups -DFROM_IMAGE=1 -DTO_IMAGES=1)
 
 add_custom_target(mortar_vulkan_shaders DEPENDS ${all_words})
+configure_file(shaders.h.in generated/backends/vulkan/shaders.h @ONLY)
 configure_file(shaders.cc.in shaders.cc @ONLY)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/shaders.cc PROPERTIES OBJECT_DEPENDS "${all_words}")

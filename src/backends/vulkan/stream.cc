@@ -66,15 +66,13 @@ void Stream::record(Command& command) {
   // Even the buffers that the shader does not declare, since lavapipe follows a stale descriptor.
   for (uint32_t i = 0; i < count_bindings(gpu_); ++i) {
     if (i >= kInputImage && i < kFaults && images[i].imageView == VK_NULL_HANDLE) continue;
-    writes[count++] = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                       nullptr,
-                       set,
-                       i,
-                       0,
-                       1,
-                       type_of(i),
-                       &images[i],
-                       &command.buffers[i]};
+    writes[count++] = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                       .dstSet = set,
+                       .dstBinding = i,
+                       .descriptorCount = 1,
+                       .descriptorType = type_of(i),
+                       .pImageInfo = &images[i],
+                       .pBufferInfo = &command.buffers[i]};
   }
   const VolkDeviceTable& vk = gpu_.vk;
   vk.vkUpdateDescriptorSets(gpu_.device, count, writes, 0, nullptr);

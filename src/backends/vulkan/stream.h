@@ -2,6 +2,8 @@
 // dispatches.
 #pragma once
 
+#include <vector>
+
 #include "backends/vulkan/buffers.h"
 #include "backends/vulkan/programs.h"
 

@@ -1,8 +1,6 @@
 // y = min(f(min(x, x_limit)), activation_limit) * (clamp(up, -up_limit, up_limit) + up_offset)
 // `before_up` rounds the first factor to x's type. `each_step` rounds both, and silu's alpha * x
 // and its sigmoid too. Reads x and up, and writes y, once each.
-//
-// It stands in for row.glsl.
 #include "wide.glsl"
 #include "curves.glsl"
 #include "stats.glsl"

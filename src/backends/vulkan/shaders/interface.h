@@ -1,4 +1,6 @@
 // What the host and the shaders agree on. This file is both C++ and GLSL.
+//
+// A team is the invocations that share a row, and a chunk the columns that one moves at once.
 #ifndef MORTAR_BACKENDS_VULKAN_SHADERS_INTERFACE_H_
 #define MORTAR_BACKENDS_VULKAN_SHADERS_INTERFACE_H_
 
@@ -9,7 +11,7 @@ using uint = uint32_t;
 #endif
 
 const int kWorkgroup = 128;  // the most that every device allows
-const int kChunk = 4;        // the columns that an invocation moves at once
+const int kChunk = 4;
 
 // ---- Bindings. A shader declares those that it uses.
 const int kParameters = 0;
@@ -20,7 +22,8 @@ const int kFaults = 4;
 const int kFirstOperand = 5;
 const int kOperands = 24;  // or as many as the device allows
 
-// ---- Operands. Of the row pipeline:
+// ---- Operands. Those that no shader has together share a number.
+// Of the row pipeline:
 const int kInput = 0;  // or the sum
 const int kOut = 1;
 const int kWeight = 2;  // or the smoothing vector of a quantiser alone
@@ -37,7 +40,7 @@ const int kStaticZero = 10;
 const int kScale = 11;
 const int kZero = 12;
 const int kCodeSums = 13;
-const int kStaticOuterScale = 9;  // a block-scaled format has none of those that these replace
+const int kStaticOuterScale = 9;  // these two are NVFP4's
 const int kOuterScale = 12;
 const int kWeightSums = 4;  // of a product that is rescaled
 const int kWeightZero = 5;
@@ -89,7 +92,7 @@ struct Place {
   int padding;
 };
 
-// What needs no pipeline of its own.
+// The values that may differ between dispatches of one pipeline.
 struct Call {
   uint outer;  // the rows' three axes
   uint middle;

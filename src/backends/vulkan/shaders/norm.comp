@@ -1,13 +1,7 @@
 // The row pipeline, ending in floats.
 #version 450
 #extension GL_GOOGLE_include_directive : require
-#include "call.glsl"
-#include "operands.glsl"
-#if ACTIVATED
-#include "activation.glsl"
-#else
-#include "row.glsl"
-#endif
+#include "row_values.glsl"
 
 void main() {
   Row row = own_row(0);

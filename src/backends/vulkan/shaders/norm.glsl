@@ -92,7 +92,7 @@ struct Measure {
   RowVariance variance;
   Wide scale;
   float inv_std;
-  bool careful;
+  bool is_extended;  // it is normalised in pairs of f32
 };
 
 // 1 / sqrt(size + eps), with both brought near 1 by the larger one's exponent.
@@ -115,20 +115,20 @@ Measure measure_of(RowVariance variance) {
   variance.pivot *= power_of_two(-surplus);
   variance.offset = scaled(variance.offset, -surplus);
 
-  // Where eps leaves a row this faint, f32 lands on rounding ties far more often than by chance.
-  bool faint = !is_zero && exponent - larger < -10;
+  // Where eps leaves a row this small, f32 lands on rounding ties far more often than by chance.
+  bool eps_dominates = !is_zero && exponent - larger < -10;
   Measure measure = Measure(variance, scaled(root, min(variance.exponent - larger, 100)),
-                            scaled(root, -larger).high, has(kExtendedPrecision) || faint);
+                            scaled(root, -larger).high, has(kExtendedPrecision) || eps_dominates);
   if (!is_finite(size.high) || total.high == 0) {
     float limit = is_finite(size.high) ? uintBitsToFloat(kInfinityBits) : 0;
     measure.inv_std = is_nan(size.high) ? NAN : limit;
     measure.scale = Wide(measure.inv_std, 0);
-    measure.careful = false;
+    measure.is_extended = false;
   }
   return measure;
 }
 
-vec4 normalized_carefully(Measure measure, vec4 x, vec4 weight, vec4 bias, bool has_bias) {
+vec4 normalized_extended(Measure measure, vec4 x, vec4 weight, vec4 bias, bool has_bias) {
   WideChunk n = plus(centred_exactly(x, measure.variance.exponent, measure.variance.pivot),
                      chunk_of(negated(measure.variance.offset)));
   WideChunk y = times(n, chunk_of(measure.scale));
@@ -147,8 +147,8 @@ vec4 normalized(Measure measure, vec4 x, vec4 weight, vec4 bias, bool has_bias) 
   if (has(kStepwiseNorm)) y = rounded(option(kInput), y);
   if (has(kWeight)) y *= weight + call.weight_offset;
   if (has_bias) y = (has(kStepwiseNorm) ? rounded(option(kInput), y) : y) + bias;
-  if (!measure.careful) return y;
+  if (!measure.is_extended) return y;
   // The wide sums lose the sign of a zero.
-  vec4 better = normalized_carefully(measure, x, weight, bias, has_bias);
+  vec4 better = normalized_extended(measure, x, weight, bias, has_bias);
   return mix(better, y, equal(magnitude_bits(better) | magnitude_bits(y), uvec4(0)));
 }

@@ -1,4 +1,4 @@
-// Zeroes the padding of scales. A team has a row, of those with the padding.
+// Zeroes the padding of scales. The grid is that of the padded scales.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #include "call.glsl"

@@ -136,7 +136,7 @@ float usable_scale(uint bits) {
 
 // ---- Codes
 
-// x * this.x * this.y is x * (1 / scale). Where that reciprocal is subnormal, it is kept from being
+// Two factors whose product is 1 / scale. Where that reciprocal is subnormal, it is kept from being
 // flushed, and adding the least normal number rounds it as f32 does.
 vec2 inverse_of(float scale) {
   float shrink = power_of_two(scale > 1e18 ? -64 : 0);

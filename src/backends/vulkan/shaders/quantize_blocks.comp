@@ -91,9 +91,10 @@ void main() {
     uint first = block * call.group_size;
     uint end = min(first + call.group_size, row.width);
     uint peak = 0;
-    for (uint column = first; column < end; column += kChunk)
-      peak =
-          max(peak, largest(magnitude_bits(input_of(row, measure, span_of(column, end), false))));
+    for (uint column = first; column < end; column += kChunk) {
+      vec4 x = input_of(row, measure, span_of(column, end), false);
+      peak = max(peak, largest(magnitude_bits(x)));
+    }
     BlockScale scale = is_nvfp4 ? nvfp4_scale(outer, peak) : mx_scale(peak);
     scale_put_part(scale_at(row, block), 1, scale.code);
     for (uint column = first; column < end && (has(kOut) || stores_floats()); column += kChunk) {
