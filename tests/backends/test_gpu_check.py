@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 
@@ -28,23 +29,10 @@ def statuses(output):
 def test_a_pack_runs_emulated(tmp_path):
     run(*SCRIPT, DEV, "--pack", "--out", tmp_path)
     output = run(*SCRIPT, tmp_path / "gpu-pack.tar.gz", "--emulated", "--out", tmp_path)
-    assert statuses(output) == {
-        **dict.fromkeys(
-            (
-                "conformance",
-                "capture",
-                "onnxruntime",
-                "package",
-                "python",
-                "bench",
-                "compile",
-                "peers",
-            ),
-            "passed",
-        ),
-        **dict.fromkeys(("memcheck", "racecheck", "synccheck", "torch"), "skipped"),
-        **dict.fromkeys(VULKAN_STEPS, "skipped"),
-    }
+    checks = ["conformance", "capture", "onnxruntime", "package", "python"]
+    passed = [*checks, "bench", "compile", "peers"]
+    skipped = ["memcheck", "racecheck", "synccheck", "torch", *VULKAN_STEPS]
+    assert statuses(output) == dict.fromkeys(passed, "passed") | dict.fromkeys(skipped, "skipped")
     assert "cuda/emulated" in (tmp_path / "gpu-check" / "conformance.log").read_text()
     *_, summary, heading, table = output.split("\n\n")
     assert summary.endswith("8 passed, 0 failed, 7 skipped")
@@ -64,6 +52,14 @@ def test_a_run_without_a_device_or_with_a_broken_step_is_no_success(tmp_path, va
     result = subprocess.run(command, env=broken, capture_output=True, text=True)
     assert (result.returncode, statuses(result.stdout)["python"]) == (1, status)
     assert statuses(result.stdout)["bench"] == ("passed" if status == "failed" else "skipped")
+
+
+def test_the_test_files_that_only_a_real_card_runs_exist():
+    script = SCRIPT[1]
+    files = re.findall(r'"(\w+/test_\w+\.py)"', script.read_text())
+    assert files
+    files += [f"python/test_{name}.py" for name in runpy.run_path(script)["PYTHON_TESTS"]]
+    assert [file for file in files if not (ROOT / "tests" / file).exists()] == []
 
 
 @needs_vulkan
