@@ -1,26 +1,19 @@
-"""What nvcc made of the kernels, what a launch can reach, and which cards the build accepts."""
+"""What nvcc made of the kernels, and what a launch can reach."""
 
 import re
 from collections import Counter
 from functools import cache
 
 import pytest
+from cuda_build import BUILD, IMAGES, OBJECTS, architectures, needs_kernels
 from machine_code import before_the_wait, disassemble, dump, usual_path
 
 from gpus import EMULATOR
 from project import ROOT, run
 
-BUILD = ROOT / "build" / "dev"
-OBJECTS = BUILD / "src" / "backends" / "cuda"
 SOURCE = ROOT / "src" / "backends" / "cuda"
-IMAGES = sorted(OBJECTS.glob("*.fatbin"))
 
-pytestmark = pytest.mark.skipif(not IMAGES, reason="the build has no CUDA kernels")
-
-
-def architectures():
-    listed = re.search(r"int all\[\] = \{(.*)\}", (OBJECTS / "images.cc").read_text())[1]
-    return [int(number) for number in listed.split(",")]
+pytestmark = needs_kernels
 
 
 @cache
@@ -43,9 +36,8 @@ def assert_sound(code):
         assert not any(has(kernel, r"(ATOM[GS]?|REDG?)\.") for kernel in kernels.values())  # N9
         for name, kernel in kernels.items():
             if not name.endswith("_strided"):  # a chunk is 8 bytes of codes, or 16 of floats
-                assert has(kernel, "LDG.E.64" if name.startswith("dequantize") else "LDG.E.128"), (
-                    name
-                )
+                loads = "LDG.E.64" if name.startswith("dequantize") else "LDG.E.128"
+                assert has(kernel, loads), name
                 stores = "STG.E.64" if re.search("(?<!de)quantize", name) else "STG.E.128"
                 in_words = re.fullmatch("(cross_entropy|.*nvfp4)_b?f16", name)
                 assert has(kernel, "STG.E" if in_words else stores), name
@@ -84,7 +76,7 @@ def test_no_kernel_touches_an_operand_before_it_has_waited_for_earlier_ones():
 SUM = Counter({"SHFL": 7, "BAR": 2})
 ROW = Counter({"LDG.E.128": 4})
 STORE = Counter({"STG.E.128": 4})
-NORM = ROW + SUM + Counter({"MUFU.RSQ": 1})  # the row is the weights
+NORM = ROW + SUM + Counter({"MUFU.RSQ": 1})  # these loads are the weight's
 FP8 = Counter({"HMNMX2": 16, "MUFU.RCP": 2, "F2FP.SATFINITE.E4M3": 16, "STG.E.64": 4, "STG.E ": 1})
 PER_ROW, IN_GROUPS = FP8 + SUM, FP8 + Counter({"SHFL": 9})
 BLOCKS = Counter({"HMNMX2": 16, "STG.E.U8": 1, "SHFL": 7})
@@ -98,7 +90,8 @@ SILU = Counter({"MUFU.RCP": 32})
 SILU_OF_A_CHUNK = Counter({"MUFU.RCP": 8, "LDG.E.128": 2, "STG.E.128": 1})
 EACH_STEP = Counter({"F2FP.BF16": 20})
 SILU_BACKWARD = SILU_OF_A_CHUNK + Counter({"LDG.E.128": 1, "STG.E.128": 1})
-SCALED_ADD = ROW + ROW + ROW + STORE
+ADD = ROW + ROW + STORE
+SCALED_ADD = ADD + ROW
 # An exponential takes one FMNMX for its range, and its row's peak another. Sums end in f64.
 SOFTMAX = STORE + Counter({"FMNMX": 64 + 7, "SHFL": 4 * 7, "DADD": 1})
 VOCABULARY = 131072 // 512  # a thread's columns
@@ -112,19 +105,14 @@ CALLS = {
     "fp8 in groups of 128": ("quantize_groups", ROW + IN_GROUPS, 32, 3),
     "RMSNorm + fp8 per row": ("rms_quantize_rows", ROW + NORM + PER_ROW, 32, 3),
     "RMSNorm + fp8 in groups": ("rms_quantize_groups", ROW + NORM + IN_GROUPS, 32, 3),
-    "Add + RMSNorm + fp8 per row": ("rms_quantize_rows", ROW + ROW + STORE + NORM + PER_ROW, 32, 7),
-    "Add + RMSNorm + fp8 in groups": (
-        "rms_quantize_groups",
-        ROW + ROW + STORE + NORM + IN_GROUPS,
-        32,
-        7,
-    ),
+    "Add + RMSNorm + fp8 per row": ("rms_quantize_rows", ADD + NORM + PER_ROW, 32, 7),
+    "Add + RMSNorm + fp8 in groups": ("rms_quantize_groups", ADD + NORM + IN_GROUPS, 32, 7),
     **{
         f"{call}{name}": (f"{kernel}quantize_{family}", work + ending, 32, size + code)
         for call, kernel, work, size in (
             ("", "", ROW, 2),
             ("RMSNorm + ", "rms_", ROW + NORM, 2),
-            ("Add + RMSNorm + ", "rms_", ROW + ROW + STORE + NORM, 6),
+            ("Add + RMSNorm + ", "rms_", ADD + NORM, 6),
             ("Gated silu + ", "swiglu_", ROW + ROW + SILU, 4),
         )
         for name, family, ending, code in (
@@ -136,7 +124,7 @@ CALLS = {
     "`qk_norm_rope`": ("norm_rope", ROW + ROW + ROPE + STORE, 32, 4),
     "RMSNorm backward": ("rms_gradient", BACKWARD, 16, 6),
     "Gated silu": ("swiglu", SILU_OF_A_CHUNK, 8, 6),
-    "gpt-oss's, of alternate columns": ("clamped_swiglu", SILU_OF_A_CHUNK + EACH_STEP, 8, 6),
+    "gpt-oss's gated silu": ("clamped_swiglu", SILU_OF_A_CHUNK + EACH_STEP, 8, 6),
     "Gated silu + fp8 per row": ("swiglu_quantize_rows", ROW + ROW + SILU + PER_ROW, 32, 5),
     "Gated silu + fp8 in groups": ("swiglu_quantize_groups", ROW + ROW + SILU + IN_GROUPS, 32, 5),
     "Gated silu backward": ("swiglu_gradient", SILU_BACKWARD, 8, 10),
@@ -162,15 +150,10 @@ def test_the_usual_path_leaves_a_fifth_of_its_budget(call):
     print(f"{call}: {count:.1f} of {budget:.0f}")
     assert call in OVER_BUDGET or count <= (1 if call in WITHOUT_MARGIN else 0.8) * budget
     # Another nvcc counts a little differently.
-    row = re.search(
-        rf"^\| {re.escape(call)} \| (\d+) \| (\d+) \|",
-        (ROOT / "docs" / "cuda.md").read_text(),
-        re.M,
-    )
-    assert (int(row[1]), int(row[2])) == (
-        pytest.approx(count, rel=0.1),
-        pytest.approx(budget, abs=0.7),
-    )
+    page = (ROOT / "docs" / "cuda.md").read_text()
+    row = re.search(rf"^\| {re.escape(call)} \| (\d+) \| (\d+) \|", page, re.M)
+    assert int(row[1]) == pytest.approx(count, rel=0.1)
+    assert int(row[2]) == pytest.approx(budget, abs=0.7)
 
 
 def test_newer_cards_have_ptx():
@@ -196,38 +179,3 @@ def test_a_launch_reaches_no_call_that_allocates_or_waits():
 
 def test_the_library_links_nothing_of_cuda():
     assert "cuda" not in run("objdump", "--private-headers", BUILD / "lib" / "libmortar.so")
-
-
-@pytest.mark.parametrize(
-    ("settings", "answer"),
-    [
-        ({"MORTAR_EMULATOR_VERSION": "11080"}, "no CUDA device: the driver is for CUDA 11, and"),
-        ({"MORTAR_CUDA_DRIVER": "absent.so"}, "no CUDA device: the driver did not load (absent.so"),
-        ({"MORTAR_CUDA_DRIVER": "libm.so.6"}, "no CUDA device: the driver did not load ("),
-    ],
-)
-def test_info_says_why_there_is_no_card(settings, answer):
-    assert_info_says(answer, settings)
-
-
-def test_a_card_runs_the_code_of_its_generation_or_the_newest_ptx():
-    oldest, newest = architectures()[0], architectures()[-1]
-    for card in (oldest, oldest // 10 * 10 + 9, newest + 30):
-        assert_info_says("emulated", {"MORTAR_EMULATOR_CARD": str(card)})
-    refusal = "no CUDA device: this card is not among the build's"
-    assert_info_says(refusal, {"MORTAR_EMULATOR_CARD": str(oldest - 5)})
-
-
-def assert_info_says(answer, settings):
-    emulator = {"MORTAR_CUDA_DRIVER": str(EMULATOR)}
-    printed = run(BUILD / "bin" / "mortar", "info", **emulator | settings)
-    lines = {line[:17].strip(): line[17:] for line in printed.splitlines()}
-    assert lines["cuda"].startswith(answer)
-    assert ("cuda" in lines["devices"]) == (answer == "emulated")
-
-
-def test_code_for_a_card_before_sm_90_is_not_started_early():
-    """The emulator refuses such a launch."""
-    older = {"MORTAR_CUDA_DRIVER": str(EMULATOR), "MORTAR_EMULATOR_CODE": "80"}
-    printed = run(BUILD / "bin" / "mortar", "check", "--device=cuda", "--only=N4", **older)
-    assert printed.endswith(" passed, 0 failed, 0 skipped\n")

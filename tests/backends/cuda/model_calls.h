@@ -10,7 +10,7 @@
 namespace mortar::tools {
 
 // Among ordinary rows are those that leave the usual path: padding, constant, far from centred,
-// huge, faint and not finite.
+// huge, tiny and not finite.
 inline Array draw_model_rows(Random& random, DType dtype, const Shape& shape) {
   const Array x = bell_array(random, dtype, shape);
   const double huge = dtype == DType::f16 ? 1e4 : 1e25;
@@ -165,9 +165,10 @@ inline Problem draw_model_head_call(Random& random, DType dtype) {
 
 inline Problem draw_model_call(Random& random) {
   const DType dtype = random.pick({DType::f16, DType::bf16});
-  return random.pick({draw_model_head_call, draw_model_row_call, draw_model_row_call,
-                      draw_model_row_call, draw_model_layer_call, draw_model_layer_call})(random,
-                                                                                          dtype);
+  const auto draw =
+      random.pick({draw_model_head_call, draw_model_row_call, draw_model_row_call,
+                   draw_model_row_call, draw_model_layer_call, draw_model_layer_call});
+  return draw(random, dtype);
 }
 
 }  // namespace mortar::tools

@@ -122,7 +122,7 @@ TEST_F(Limits, ACacheAndAGatheredTablePastTheRange) {
       table_problem(random, draw({1, 20, 2, 256}, DType::f16), {.gathered = true});
   ASSERT_GT(cached.outputs[3].bytes(), 2 * kTinyRange);
   ASSERT_GT(gathered.inputs[1].bytes(), 2 * kTinyRange);
-  Problem in_place = gathered;  // where a token that is turned twice would show
+  Problem in_place = gathered;  // where a token that is rotated twice would show
   in_place.outputs[0] = in_place.inputs[0] = gathered.inputs[0].copy();
 
   const std::vector<Solved> solved = solve_plainly({cached, gathered});

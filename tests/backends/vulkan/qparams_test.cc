@@ -1,7 +1,6 @@
 // Per-row scales and zero points, between buffers and images, have the reference's bits.
-#include <list>
-
 #include <cmath>
+#include <list>
 
 #include "../gpu/expect_error.h"
 #include "embedded.h"

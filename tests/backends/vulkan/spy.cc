@@ -93,7 +93,7 @@ void dispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
 
 PFN_vkVoidFunction get_device_proc_addr(VkDevice device, const char* name);
 
-// HOOK converts to the function's own type first, which checks it and settles a lambda's `auto`.
+// HOOK converts to the function's own type first, which checks it and deduces a lambda's `auto`.
 #define HOOK(name, hook) \
   {#name, reinterpret_cast<PFN_vkVoidFunction>(static_cast<PFN_##name>(hook))}
 #define FALLIBLE(name) \
@@ -116,7 +116,6 @@ PFN_vkVoidFunction hook_or(PFN_vkVoidFunction real, std::string_view name) {
       FALLIBLE(vkCreateDescriptorPool),
       FALLIBLE(vkCreateDescriptorSetLayout),
       FALLIBLE(vkCreatePipelineLayout),
-      FALLIBLE(vkCreateSampler),
       FALLIBLE(vkMapMemory),
   };
   const auto hook = kHooks.find(name);
