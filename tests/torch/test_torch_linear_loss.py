@@ -94,6 +94,16 @@ def test_a_second_derivative():
     assert_near(penalty(mt.linear_cross_entropy), penalty(formula), 1e-5)
 
 
+def test_a_tied_weight_is_counted_once_in_a_gradient_that_has_a_graph():
+    (_, weight, bias), targets = operands()
+
+    def gradient(function):
+        loss = function(weight[targets.abs()], weight, targets, bias=bias)
+        return torch.autograd.grad(loss, weight, create_graph=True)
+
+    assert_near(gradient(mt.linear_cross_entropy), gradient(formula), 1e-5)
+
+
 def test_with_every_target_ignored_the_gradients_are_zero_as_pytorchs_are():
     tensors, targets = operands()
     loss, *gradients = results(mt.linear_cross_entropy, tensors, torch.full_like(targets, -100))

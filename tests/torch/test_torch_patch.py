@@ -296,6 +296,42 @@ def test_a_gated_product_follows_later_changes_to_its_activation():
     torch.testing.assert_close(mlp(x, up), x.tanh() * up)
 
 
+def test_a_gated_product_runs_the_hooks_that_every_module_has():
+    mlp, (x, up) = OddMlp(nn.SiLU()), torch.randn(2, 3, 8)
+    mt.patch(mlp)
+    with nn.modules.module.register_module_forward_hook(lambda module, given, y: y + 1):
+        torch.testing.assert_close(mlp(x, up), (x * x.sigmoid() + 1) * up + 1)
+
+
+class OverwrittenByAMethod(OddMlp):
+    def forward(self, x):
+        return self.act(x) * x.mul_(2)
+
+
+class OverwrittenByAKeyword(OddMlp):
+    def forward(self, x):
+        view = x[:]
+        return self.act(x) * nn.functional.hardtanh(view, inplace=True)
+
+
+class OverwrittenByAModule(OddMlp):
+    def forward(self, x):
+        gate = self.act(x[..., :])
+        up = self.clamp(x)
+        return gate * up
+
+
+@pytest.mark.parametrize(
+    "make", [OverwrittenByAMethod, OverwrittenByAKeyword, OverwrittenByAModule]
+)
+def test_an_activation_reads_its_input_before_the_other_factor_overwrites_that(make):
+    mlp, x = make(nn.SiLU()), torch.randn(3, 8)
+    mlp.clamp = nn.Hardtanh(inplace=True)
+    want = mlp(x * 3)
+    assert "act" in mt.patch(mlp).replaced
+    torch.testing.assert_close(mlp(x * 3), want)
+
+
 @pytest.mark.parametrize("make", [nn.ReLU, nn.SiLU])
 def test_an_activation_in_place_still_overwrites_its_input(make):
     model, x = nn.Sequential(make(inplace=True)), torch.randn(3, 8)

@@ -4,13 +4,18 @@ import copy
 import gc
 import pickle
 import weakref
+from types import SimpleNamespace
 
 import mortar.torch as mt
 import pytest
 import torch
 from peak_memory import peak_bytes
 from small_models import FAMILIES, GROUPED, inputs_for, small_model, transformers
+from torch import nn
+from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
+
+import mortar
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("torch_seed")]
 
@@ -92,6 +97,95 @@ def test_a_hook_that_edits_an_output_is_not_recomputed_away():
     want = step(model, inputs)
     mt.patch(model, save_memory=True)
     assert_same_step(step(model, inputs), want)
+
+
+class Tied(nn.Module):
+    """Its head is its embedding, and `rest` makes the loss from the hidden states."""
+
+    def __init__(self, rest):
+        super().__init__()
+        self.norm, self.head, self.rest = nn.RMSNorm(16), nn.Linear(16, 11, bias=False), rest
+
+    def get_output_embeddings(self):
+        return self.head
+
+    def forward(self, labels):
+        return SimpleNamespace(
+            loss=self.rest(self.head, self.norm(self.head.weight[labels]), labels)
+        )
+
+
+class Reversing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, dy):
+        return -dy
+
+
+def through_a_function(head, hidden, labels):
+    return functional.cross_entropy(Reversing.apply(head(hidden)), labels)
+
+
+def with_a_teacher(head, hidden, labels):
+    with torch.no_grad():
+        taught = head(hidden)
+    return (taught * head(hidden.flip(0))).mean() + functional.cross_entropy(taught, labels)
+
+
+def with_a_step_under_no_grad(head, hidden, labels):
+    logits = head(hidden)
+    with torch.no_grad():
+        halved = logits / 2
+    return (halved * logits).mean()
+
+
+def with_the_head_outside_autocast(head, hidden, labels):
+    logits = head(hidden)
+    with torch.autocast("cpu"):
+        return functional.cross_entropy(logits, labels)
+
+
+def with_a_complex_view(head, hidden, labels):
+    return torch.view_as_complex(hidden.unflatten(-1, (8, 2))).abs().mean()
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        through_a_function,
+        with_a_teacher,
+        with_a_step_under_no_grad,
+        with_the_head_outside_autocast,
+        with_a_complex_view,
+    ],
+)
+def test_unusual_code_keeps_its_loss_and_gradients(rest):
+    model, inputs = Tied(rest), {"labels": torch.arange(9)}
+    want = step(model, inputs)
+    mt.patch(model, save_memory=True)
+    assert_same_step(step(model, inputs), want)
+
+
+def test_logits_that_are_needed_under_no_grad_have_no_graph():
+    model, inputs = small_model("llama"), with_labels("llama")
+    model.loss_function = lambda logits, *others, **named: logits.mean()
+    mt.patch(model, save_memory=True)
+    with torch.no_grad():
+        assert not model(**inputs).logits.requires_grad
+
+
+def test_hidden_states_that_change_before_the_loss_are_refused():
+    def rest(head, hidden, labels):
+        logits = head(hidden)
+        hidden.zero_()
+        return functional.cross_entropy(logits, labels)
+
+    mt.patch(model := Tied(rest), save_memory=True)
+    with torch.no_grad(), pytest.raises(mortar.Unsupported, match="changed in place"):
+        model(torch.arange(9))
 
 
 def test_a_weight_that_changes_before_the_backward_pass_is_still_an_error():

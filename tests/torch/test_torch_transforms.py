@@ -162,6 +162,14 @@ def test_vmap_over_positions_in_each_layout(layout):
     )
 
 
+@pytest.mark.parametrize("function", [mt.activate, mt.rms_norm])
+def test_a_formula_refuses_smooth_without_quant_as_the_kernel_does(function):
+    x = torch.randn(2, 3, 8)
+    for run in (function, torch.vmap(function)):
+        with pytest.raises(ValueError, match="smooth"):
+            run(x, smooth=x[0, 0])
+
+
 def test_vmap_of_what_has_no_gradient():
     x, smooth = torch.randn(3, 4, 16), torch.rand(3, 16)
 

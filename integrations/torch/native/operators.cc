@@ -56,6 +56,13 @@ using torch::stable::detail::to;
 constexpr size_t kMaxTensors = 12;  // of the inputs, or of the outputs
 using Handles = std::array<Handle, kMaxTensors>;
 
+// "quant.the static scale" gives "quant_scale": the other words are only for messages.
+std::string identifier(const std::string& name) {
+  const size_t dot = name.find('.');
+  const std::string last = name.substr(name.find_last_of(". ") + 1);
+  return dot == std::string::npos ? last : name.substr(0, dot) + "_" + last;
+}
+
 struct Operator {
   template <class Args>
   Operator(const char* its_name, void (*function)(const Context&, const Args&, const Launch&))
@@ -85,25 +92,31 @@ struct Operator {
     }
   }
 
-  // Such as "Tensor x, Tensor? residual=None".
+  // Such as "Tensor x, Tensor? residual=None". Saved programs hold these names in this order, so a
+  // new input must come last.
   std::string schema_of_inputs() const {
     std::string schema;
     for (const Slot& slot : slots) {
       if (slot.role != Role::input) continue;
-      std::string word = slot.name;
-      std::ranges::replace_if(word, [](char c) { return c == ' ' || c == '.'; }, '_');
+      const std::string word = identifier(slot.name);
       schema += schema.empty() ? "Tensor " + word : ", Tensor? " + word + "=None";
     }
     return schema;
   }
 
   std::string name;
-  bool has_workspace = name.ends_with("backward");
+  bool has_workspace = false;
   std::vector<Slot> slots;
   std::vector<ptrdiff_t> inputs;
   AnyArgs defaults{};
   std::function<void(const Context&, const Options&, AnyArgs&, const Launch&)> run;
 };
+
+// For the gradients that are summed over rows. To ask for its size costs a second check of a call.
+Operator with_workspace(Operator op) {
+  op.has_workspace = true;
+  return op;
+}
 
 void any_norm(const Context& context, const AnyNormArgs& args, const Launch& launch) {
   detail::norm(context, args.kind, 0, args, launch);
@@ -142,14 +155,14 @@ const auto& operators = *new std::array{
     Operator("rope", any_rotation),
     Operator("tables", tables),
     Operator("qk_norm_rope", qk_norm_rope),
-    Operator("norm_backward", norm_backward),
-    Operator("add_backward", add_backward),
+    with_workspace(Operator("norm_backward", norm_backward)),
+    with_workspace(Operator("add_backward", add_backward)),
     Operator("activate_backward", activate_backward),
     Operator("softmax_backward", softmax_backward),
     Operator("cross_entropy_backward", cross_entropy_backward),
-    Operator("apply_rope_backward", apply_rope_backward),
+    with_workspace(Operator("apply_rope_backward", apply_rope_backward)),
     Operator("rope_backward", rope_backward),
-    Operator("qk_norm_rope_backward", qk_norm_rope_backward),
+    with_workspace(Operator("qk_norm_rope_backward", qk_norm_rope_backward)),
 };
 constexpr size_t kOperators = std::tuple_size_v<std::remove_cvref_t<decltype(operators)>>;
 
@@ -164,16 +177,22 @@ const Options& options_of(size_t index, std::string_view text) {
   return kept.emplace_front(read_options(text, operators[index].slots, operators[index].defaults));
 }
 
-// From the shape of scales in rows.
+// Turns the shape of scales in rows into that of a padded layout.
 void pad(Rule rule, Tensor& layout) {
   const int64_t* last = layout.shape + layout.rank - 1;
   const ScaleCounts own{
       std::accumulate(std::cbegin(layout.shape), last, int64_t{1}, std::multiplies()), *last};
   const auto reshape = [&](Sizes shape) { layout = Tensor(nullptr, DType{layout.dtype}, shape); };
-  if (rule == Rule::columns) return reshape({own.groups, padded(ScaleLayout::columns, own).rows});
-  const auto [rows, groups] =
-      padded(rule == Rule::packed ? ScaleLayout::packed : ScaleLayout::swizzled, own);
-  rule == Rule::packed ? reshape({groups / 4, rows, 4}) : reshape({rows / 4, 4 * groups});
+  if (rule == Rule::columns) {
+    const auto [rows, groups] = padded_counts(ScaleLayout::columns, own);
+    reshape({groups, rows});
+  } else if (rule == Rule::packed) {
+    const auto [rows, groups] = padded_counts(ScaleLayout::packed, own);
+    reshape({groups / 4, rows, 4});
+  } else {
+    const auto [rows, groups] = padded_counts(ScaleLayout::swizzled, own);
+    reshape({rows / 4, 4 * groups});
+  }
 }
 
 // A shape, an axis or a group size that makes no sense is left for the call to refuse.

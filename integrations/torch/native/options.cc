@@ -74,8 +74,8 @@ Options read_options(std::string_view text, const std::vector<Slot>& slots,
     }
     if (expected == nullptr) continue;
     std::string message = operation;
-    message.append(": ").append(name).append(" must ").append(expected).append(", got ").append(
-        word);
+    message.append(": ").append(name).append(" must ").append(expected);
+    message.append(", got ").append(word);
     throw Error(Status::out_of_range, message.c_str());
   }
   return options;

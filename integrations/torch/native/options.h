@@ -5,7 +5,8 @@
 //
 // After the function's name come fields of src/bindings/fields.h, and package/_options.py writes
 // them. An output says how it is made: by which rule, from which input, in which dtype, and with
-// which number for the rule.
+// which number for the rule. Saved programs hold such texts, so no word may ever change its
+// meaning.
 #pragma once
 
 #include <charconv>

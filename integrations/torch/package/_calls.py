@@ -12,8 +12,8 @@ from torch._C import _any_requires_grad, _increment_version
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from . import _autograd  # noqa: F401 - gives the operators their gradients
-from ._operators import NORM, OPERATORS, TRANSFORMS, Operator, library, untracked_plain_norm
+from ._arguments import check_out_dtype
+from ._operators import OPERATORS, TRANSFORMS, Operator, library
 
 LOCAL = (Tensor, torch.nn.Parameter, type(None))
 
@@ -29,21 +29,6 @@ def call(operator: Operator, text: str, *inputs: Any) -> Sequence[Tensor]:
         return operator.untracked_new(text, *inputs)  # type: ignore[no-any-return]
     except RuntimeError as cause:
         raise operator.explained(cause, text, inputs) from None
-
-
-def call_plain_norm(text: str, x: Tensor, weight: Any, bias: Any) -> Tensor:
-    """The same for a norm with one output, which has a cheaper operator."""
-    inputs = (x, None, weight) if bias is None else (x, None, weight, bias)
-    if (
-        is_compiling()
-        or (is_grad_enabled() and _any_requires_grad(x, weight, bias))
-        or forward_ad._current_level >= 0
-    ):
-        return _tracked(NORM, text, *inputs)[0]
-    try:
-        return untracked_plain_norm(text, x, weight, bias)  # type: ignore[no-any-return]
-    except RuntimeError as cause:
-        raise NORM.explained(cause, text, inputs) from None
 
 
 def write(operator: Operator, text: str, outputs: list[Any], *inputs: Any) -> Sequence[Tensor]:
@@ -62,6 +47,13 @@ def write(operator: Operator, text: str, outputs: list[Any], *inputs: Any) -> Se
         outputs = [made.pop(0) if out is None else out for out in outputs]
     _increment_version(outputs)
     return outputs
+
+
+def write_one(operator: Operator, text: str, out: Any, out_dtype: Any, *inputs: Any) -> Tensor:
+    """For a function with one output, which the caller has given."""
+    if out_dtype is not None:
+        check_out_dtype(text.split()[0], out, out_dtype)
+    return write(operator, text, [out], *inputs)[0]
 
 
 def is_sharded(tensors: Sequence[Any]) -> bool:
@@ -103,28 +95,29 @@ _INTERCEPTORS = (
 )
 
 
-def _divert_new(operator: Operator, text: str, *inputs: Any) -> list[Tensor]:
-    return list(
-        (partial(_tracked, operator) if is_sharded(inputs) else operator.recorded)(text, *inputs)
-    )
+def diverted(operator: Operator, text: str, *inputs: Any) -> list[Tensor]:
+    if is_sharded(inputs):
+        return list(_tracked(operator, text, *inputs))
+    return list(operator.recorded(text, *inputs))
 
 
-def _divert_into(operator: Operator, text: str, outputs: list[Any], *inputs: Any) -> list[Tensor]:
+def _diverted_write(
+    operator: Operator, text: str, outputs: list[Any], *inputs: Any
+) -> list[Tensor]:
     results = _tracked_write(operator, text, outputs, *inputs)
     return [result for out, result in zip(outputs, results, strict=True) if out is None]
 
 
-def _divert_plain_norm(text: str, x: Tensor, weight: Any, bias: Any) -> Tensor:
-    return _divert_new(NORM, text, x, None, weight, bias)[0]
-
-
-def _register(overload: str, divert: Callable[..., Any]) -> None:
+def divert(overload: str, tracked: Callable[..., Any]) -> None:
     library.impl(overload, torch.library.fallthrough_kernel, "Autograd")
     for key in _INTERCEPTORS:
-        library.impl(overload, divert, key)
+        library.impl(overload, tracked, key)
 
 
-_register("norm.untracked_plain", _divert_plain_norm)
-for _name, _operator in OPERATORS.items():
-    _register(f"{_name}.untracked_new", partial(_divert_new, _operator))
-    _register(f"{_name}.untracked_into", partial(_divert_into, _operator))
+def register(operator: Operator) -> Operator:
+    """Tells the dispatcher all that it must know of an operator, beyond its kernels."""
+    OPERATORS[operator.name] = operator
+    operator.implement()
+    divert(f"{operator.name}.untracked_new", partial(diverted, operator))
+    divert(f"{operator.name}.untracked_into", partial(_diverted_write, operator))
+    return operator

@@ -18,10 +18,17 @@ from torch.nn import functional
 from mortar._errors import error
 
 from ._arguments import as_indices, require_tensor
+from ._autograd import gradients_by_graph, stand_ins
 from ._calls import call, is_sharded, write
-from ._operators import CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD
-from ._options import Output, encode, word
-from ._softmax import Reduction, describe_loss, reduced
+from ._loss import (
+    CROSS_ENTROPY,
+    CROSS_ENTROPY_BACKWARD,
+    Reduction,
+    describe_loss,
+    loss_values,
+    reduced,
+)
+from ._options import Output, encode, remembered, word
 
 _OPERATION = "linear_cross_entropy"
 _LEAST_CHUNKS = 4
@@ -34,11 +41,9 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype:
     """That a matrix product would compute it in."""
     kind = tensor.device.type
     is_cast = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return (
-        torch.get_autocast_dtype(kind)
-        if is_cast and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-        else tensor.dtype
-    )
+    if is_cast and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+        return torch.get_autocast_dtype(kind)
+    return tensor.dtype
 
 
 def _chunks(tokens: int, weight: Tensor) -> list[slice]:
@@ -47,10 +52,10 @@ def _chunks(tokens: int, weight: Tensor) -> list[slice]:
     return [slice(first, first + rows) for first in range(0, max(tokens, 1), rows)]
 
 
-def _gradient_text(text: str) -> str:
-    """The same options, with the backward call's outputs."""
-    options = [each for each in text.split() if not each.startswith(("out=", "overwrite_logits="))]
-    return encode(" ".join(options), {}, [Output("dlogits"), Output("loss", "per_row", 0, "f32")])
+@remembered
+def _describe_gradient(options: tuple[Any, ...]) -> str:
+    outputs = [Output("dlogits"), Output("loss", "per_row", 0, "f32")]
+    return encode(_OPERATION, loss_values(_OPERATION, options), outputs)
 
 
 class _WeightGradient:
@@ -63,32 +68,29 @@ class _WeightGradient:
 
     def add(self, dlogits: Tensor, hidden: Tensor) -> None:
         if self.count == _SUMS_IN_16_BITS and self.recent.dtype != torch.float32:
-            self.earlier = (
-                self.recent.float() if self.earlier is None else self.earlier.add_(self.recent)
-            )
+            if self.earlier is None:
+                self.earlier = self.recent.float()
+            else:
+                self.earlier.add_(self.recent)
             self.recent, self.count = None, 0
-        self.recent = (
-            dlogits.T @ hidden if self.recent is None else self.recent.addmm_(dlogits.T, hidden)
-        )
+        if self.recent is None:
+            self.recent = dlogits.T @ hidden
+        else:
+            self.recent.addmm_(dlogits.T, hidden)
         self.count += 1
 
     def total(self) -> Any:
-        return (
-            self.recent
-            if self.earlier is None
-            else self.recent.copy_(self.earlier.add_(self.recent))
-        )
+        if self.earlier is None:
+            return self.recent
+        return self.recent.copy_(self.earlier.add_(self.recent))
 
 
 def _losses(text: str, hidden: Tensor, weight: Tensor, bias: Any, targets: Tensor) -> Tensor:
-    return torch.cat(
-        [
-            call(CROSS_ENTROPY, text, functional.linear(hidden[rows], weight, bias), targets[rows])[
-                0
-            ]
-            for rows in _chunks(len(hidden), weight)
-        ]
-    )
+    def of_chunk(rows: slice) -> Tensor:
+        logits = functional.linear(hidden[rows], weight, bias)
+        return call(CROSS_ENTROPY, text, logits, targets[rows])[0]
+
+    return torch.cat([of_chunk(rows) for rows in _chunks(len(hidden), weight)])
 
 
 def _with_gradients(
@@ -122,17 +124,16 @@ class _LinearLoss(torch.autograd.Function):
     ) -> Tensor:
         hidden, _, _, targets = inputs
         ctx.save_for_backward(*inputs)
-        ctx.texts, ctx.gradients = texts, []
+        (ctx.loss_text, ctx.gradient_text), ctx.gradients = texts, []
         ctx.share = hidden.new_ones((), dtype=torch.float32)
         if reduction == "mean":
             ctx.share = ctx.share / (targets != ignore_index).sum()
         # An f16 gradient would underflow without the loss's scale, which is not known yet.
         if reduction == "none" or hidden.dtype == torch.float16:
-            losses = _losses(texts[0], *inputs)
+            losses = _losses(ctx.loss_text, *inputs)
         else:
-            losses, ctx.gradients = _with_gradients(
-                texts[1], ctx.needs_input_grad[3:], ctx.share, *inputs
-            )
+            needs = ctx.needs_input_grad[3:]
+            losses, ctx.gradients = _with_gradients(ctx.gradient_text, needs, ctx.share, *inputs)
         return reduced(losses, targets, ignore_index, reduction)
 
     @staticmethod
@@ -140,30 +141,18 @@ class _LinearLoss(torch.autograd.Function):
         needs, gradients = ctx.needs_input_grad[3:6], ctx.gradients
         if not is_compiling():
             ctx.gradients = []  # they are scaled in place, so a later pass starts again
-        if torch.is_grad_enabled():
-            gradients = _differentiable_gradients(
-                ctx.texts[0], needs, dloss * ctx.share, *ctx.saved_tensors
-            )
+        if torch.is_grad_enabled():  # for a second derivative, whose graph keeps all the logits
+            saved = stand_ins(ctx.saved_tensors)
+            losses = _losses(ctx.loss_text, *saved)
+            dlosses = (dloss * ctx.share).expand_as(losses)
+            gradients = gradients_by_graph(losses, saved[:3], needs, dlosses)
         elif not gradients:
-            gradients = _with_gradients(ctx.texts[1], needs, dloss * ctx.share, *ctx.saved_tensors)[
-                1
-            ]
+            inputs = dloss * ctx.share, *ctx.saved_tensors
+            _, gradients = _with_gradients(ctx.gradient_text, needs, *inputs)
         else:
             scale = torch.mul if is_compiling() else Tensor.mul_
             gradients = [each if each is None else scale(each, dloss) for each in gradients]
         return None, None, None, *gradients, None
-
-
-def _differentiable_gradients(
-    text: str, needs: Sequence[bool], dloss: Tensor, *inputs: Any
-) -> list[Any]:
-    """For a second derivative, whose graph keeps every chunk's logits."""
-    losses, wanted = (
-        _losses(text, *inputs),
-        [each for each, need in zip(inputs, needs, strict=False) if need],
-    )
-    found = iter(torch.autograd.grad(losses, wanted, dloss.expand_as(losses), create_graph=True))
-    return [next(found) if need else None for need in needs]
 
 
 def _check(hidden: Tensor, weight: Tensor, bias: Any, targets: Tensor) -> None:
@@ -171,27 +160,17 @@ def _check(hidden: Tensor, weight: Tensor, bias: Any, targets: Tensor) -> None:
         raise error(status, f"{_OPERATION}: {expected}, got {got}")
 
     if is_sharded((hidden, weight, bias, targets)):
-        refuse(
-            "unsupported",
-            "tensors must be local; `cross_entropy` takes sharded logits",
-            "a DTensor",
-        )
+        expected = "tensors must be local; `cross_entropy` takes sharded logits"
+        refuse("unsupported", expected, "a DTensor")
     if hidden.dim() == 0 or weight.dim() != 2 or weight.shape[1] != hidden.shape[-1]:
-        refuse(
-            "invalid_shape",
-            f"weight must be [vocabulary, width] for hidden of shape {tuple(hidden.shape)}",
-            tuple(weight.shape),
-        )
+        expected = f"weight must be [vocabulary, width] for hidden of shape {tuple(hidden.shape)}"
+        refuse("invalid_shape", expected, tuple(weight.shape))
     if bias is not None and bias.shape != weight.shape[:1]:
-        refuse(
-            "invalid_shape", f"bias must have shape {tuple(weight.shape[:1])}", tuple(bias.shape)
-        )
+        expected = f"bias must have shape {tuple(weight.shape[:1])}"
+        refuse("invalid_shape", expected, tuple(bias.shape))
     if targets.shape != hidden.shape[:-1]:
-        refuse(
-            "invalid_shape",
-            f"targets must have shape {tuple(hidden.shape[:-1])}",
-            tuple(targets.shape),
-        )
+        expected = f"targets must have shape {tuple(hidden.shape[:-1])}"
+        refuse("invalid_shape", expected, tuple(targets.shape))
     for name, each in (("weight", weight), ("bias", bias)):
         if each is not None and each.dtype != hidden.dtype:
             refuse("unsupported_dtype", f"{name} must be {hidden.dtype} as hidden is", each.dtype)
@@ -216,7 +195,8 @@ def linear_cross_entropy(
     `reduction="none"`, or in f16, the backward pass computes the logits again instead.
     """
     word(_OPERATION, "reduction", reduction, Reduction)
-    text = describe_loss(_OPERATION, (ignore_index, label_smoothing, scale, softcap, z_loss))
+    options = ignore_index, label_smoothing, scale, softcap, z_loss
+    text = describe_loss(_OPERATION, options)
     given = {"hidden": hidden, "weight": weight} | ({} if bias is None else {"bias": bias})
     cast = [
         require_tensor(_OPERATION, name, each).to(autocast_dtype(each))
@@ -235,5 +215,6 @@ def linear_cross_entropy(
     if is_recorded or not (torch.is_grad_enabled() and any(each.requires_grad for each in cast)):
         loss = reduced(_losses(text, *inputs), indices, ignore_index, reduction)
     else:
-        loss = _LinearLoss.apply((text, _gradient_text(text)), ignore_index, reduction, *inputs)
+        texts = text, _describe_gradient(options)
+        loss = _LinearLoss.apply(texts, ignore_index, reduction, *inputs)
     return loss.view(indices.shape) if reduction == "none" else loss

@@ -1,28 +1,32 @@
+"""The norms' public functions. `_norm_operator.py` has all that is behind them."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
-from torch import Tensor, is_grad_enabled
-from torch._C import _any_requires_grad
-from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch import Tensor
 
 from mortar import Quant, Quantized
 from mortar._activations import Activation
 from mortar._arrays import DTypeLike
 from mortar._norms import NormRounding
-from mortar._torch import is_intercepted
 
 from ._arguments import check_out_dtype, require_tensor
-from ._autograd import plain_norm
-from ._calls import LOCAL, call, write
-from ._operators import ADD, NORM, untracked_plain_norm
-from ._options import SUM, Output, encode, float_word, integer, real, remember, remembered, word
+from ._calls import call, write, write_one
+from ._norm_operator import NORM, describe_norm, plain_norm
+from ._options import (
+    Output,
+    encode,
+    float_word,
+    real,
+    remembered,
+    with_output,
+    word,
+)
 from ._quantize import (
     as_quant,
     as_quantized,
     code_outputs,
-    describe_ending,
     float_out_of,
     settings_of,
     static_parameters,
@@ -56,55 +60,6 @@ class _AddOptions(_Options, total=False):
     x_scale: Tensor | None
 
 
-@remembered
-def describe_norm(options: tuple[Any, ...], quantizer: Any = None, rule: str = "like") -> str:
-    """The outputs are y or its codes, then the sum, and then the statistics."""
-    operation, eps, weight_offset, rounding, axis, return_stats, out_dtype, *gate = options
-    kind, axis = operation.split("_")[-2], integer(operation, "axis", axis)
-    ending, outputs = describe_ending(operation, quantizer, out_dtype, rule)
-    values = {
-        "kind": kind,
-        "eps": real(operation, "eps", eps),
-        "weight_offset": real(operation, "weight_offset", weight_offset),
-        "rounding": word(operation, "rounding", rounding, NormRounding),
-        "axis": axis,
-        "gate_kind": word(operation, "gate_kind", gate[0], Activation) if gate else None,
-        "gate_first": bool(gate[1]) if gate else None,
-    }
-    if operation.startswith("add"):
-        outputs.append(Output("residual_out", source=1))
-    for name in (["mean", "inv_std"] if kind == "layer" else ["inv_std"]) if return_stats else []:
-        outputs.append(Output(name, "statistic", 0, "f32", axis))
-    return encode(operation, {**values, **ending}, outputs)
-
-
-_texts: dict[tuple[Any, ...], str] = {}
-
-
-def _plain(options: tuple[Any, ...], x: Tensor, weight: Any, bias: Any) -> Any:
-    """The usual eager call, with as little Python as will do. `_norm` explains any error."""
-    if is_compiling() or forward_ad._current_level >= 0:
-        return _norm(options, x, None, weight, bias)
-    try:
-        text = _texts[options]
-        if not (is_grad_enabled() and _any_requires_grad(x, weight, bias)):
-            return untracked_plain_norm(text, x, weight, bias)
-        if (
-            type(x) is Tensor
-            and type(weight) in LOCAL
-            and type(bias) in LOCAL
-            and weight.shape == x.shape[options[4] :]
-            and (bias is None or bias.shape == weight.shape)
-            and not is_intercepted()
-        ):
-            return plain_norm(text, x, weight, bias)
-    except KeyError:
-        remember(_texts, options, describe_norm(options))
-    except (TypeError, AttributeError, RuntimeError):
-        pass
-    return _norm(options, x, None, weight, bias)
-
-
 def _norm(
     options: tuple[Any, ...],
     x: Tensor,
@@ -120,17 +75,19 @@ def _norm(
     x_scale: Tensor | None = None,
     gate: Tensor | None = None,
 ) -> Any:
-    operation, settings, ending = options[0], None, ""
+    """`options` is as `describe_norm` takes it."""
+    operation, return_stats, out_dtype = options[0], options[5], options[6]
+    settings = None
     static: tuple[Any, ...] = None, None, None
     outputs: list[Any] = [out]
     if quant is not None:
         quant = as_quant(quant)
         settings = settings_of(operation, quant, out)
         outputs, static = code_outputs(settings, out), static_parameters(quant, x)
-    elif out is not None and options[6] is not None:
-        check_out_dtype(operation, out, options[6])
+    elif out is not None and out_dtype is not None:
+        check_out_dtype(operation, out, out_dtype)
     if float_out is not None:
-        ending, out_dtype = float_out_of(operation, float_out, options[6])
+        floats, out_dtype = float_out_of(operation, float_out, out_dtype)
         options = (*options[:6], out_dtype, *options[7:])
     # An input that is left out costs the dispatcher less than a None.
     inputs: tuple[Any, ...] = (x, residual, weight)
@@ -144,10 +101,12 @@ def _norm(
     else:
         if residual is not None:
             outputs.append(residual_out)
-        if options[5]:
+        if return_stats:
             outputs += [None, None] if "layer" in operation else [None]
-        last = [] if float_out is None else [float_out]
-        results = write(NORM, text + ending, outputs + last, *inputs)[: len(outputs)]
+        if float_out is None:
+            results = write(NORM, text, outputs, *inputs)
+        else:
+            results = write(NORM, with_output(text, floats), [*outputs, float_out], *inputs)[:-1]
     y = results[0] if quant is None else as_quantized(results, quant, out)
     return y if len(results) == count else (y, *results[count:])
 
@@ -217,7 +176,7 @@ def rms_norm(
     """
     options = "rms_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
     if quant is None and stats is smooth is float_out is out is gate is None and not return_stats:
-        return _plain(options, x, weight, bias)  # type: ignore[no-any-return]
+        return plain_norm(options, x, weight, bias)  # type: ignore[no-any-return]
     gated = options if gate is None else (*options, gate_kind, gate_first)
     return _norm(gated, x, None, weight, bias, stats, quant, smooth, float_out, out, gate=gate)  # type: ignore[no-any-return]
 
@@ -278,7 +237,7 @@ def layer_norm(
     """
     options = "layer_norm", eps, weight_offset, rounding, axis, return_stats, out_dtype
     if quant is None and stats is smooth is float_out is out is None and not return_stats:
-        return _plain(options, x, weight, bias)  # type: ignore[no-any-return]
+        return plain_norm(options, x, weight, bias)  # type: ignore[no-any-return]
     return _norm(options, x, None, weight, bias, stats, quant, smooth, float_out, out)  # type: ignore[no-any-return]
 
 
@@ -440,17 +399,4 @@ def l2_norm(
     inputs = (x,) if stats is None else (x, None, None, None, stats)
     if out is None:
         return call(NORM, text, *inputs)[0]
-    if out_dtype is not None:
-        check_out_dtype("l2_norm", out, out_dtype)
-    return write(NORM, text, [out], *inputs)[0]
-
-
-def add(
-    x: Tensor, residual: Tensor, *, x_scale: Tensor | None = None, out: Tensor | None = None
-) -> Tensor:
-    """`residual + x_scale * x` in f32, rounded to the residual's dtype. `out` may be either."""
-    require_tensor("add", "residual", residual)
-    inputs = (x, residual) if x_scale is None else (x, residual, x_scale)
-    if out is None:
-        return call(ADD, SUM, *inputs)[0]
-    return write(ADD, SUM, [out], *inputs)[0]
+    return write_one(NORM, text, out, out_dtype, *inputs)

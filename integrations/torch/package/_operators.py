@@ -1,4 +1,4 @@
-"""The operators, on local tensors.
+"""What an operator is. Each family of operations declares its own, in its own module.
 
 `new` and `into` are right wherever they run, since they decide at each call whether to record a
 gradient. That takes a trip through Python. Their untracked twins skip it, and are called only
@@ -22,8 +22,8 @@ from mortar import _core
 from mortar._errors import error
 from mortar._torch import is_intercepted
 
-from . import _formulas
-from ._options import PADDED, WORDS, Options, decode, outputs_of
+from ._formulas import Results, exports_onnx
+from ._options import WORDS, Options, decode, outputs_of
 
 # The operators find Mortar's C ABI in the library that the base package has loaded.
 ctypes.CDLL(_core.__file__, ctypes.RTLD_GLOBAL)
@@ -33,6 +33,8 @@ library = torch.library.Library("mortar", "FRAGMENT")
 
 TRANSFORMS = ("FuncTorchDynamicLayerFrontMode", "Batched")
 """The dispatch keys of `torch.func`, and of the older vmap that autograd itself uses."""
+
+OPERATORS: dict[str, Operator] = {}
 
 _STATUS = re.compile(r"(.*) \[mortar\.(\w+)\]")
 
@@ -49,17 +51,41 @@ def _has_derivative(*tensors: Tensor | None) -> bool:
 
 
 class Operator:
-    def __init__(self, name: str, differentiable: Sequence[str] = ()) -> None:
-        """`differentiable` names the outputs that have a gradient."""
+    """One of native/operators.cc. To call it is to run it on local tensors, with its gradient."""
+
+    def __init__(
+        self,
+        name: str,
+        differentiable: Sequence[str] = (),
+        *,
+        summed: Sequence[str] = (),
+        formula: Callable[..., Results] | None = None,
+        with_gradient: Callable[..., Sequence[Tensor]] | None = None,
+        sharded: Callable[..., list[Tensor]] | None = None,
+    ) -> None:
+        """`differentiable` names the outputs that have a gradient. So have the `summed` ones, which
+        the formula gives for each row, to be added up to their own shape.
+
+        `formula` and `sharded`, the rule for DTensors, take the options and every input by name.
+        `with_gradient` takes the text and the inputs in order, and is faster than the formula.
+        """
         overloads = getattr(torch.ops.mortar, name)
-        self.name, self.differentiable = name, differentiable
+        self.name, self.differentiable, self._summed = name, (*differentiable, *summed), summed
         self.new, self.into = overloads.new, overloads.into
         self.untracked_new = overloads.untracked_new._op
         self.untracked_into = overloads.untracked_into._op
         self.inputs = [argument.name for argument in self.new._schema.arguments[1:]]
-        self.formula: Callable[..., dict[str, Tensor]] | None = getattr(_formulas, name, None)
-        self.with_gradient: Callable[..., Sequence[Tensor]] = self.by_formula
-        self._register()
+        self._absent: dict[str, Any] = dict.fromkeys(self.inputs)
+        self.formula, self._sharded = formula, sharded
+        self.with_gradient = with_gradient or self.by_formula
+
+    def named(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """Every input by name, with None for those that are left out."""
+        return self._absent | dict(zip(self.inputs, inputs, strict=False))
+
+    def ordered(self, **inputs: Any) -> tuple[Any, ...]:
+        """The reverse."""
+        return tuple({**self._absent, **inputs}.values())
 
     def __call__(self, text: str, *inputs: Any) -> Sequence[Tensor]:
         try:
@@ -72,10 +98,9 @@ class Operator:
             raise self.explained(cause, text, inputs) from None
 
     def recorded(self, text: str, *inputs: Any) -> list[Tensor]:
-        if not is_compiling() and self.formula is not None and _formulas.exports_onnx():
-            return self.by_formula(
-                text, *inputs
-            )  # the older exporter's tracer comes before autograd
+        # The older exporter's tracer comes before autograd.
+        if not is_compiling() and self.formula is not None and exports_onnx():
+            return self.by_formula(text, *inputs)
         return self.new(text, *inputs)  # type: ignore[no-any-return]
 
     def write(self, text: str, outputs: Sequence[Any], *inputs: Any) -> list[Tensor]:
@@ -124,44 +149,27 @@ class Operator:
         options = decode(text)
         if self.formula is None:
             expected = "its inputs must be detached, as they get no gradient"
-            raise error(
-                "invalid_argument", f"{options.operation}: {expected}, got one that requires it"
-            )
-        if options.quant:
-            return self.apart(options, inputs, self.by_formula, QUANTIZE.new)
-        results = self.formula(options, *inputs)
+            raise _refusal(options, f"{expected}, got one that requires it")
+        results = self.formula(options, **self.named(inputs))
 
         def finished(output: Any) -> Tensor:
             result = results[output.name]
-            if output.name in _SUMMED:
+            if output.name in self._summed:
                 result = result.sum_to_size(inputs[output.source].shape)
             result = result.to(output.dtype_beside(inputs))
             return result.contiguous() if output.rule == "dense" else result
 
         return [finished(output) for output in options.outputs]
 
-    def apart(
-        self,
-        options: Options,
-        inputs: Sequence[Any],
-        first: Callable[..., Any],
-        quantize: Callable[..., Any],
-    ) -> list[Tensor]:
-        """A call with `quant`, as two: its own work in floats, and then the quantiser."""
-        end = self.inputs.index("smooth") + 1
-        own = [*inputs, *[None] * (len(self.inputs) - len(inputs))]
-        of_quantizer, own[end - 4 : end] = own[end - 4 : end], [None] * 4
-        y, *rest = first(options.before_quantizer(), *own)
-        codes = quantize(
-            options.as_quantizer(),
-            y.detach(),
-            *(each if each is None else each.detach() for each in of_quantizer),
-        )
-        return [*codes, *rest, *([y] if "float_out" in options.names else [])]
+    def on_shards(self, text: str, *inputs: Any) -> list[Tensor]:
+        options = decode(text)
+        if self._sharded is None:
+            raise error("unsupported", f"{options.operation}: tensors must be local, got a DTensor")
+        return self._sharded(options, **self.named(inputs))
 
     # ---- What the dispatcher calls
 
-    def _register(self) -> None:
+    def implement(self) -> None:
         new, into = f"{self.name}.new", f"{self.name}.into"
         torch.library.register_fake(self.new, self._fake_new, lib=library)
         torch.library.register_fake(self.into, self._fake_into, lib=library)
@@ -170,7 +178,7 @@ class Operator:
         library.impl(into, self._count_writes, "ADInplaceOrView", with_keyset=True)
         torch.library.register_vmap(self.into, self._vmap_into, lib=library)
         if self.formula is None:
-            torch.library.register_vmap(self.new, self._vmap_new, lib=library)
+            torch.library.register_vmap(self.new, self.vmap_new, lib=library)
         for key in TRANSFORMS if self.formula else ():
             library.impl(new, self.by_formula, key)
 
@@ -182,13 +190,11 @@ class Operator:
         """One tensor on the meta device is enough to bring a call here."""
         devices = sorted({str(each.device) for each in (*inputs, *outputs) if each is not None})
         if len(devices) > 1:
-            got = " and ".join(devices)
-            raise error(
-                "invalid_argument", f"mortar.torch: tensors must be on one device, got {got}"
-            )
+            expected, got = "tensors must be on one device", " and ".join(devices)
+            raise error("invalid_argument", f"mortar.torch: {expected}, got {got}")
 
     def _autograd_new(self, keys: Any, text: str, *inputs: Any) -> list[Tensor]:
-        if self.formula is not None and _formulas.exports_onnx():
+        if self.formula is not None and exports_onnx():
             return self.by_formula(text, *inputs)
         if self.differentiable and _has_derivative(*inputs):
             in_reverse = forward_ad._current_level < 0
@@ -201,13 +207,9 @@ class Operator:
     ) -> None:
         has_gradient = any(name in self.differentiable for name in options.names)
         if _has_derivative(*outputs, *(inputs if has_gradient else ())):
-            expected = (
-                "given outputs must be written under torch.no_grad(), as that records no gradient"
-            )
-            raise error(
-                "invalid_argument",
-                f"{options.operation}: {expected}, got a tensor that requires one",
-            )
+            expected = "given outputs must be written under torch.no_grad()"
+            got = "a tensor that requires one"
+            raise _refusal(options, f"{expected}, as that records no gradient, got {got}")
 
     def _autograd_into(self, keys: Any, text: str, outputs: list[Tensor], *inputs: Any) -> None:
         self.refuse_lost_gradient(decode(text), outputs, inputs)
@@ -227,17 +229,9 @@ class Operator:
         with _C._AutoDispatchBelowADInplaceOrView():
             self.into.redispatch(keys & _C._after_ADInplaceOrView_keyset, text, outputs, *inputs)
 
-    def _vmap_new(
-        self, info: Any, axes: Any, text: str, *inputs: Any
-    ) -> tuple[list[Tensor], list[int]]:
-        axes = axes[1:]
-        is_padded = any(output.rule in PADDED for output in decode(text).outputs)
-        if self is QUANTIZE and not is_padded and all(each is None for each in inputs[1:]):
-            # then the batch is just more rows
-            results = self.new(text, inputs[0].movedim(axes[0], 0))
-        else:
-            samples = [self.new(text, *_sample(inputs, axes, i)) for i in range(info.batch_size)]
-            results = [torch.stack(each) for each in zip(*samples, strict=True)]
+    def vmap_new(self, info: Any, axes: Any, text: str, *inputs: Any) -> tuple[Any, list[int]]:
+        samples = [self.new(text, *_sample(inputs, axes[1:], i)) for i in range(info.batch_size)]
+        results = [torch.stack(each) for each in zip(*samples, strict=True)]
         return results, [0] * len(results)
 
     def _vmap_into(
@@ -245,9 +239,7 @@ class Operator:
     ) -> tuple[None, None]:
         if axes[1] is None or None in axes[1]:
             expected = "under vmap, each given output must be batched"
-            raise error(
-                "invalid_argument", f"{decode(text).operation}: {expected}, got one that is not"
-            )
+            raise _refusal(decode(text), f"{expected}, got one that is not")
         for i in range(info.batch_size):
             self.into(text, _sample(outputs, axes[1], i), *_sample(inputs, axes[2:], i))
         return None, None
@@ -257,32 +249,5 @@ def _sample(tensors: Sequence[Any], axes: Sequence[int | None], i: int) -> list[
     return [t if axis is None else t.select(axis, i) for t, axis in zip(tensors, axes, strict=True)]
 
 
-_SUMMED = ("dx_scale", "dweight", "dbias", "dcos", "dsin", "dq_weight", "dk_weight")
-
-NORM = Operator("norm", ["out", "residual_out", "float_out"])
-ADD = Operator("add", ["out"])
-ACTIVATE = Operator("activate", ["out", "float_out"])
-SOFTMAX = Operator("softmax", ["out"])
-CROSS_ENTROPY = Operator("cross_entropy", ["out"])
-QUANTIZE = Operator("quantize")
-DEQUANTIZE = Operator("dequantize", ["out"])  # it has no formula, so a gradient is refused
-RESCALE = Operator("rescale", ["out"])
-WRITE_CACHE = Operator("write_cache", ["k_cache", "v_cache"])  # likewise refused
-PARTIAL_STATS = Operator("partial_stats")
-COMBINE_STATS = Operator("combine_stats")
-APPLY_ROPE = Operator("apply_rope", ["out"])
-ROPE = Operator("rope", ["out"])
-TABLES = Operator("tables")
-QK_NORM_ROPE = Operator("qk_norm_rope", ["q_out", "k_out", "k_cache", "v_cache"])
-NORM_BACKWARD = Operator("norm_backward", ["dx", "dresidual", "dgate", *_SUMMED])
-ADD_BACKWARD = Operator("add_backward", ["dx", "dx_scale"])
-ACTIVATE_BACKWARD = Operator("activate_backward", ["dx", "dup"])
-SOFTMAX_BACKWARD = Operator("softmax_backward", ["dx"])
-CROSS_ENTROPY_BACKWARD = Operator("cross_entropy_backward", ["dlogits"])
-APPLY_ROPE_BACKWARD = Operator("apply_rope_backward", ["dx", *_SUMMED])
-ROPE_BACKWARD = Operator("rope_backward", ["dx"])
-QK_NORM_ROPE_BACKWARD = Operator("qk_norm_rope_backward", ["dq", "dk", *_SUMMED])
-
-untracked_plain_norm = torch.ops.mortar.norm.untracked_plain._op
-
-OPERATORS = {each.name: each for each in list(globals().values()) if isinstance(each, Operator)}
+def _refusal(options: Options, reason: str) -> Exception:
+    return error("invalid_argument", f"{options.operation}: {reason}")

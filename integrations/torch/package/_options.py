@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args
@@ -41,6 +42,9 @@ class Output(NamedTuple):
     dtype: str = "none"
     n: int = 0
 
+    def encoded(self) -> str:
+        return f"{self.name}={self.rule},{self.source},{self.dtype},{self.n}"
+
     def dtype_beside(self, inputs: Sequence[Any]) -> torch.dtype:
         return DTYPES.get(self.dtype) or inputs[self.source].dtype
 
@@ -70,8 +74,12 @@ class Output(NamedTuple):
 def encode(operation: str, values: dict[str, Any], outputs: Sequence[Output]) -> str:
     """A value of None is left at its default."""
     words = [f"{name}={value}" for name, value in values.items() if value is not None]
-    made = [f"{o.name}={o.rule},{o.source},{o.dtype},{o.n}" for o in outputs]
-    return " ".join([operation, *words, *made])
+    return " ".join([operation, *words, *[output.encoded() for output in outputs]])
+
+
+def with_output(text: str, output: Output) -> str:
+    """The same call, with one more output at its end."""
+    return f"{text} {output.encoded()}"
 
 
 def outputs_of(text: str) -> list[Output]:
@@ -79,15 +87,16 @@ def outputs_of(text: str) -> list[Output]:
     return [Output(name, rule, int(i), dtype, int(n)) for name, rule, i, dtype, n in fields]
 
 
-_READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(
-        ("eps", "weight_offset", "scale", "softcap", "label_smoothing", "z_loss"), float
-    ),
-    **dict.fromkeys(("alpha", "x_limit", "activation_limit", "up_limit", "up_offset"), float),
-    **dict.fromkeys(("axis", "rotary_dim", "group_size", "quant.group_size"), int),
-    **dict.fromkeys(("ignore_index", "first_column"), int),
-    **dict.fromkeys(("norm", "shift", "log", "gate_first", "overwrite_logits"), "True".__eq__),
-}
+_NUMBER = re.compile(r"-?(\d+\.\d+|\d(\.\d+)?e[+-]\d+|inf|nan)")
+_INTEGER = re.compile(r"-?\d{1,40}")  # longer rows of digits are data in hexadecimal
+
+
+def _value_of(written: str) -> Any:
+    if written in ("True", "False"):
+        return written == "True"
+    if _INTEGER.fullmatch(written):
+        return int(written)
+    return float(written) if _NUMBER.fullmatch(written) else written
 
 
 class Options:
@@ -98,7 +107,7 @@ class Options:
         self.names = [output.name for output in self.outputs]
         self.operation, *words = text.split()
         pairs = (word.split("=") for word in words if "," not in word)
-        self.values = {name: _READERS.get(name, str)(word) for name, word in pairs}
+        self.values = {name: _value_of(written) for name, written in pairs}
 
     def __getattr__(self, name: str) -> Any:
         return self.values.get(name)
@@ -107,29 +116,8 @@ class Options:
         """These, and the fields of any of them that is a struct."""
         return {k: value for k, value in self.values.items() if k.partition(".")[0] in names}
 
-    def as_quantizer(self) -> str:
-        """A fused call's last stage, as a call of its own."""
-        codes = [each for each in self.outputs if each.name.startswith("quantized.")]
-        renamed = [each._replace(name=each.name.replace("quantized", "out")) for each in codes]
-        return encode(self.operation, self.only("quant"), renamed)
-
-    def before_quantizer(self) -> str:
-        """The rest of it. Its first output is what `float_out` would get."""
-        rest = [
-            each for each in self.outputs if not each.name.startswith(("quantized.", "float_out"))
-        ]
-        values = {
-            k: value for k, value in self.values.items() if not k.startswith(("quant", "out_dtype"))
-        }
-        return encode(
-            self.operation, values, [Output("out", dtype=self.out_dtype or "none"), *rest]
-        )
-
 
 decode = lru_cache(1024)(Options)
-
-SUM = encode("add", {}, [Output("out", source=1)])
-COMBINED = encode("combine_stats", {}, [Output("out", "combined")])
 
 
 def _is_constant(value: Any) -> bool:
@@ -169,10 +157,8 @@ def remembered(describe: Callable[..., str]) -> Callable[..., str]:
 def word(operation: str, name: str, given: Any, words: Any) -> str:
     """`words` is a Literal."""
     if not isinstance(given, str) or given not in get_args(words):
-        choices = ", ".join(map(repr, get_args(words)))
-        raise error(
-            "invalid_argument", f"{operation}: {name} must be one of {choices}, got {given!r}"
-        )
+        expected = f"{name} must be one of {', '.join(map(repr, get_args(words)))}"
+        raise error("invalid_argument", f"{operation}: {expected}, got {given!r}")
     return given
 
 
@@ -201,10 +187,14 @@ def integer(operation: str, name: str, given: Any) -> int:
     return int(_specialised(operator.index(given)))
 
 
+def integer_or_none(operation: str, name: str, given: Any) -> int | None:
+    return None if given is None else integer(operation, name, given)
+
+
 def size(operation: str, name: str, given: Any) -> int | None:
     if given == 0:
         raise error("invalid_shape", f"{operation}: {name} must be positive or None, got 0")
-    return None if given is None else integer(operation, name, given)
+    return integer_or_none(operation, name, given)
 
 
 def float_word(operation: str, dtype: DTypeLike | None, name: str = "out_dtype") -> str:

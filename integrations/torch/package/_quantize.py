@@ -1,6 +1,9 @@
+"""The quantiser: alone, and as the last stage of another operation."""
+
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,13 +12,34 @@ from torch import Tensor
 from mortar import Quant, Quantized
 from mortar._arrays import DTypeLike
 from mortar._errors import error
-from mortar._formats import CODES, NAMED, ScaleLayout, Scheme, scale_dtype
-from mortar._quantize import check_quantized, check_rescalable, require_quantized
+from mortar._formats import (
+    CODES,
+    NAMED,
+    ScaleLayout,
+    Scheme,
+    scale_dtype,
+    scale_shape,
+)
+from mortar._quantize import check_quantized
 
-from ._arguments import as_tensor, check_out_dtype, pair, require_tensor
-from ._calls import call, write
-from ._operators import DEQUANTIZE, QUANTIZE, RESCALE
-from ._options import Output, encode, float_word, integer, real, remembered, size, word
+from ._arguments import as_tensor, pair, require_tensor
+from ._calls import call, register, write
+from ._mesh import Shards, beside_x, widened
+from ._operators import Operator
+from ._options import (
+    PADDED,
+    Options,
+    Output,
+    decode,
+    encode,
+    float_word,
+    integer_or_none,
+    real_or_none,
+    remembered,
+    size,
+    word,
+)
+from ._stats import whole_rows
 
 # Made beforehand, since a compiler can't trace the making of one.
 _PLAIN = {name: Quant(name) for name in CODES} | NAMED
@@ -36,7 +60,7 @@ def settings_of(operation: str, quant: Quant, out: Any) -> tuple[Any, ...]:
     return quant._fields[:6], quant.scale_layout, quant.zero_point_dtype, has
 
 
-def describe_quantizer(
+def _describe_quantizer(
     operation: str, settings: tuple[Any, ...], out_dtype: DTypeLike | None, prefix: str
 ) -> tuple[dict[str, Any], list[Output]]:
     (dtype, scheme, low, high, group_size, eps), layout, zero_point_dtype, has = settings
@@ -46,25 +70,24 @@ def describe_quantizer(
         "quant": "given",
         "quant.dtype": dtype,
         "quant.scheme": word(operation, "scheme", scheme, Scheme),
-        "quant.quant_min": None if low is None else integer(operation, "quant_min", low),
-        "quant.quant_max": None if high is None else integer(operation, "quant_max", high),
+        "quant.quant_min": integer_or_none(operation, "quant_min", low),
+        "quant.quant_max": integer_or_none(operation, "quant_max", high),
         "quant.group_size": group_size,
-        "quant.eps": None if eps is None else real(operation, "eps", eps),
+        "quant.eps": real_or_none(operation, "eps", eps),
         "quant.scale_layout": word(operation, "scale_layout", layout, ScaleLayout),
     }
+    codes = Output(f"{prefix}.values", "dense", 0, dtype)
+    if dtype == "fp4_e2m1":
+        codes = Output(f"{prefix}.values", "pairs", 0, "uint8", 2)
     n, rule = group_size or 0, "groups" if layout == "rows" else layout
+    scale = Output(f"{prefix}.scale", rule, 0, scale_dtype(scheme), n)
     optional = (
         Output(f"{prefix}.zero_point", "groups", 0, zero_point_dtype, n),
         Output(f"{prefix}.code_sums", "groups", 0, "int32", n),
         Output(f"{prefix}.outer_scale", "groups", 0, "f32"),
     )
-    return values, [
-        Output(f"{prefix}.values", "pairs", 0, "uint8", 2)
-        if dtype == "fp4_e2m1"
-        else Output(f"{prefix}.values", "dense", 0, dtype),
-        Output(f"{prefix}.scale", rule, 0, scale_dtype(scheme), n),
-        *(output for output, is_wanted in zip(optional, has, strict=True) if is_wanted),
-    ]
+    others = [output for output, is_wanted in zip(optional, has, strict=True) if is_wanted]
+    return values, [codes, scale, *others]
 
 
 def describe_ending(
@@ -76,18 +99,20 @@ def describe_ending(
     """The options and the first outputs of a call that ends in floats, or in a quantiser."""
     if settings is None:
         return {}, [Output("out", rule, 0, float_word(operation, out_dtype))]
-    return describe_quantizer(operation, settings, out_dtype, "quantized")
+    return _describe_quantizer(operation, settings, out_dtype, "quantized")
 
 
-def float_out_of(operation: str, float_out: Any, out_dtype: DTypeLike | None) -> tuple[str, str]:
-    """What a call's text gains for this last output, and the call's out_dtype."""
+def float_out_of(
+    operation: str, float_out: Any, out_dtype: DTypeLike | None
+) -> tuple[Output, DTypeLike]:
+    """This last output of a call, and the call's out_dtype."""
     dtype = require_tensor(operation, "float_out", float_out).dtype
     name = float_word(operation, dtype, "float_out")
-    return f" float_out=like,0,{name},0", name if out_dtype is None else out_dtype
+    return Output("float_out", dtype=name), name if out_dtype is None else out_dtype
 
 
 def code_outputs(settings: tuple[Any, ...], out: Quantized | None) -> list[Any]:
-    return [None] * (2 + sum(map(bool, settings[-1]))) if out is None else tensors_of(out)
+    return [None] * (2 + sum(map(bool, settings[-1]))) if out is None else _tensors_of(out)
 
 
 def static_parameters(quant: Quant, x: Tensor) -> tuple[Tensor | None, ...]:
@@ -97,7 +122,7 @@ def static_parameters(quant: Quant, x: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(as_tensor(each, torch.float32, x) for each in given)
 
 
-def tensors_of(out: Quantized) -> list[Tensor]:
+def _tensors_of(out: Quantized) -> list[Tensor]:
     optional = out.zero_point, out.code_sums, out.outer_scale
     return [out.values, out.scale, *[each for each in optional if each is not None]]
 
@@ -116,7 +141,7 @@ def as_quantized(results: Sequence[Tensor], quant: Quant, out: Any) -> Quantized
 
 @remembered
 def _describe(operation: str, settings: tuple[Any, ...], out_dtype: DTypeLike | None) -> str:
-    values, outputs = describe_quantizer(operation, settings, out_dtype, "out")
+    values, outputs = _describe_quantizer(operation, settings, out_dtype, "out")
     return encode(operation, values, outputs[1:] if operation == "choose_qparams" else outputs)
 
 
@@ -169,90 +194,112 @@ def quantize(
         inputs = (x, *static_parameters(quant, x), smooth, stats)
     if out is None:
         return as_quantized(call(QUANTIZE, text, *inputs), quant, None)
-    return as_quantized(write(QUANTIZE, text, tensors_of(out), *inputs), quant, out)
+    return as_quantized(write(QUANTIZE, text, _tensors_of(out), *inputs), quant, out)
 
 
-@remembered
-def _describe_dequantize(
-    group_size: int | None, layout: str, is_fp4: bool, dtype: DTypeLike | None
-) -> str:
-    operation = "dequantize"
-    values = {
-        "group_size": size(operation, "group_size", group_size),
-        "scale_layout": word(operation, "scale_layout", layout, ScaleLayout),
-    }
-    out = Output("out", "unpaired" if is_fp4 else "like", 0, float_word(operation, dtype or "f32"))
-    return encode(operation, values, [out])
+# ---- DTensors
 
 
-def dequantize(
-    quantized: Quantized,
-    dtype: DTypeLike | None = None,
-    *,
-    out: Tensor | None = None,
-    out_dtype: DTypeLike | None = None,
-) -> Tensor:
-    """`(values - zero_point) * scale`, by default in f32. `dtype` and `out_dtype` mean the same.
-
-    It has no gradient, so a scale that requires one is refused.
-    """
-    operation = "dequantize"
-    require_quantized(operation, "quantized", quantized)
-    if dtype is not None and out_dtype is not None:
-        raise error("invalid_argument", f"{operation}: one of dtype and out_dtype must be None")
-    wanted, values = out_dtype if dtype is None else dtype, quantized.values
-    given = quantized.scale, quantized.zero_point, quantized.outer_scale
-    scale, zero_point, outer_scale = (as_tensor(each, torch.float32, values) for each in given)
-    has_bytes = require_tensor(operation, "values", values).dtype == torch.uint8
-    is_fp4 = has_bytes and scale is not None and scale.dtype != torch.float32
-    text = _describe_dequantize(quantized.group_size, quantized.scale_layout, is_fp4, wanted)
-    inputs = values, scale, zero_point, None, outer_scale
-    if out is None:
-        return call(DEQUANTIZE, text, *inputs)[0]
-    if wanted is not None:
-        check_out_dtype(operation, out, wanted)
-    return write(DEQUANTIZE, text, [out], *inputs)[0]
+def local_parameters(shards: Shards, group_size: int | None, *given: Any) -> list[Any]:
+    """This rank's part of given scales, zero points and outer scales, cut as x's groups are."""
+    shape = shards.whole.shape
+    ranks = math.prod(shards.mesh.size(i) for i in shards.splitting(-1))
+    if group_size and ranks > 1 and shape[-1] % (group_size * ranks) != 0:
+        expected = f"{shards.name} must have equal shards of whole groups of {group_size}"
+        shards.refuse(f"{expected}, got width {shape[-1]} and placements {shards.whole.placements}")
+    scale, zero_point, outer = given
+    if outer is not None and outer.dim() > 0 and outer.shape[-1] != 1:
+        outer = outer.unsqueeze(-1)
+    operands = beside_x(scale=scale, zero_point=zero_point, outer_scale=outer)
+    groups = scale_shape(shape, group_size or 1)
+    return Shards(shards.operation, 0, (shards.name, shards.whole), *operands, shape=groups).others
 
 
-@remembered
-def _describe_rescale(dtype: DTypeLike | None) -> str:
-    return encode("rescale", {}, [Output("out", dtype=float_word("rescale", dtype or "f32"))])
+def _sharded(
+    o: Options,
+    x: Tensor,
+    quant_scale: Any,
+    quant_zero_point: Any,
+    quant_outer_scale: Any,
+    smooth: Any,
+    stats: Any,
+) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("x", x), ("smooth", smooth, None))
+    shards.refuse_stats(stats)
+    group_size, (smooth,) = o.values.get("quant.group_size"), shards.others
+    static = local_parameters(shards, group_size, quant_scale, quant_zero_point, quant_outer_scale)
+    splitting = shards.splitting(-1)
+    if splitting and quant_outer_scale is None and "out.outer_scale" in o.names:
+        shards.refuse("outer_scale must be given for rows that are split, got None", "unsupported")
+    if splitting and quant_scale is None and not group_size:
+        values = {"kind": "range", "axis": -1, "out_dtype": o.out_dtype}
+        stats = whole_rows(shards, shards.x, values, smooth=smooth)
+    results = list(QUANTIZE(o.text, widened(shards.x), *static, widened(smooth), stats))
+    if o.names[-1] == "out.code_sums" and shards.x.shape[-1] == 0:
+        results[-1] = torch.zeros_like(results[-1])
+    return shards.outputs(o, results, splitting, summed="out.code_sums")
 
 
-def rescale(
-    product: Tensor,
-    x: Quantized,
-    weight_scale: Tensor | float,
-    *,
-    weight_sums: Tensor | None = None,
-    weight_zero_point: Tensor | float | None = None,
-    bias: Tensor | None = None,
-    out: Tensor | None = None,
-    out_dtype: DTypeLike | None = None,
-) -> Tensor:
-    """Turns the int32 product of x's codes with a weight's into floats, by default f32.
+# ---- The operators
 
-    x has one scale for each row, and the rest broadcast to the product. A zero point of x needs
-    `weight_sums`, the sum of each column's codes. One of the weight needs x's `code_sums`. Both
-    scales and the bias get gradients.
-    """
-    check_rescalable(x)
-    given = x.scale, x.zero_point, weight_scale, weight_zero_point
-    scale, zero, factor, weight_zero = (as_tensor(each, torch.float32, product) for each in given)
-    inputs = (
-        product,
-        x.values,
-        scale,
-        zero,
-        x.code_sums,
-        None,
-        factor,
-        weight_sums,
-        weight_zero,
-        bias,
-    )
-    if out is None:
-        return call(RESCALE, _describe_rescale(out_dtype), *inputs)[0]
-    if out_dtype is not None:
-        check_out_dtype("rescale", out, out_dtype)
-    return write(RESCALE, _describe_rescale(out_dtype), [out], *inputs)[0]
+
+class _Quantizer(Operator):
+    def vmap_new(self, info: Any, axes: Any, text: str, *inputs: Any) -> tuple[Any, list[int]]:
+        """With x alone, the batch is just more rows."""
+        x, *others = inputs
+        is_padded = any(output.rule in PADDED for output in decode(text).outputs)
+        if is_padded or any(each is not None for each in others):
+            return super().vmap_new(info, axes, text, *inputs)
+        results = self.new(text, x.movedim(axes[1], 0))
+        return results, [0] * len(results)
+
+
+QUANTIZE = register(_Quantizer("quantize", sharded=_sharded))
+
+_OF_QUANTIZER = ("quant_scale", "quant_zero_point", "quant_outer_scale", "smooth")
+
+
+class QuantizingOperator(Operator):
+    """It may end in the quantiser, which its formula and its rule for DTensors can pass over."""
+
+    def by_formula(self, text: str, *inputs: Any) -> list[Tensor]:
+        o, given = decode(text), self.named(inputs)
+        if o.quant:
+            return _apart(o, given, super().by_formula, QUANTIZE.new)
+        _refuse_without_quant(o, given)
+        return super().by_formula(text, *inputs)
+
+    def on_shards(self, text: str, *inputs: Any) -> list[Tensor]:
+        """A static scale may have to be cut, or a range exchanged. The quantiser sees to both."""
+        o, given = decode(text), self.named(inputs)
+        if not o.quant:
+            _refuse_without_quant(o, given)
+            return super().on_shards(text, *inputs)
+        splitting = Shards(o.operation, 0, ("x", given["x"])).splitting(o.values.get("axis", -1))
+        if splitting or any(given[name] is not None for name in _OF_QUANTIZER):
+            return _apart(o, given, super().on_shards, QUANTIZE.on_shards)
+        return super().on_shards(text, *inputs)
+
+
+def _refuse_without_quant(o: Options, given: dict[str, Any]) -> None:
+    if given["smooth"] is not None or "float_out" in o.names:
+        expected = "smooth and float_out must go with quant"
+        raise error("invalid_argument", f"{o.operation}: {expected}, got none")
+
+
+def _apart(
+    o: Options, given: dict[str, Any], first: Callable[..., Any], then: Callable[..., Any]
+) -> list[Tensor]:
+    """A call with `quant`, as two: its own work in floats, and then the quantiser."""
+    own = {k: value for k, value in o.values.items() if not k.startswith(("quant", "out_dtype"))}
+    floats = Output("out", dtype=o.out_dtype or "none")
+    others = [each for each in o.outputs if not each.name.startswith(("quantized.", "float_out"))]
+    inputs = given | dict.fromkeys(_OF_QUANTIZER)
+    y, *rest = first(encode(o.operation, own, [floats, *others]), *inputs.values())
+
+    codes = [each for each in o.outputs if each.name.startswith("quantized.")]
+    renamed = [each._replace(name=each.name.replace("quantized", "out")) for each in codes]
+    tensors = y, *(given[name] for name in _OF_QUANTIZER)
+    detached = (None if each is None else each.detach() for each in tensors)
+    quantized = then(encode(o.operation, o.only("quant"), renamed), *detached)
+    return [*quantized, *rest, *([y] if "float_out" in o.names else [])]

@@ -16,11 +16,14 @@ from mortar._rope import Layout, Pairing, Table
 from mortar._stats import StatsKind
 
 from . import _norms, _quantize, _rope, _stats
+from ._add import add
+from ._apply_rope import apply_rope
 from ._calls import write
-from ._formulas import spectrum_of
+from ._dequantize import dequantize
 from ._operators import OPERATORS, TRANSFORMS, library
 from ._options import DTYPES, Output, encode
 from ._patch import patch_module, patch_when_restored
+from ._qkv import qk_norm_rope
 
 # ---- Exported programs. Each operator becomes today's call, and so gets its gradient.
 
@@ -38,7 +41,7 @@ _WORDS: dict[str, Any] = {
 
 @lru_cache(64)
 def _rope_of(text: str) -> _rope.Rope:
-    return _rope.Rope.from_frequencies(**spectrum_of(text)._asdict())
+    return _rope.Rope.from_frequencies(**_rope.spectrum_of(text)._asdict())
 
 
 def _quantizer(
@@ -88,7 +91,7 @@ def _quantize_into(x: Tensor, smooth: Any, stats: Any, **named: Any) -> None:
 
 
 def _dequantize_into(group_size: int, out: Tensor, **named: Any) -> None:
-    _quantize.dequantize(Quantized(group_size=group_size or None, **named), out=out)
+    dequantize(Quantized(group_size=group_size or None, **named), out=out)
 
 
 def _partial_stats_into(kind: str, rounded_to: Any, **named: Any) -> None:
@@ -97,7 +100,7 @@ def _partial_stats_into(kind: str, rounded_to: Any, **named: Any) -> None:
 
 
 def _apply_rope(rotary_dim: int, **named: Any) -> Tensor:
-    return _rope.apply_rope(rotary_dim=rotary_dim or None, **named)
+    return apply_rope(rotary_dim=rotary_dim or None, **named)
 
 
 def _apply_rope_qk(
@@ -105,30 +108,27 @@ def _apply_rope_qk(
 ) -> Any:
     width = cos.shape[-1] * (2 if named["table"] == "pair" else 1)
     tables = cos.unsqueeze(head_axis), sin.unsqueeze(head_axis)
-    return tuple(_rope.apply_rope(x, *tables, rotary_dim=width, **named) for x in (q, k))
+    return tuple(apply_rope(x, *tables, rotary_dim=width, **named) for x in (q, k))
 
 
 def _rotate(
     x: Tensor, positions: Tensor, rope: _rope.Rope, shift: bool, rounding: Any, **named: Any
 ) -> Tensor:
-    return (
-        rope.shift(x, positions, **named)
-        if shift
-        else rope(x, positions, rounding=rounding, **named)
-    )
+    if shift:
+        return rope.shift(x, positions, **named)
+    return rope(x, positions, rounding=rounding, **named)
 
 
 def _tables_into(
     positions: Tensor, rope: _rope.Rope, table: Table, cos: Tensor, sin: Tensor
 ) -> None:
-    for given, made in zip(
-        (cos, sin), rope.tables(positions, table=table, dtype=cos.dtype), strict=True
-    ):
+    tables = rope.tables(positions, table=table, dtype=cos.dtype)
+    for given, made in zip((cos, sin), tables, strict=True):
         given.copy_(made)
 
 
 def _qk_norm_rope_into(q_out: Tensor, k_out: Tensor, **named: Any) -> None:
-    _rope.qk_norm_rope(out=(q_out, k_out), **named)
+    qk_norm_rope(out=(q_out, k_out), **named)
 
 
 def _backward_into(name: str, **named: Any) -> None:
@@ -159,10 +159,10 @@ _ONE, _TWO, _OUT = "Tensor", "(Tensor, Tensor)", "Tensor(o!) out"
 _TWINS: dict[str, tuple[str, str, Callable[..., Any]]] = {
     "norm": (f"Tensor x, {_NORM}, int out_dtype", _ONE, _norm),
     "add_norm": (f"Tensor x, Tensor residual, {_NORM}, int out_dtype", _TWO, _norm),
-    "add": ("Tensor x, Tensor residual", _ONE, _norms.add),
+    "add": ("Tensor x, Tensor residual", _ONE, add),
     "apply_rope": (f"{_TABLES}, int out_dtype", _ONE, _apply_rope),
     "rope": (f"{_POSITIONS}, int out_dtype", _ONE, _rotate),
-    "qk_norm_rope": (f"{_QK}, int out_dtype", _TWO, _rope.qk_norm_rope),
+    "qk_norm_rope": (f"{_QK}, int out_dtype", _TWO, qk_norm_rope),
 }
 _WRITERS: dict[str, tuple[str, Callable[..., Any]]] = {
     "norm": (
@@ -170,7 +170,7 @@ _WRITERS: dict[str, tuple[str, Callable[..., Any]]] = {
         Tensor(r!)? residual_out, Tensor(m!)? mean, Tensor(i!)? inv_std, {_QUANT}""",
         _norm_into,
     ),
-    "add": (f"Tensor x, Tensor residual, {_OUT}", _norms.add),
+    "add": (f"Tensor x, Tensor residual, {_OUT}", add),
     "partial_stats": (
         f"Tensor x, int kind, int axis, Tensor? smooth, int rounded_to, {_OUT}",
         _partial_stats_into,
@@ -210,18 +210,17 @@ def _names(parameters: str) -> list[str]:
     return [each.split()[-1] for each in parameters.split(",")]
 
 
+def _today(name: str, value: Any) -> Any:
+    if name == "rope":
+        return _rope_of(value)
+    return _WORDS[name][value] if name in _WORDS else value
+
+
 def _define(name: str, parameters: str, returns: str, function: Callable[..., Any]) -> None:
     names = _names(parameters)
 
     def run(*arguments: Any) -> Any:
-        named = {
-            key: _rope_of(value)
-            if key == "rope"
-            else _WORDS[key][value]
-            if key in _WORDS
-            else value
-            for key, value in zip(names, arguments, strict=True)
-        }
+        named = {key: _today(key, value) for key, value in zip(names, arguments, strict=True)}
         result = function(**named)
         return None if returns == "()" else result
 

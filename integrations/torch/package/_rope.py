@@ -1,83 +1,41 @@
+"""RoPE from positions."""
+
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any, get_args
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import mortar
 from mortar._arrays import DTypeLike
 from mortar._errors import error
-from mortar._norms import NormRounding
-from mortar._rope import Layout, Pairing, RopeRounding, Table
+from mortar._rope import Angles, Layout, Pairing, RopeRounding, Table
 
-from ._arguments import as_indices, as_tensor, check_out_dtype, pair, require_tensor
-from ._calls import call, write
-from ._operators import APPLY_ROPE, QK_NORM_ROPE, ROPE, TABLES, WRITE_CACHE, Operator
-from ._options import Output, encode, float_word, real, remembered, size, word
-
-_MODES = get_args(Pairing)
-
-
-def _rotate(operator: Operator, text: str, out: Any, out_dtype: Any, *inputs: Any) -> Tensor:
-    if out is None:
-        return call(operator, text, *inputs)[0]
-    if out_dtype is not None:
-        check_out_dtype(text.split()[0], out, out_dtype)
-    return write(operator, text, [out], *inputs)[0]
-
-
-@remembered
-def describe_tables(
-    operation: str,
-    pairing: Pairing,
-    table: Table,
-    rotary_dim: int | None,
-    rounding: RopeRounding,
-    out_dtype: DTypeLike | None,
-    rule: str = "like",
-) -> str:
-    values = {
-        "pairing": word(operation, "pairing", pairing, Pairing),
-        "table": word(operation, "table", table, Table),
-        "rotary_dim": size(operation, "rotary_dim", rotary_dim),
-        "rounding": word(operation, "rounding", rounding, RopeRounding),
-    }
-    return encode(operation, values, [Output("out", rule, 0, float_word(operation, out_dtype))])
-
-
-def apply_rope(
-    x: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    *,
-    pairing: Pairing = "half",
-    table: Table = "column",
-    rotary_dim: int | None = None,
-    position_ids: Tensor | Sequence[int] | None = None,
-    rounding: RopeRounding = "once",
-    out: Tensor | None = None,
-    out_dtype: DTypeLike | None = None,
-) -> Tensor:
-    """Rotates the first `rotary_dim` columns of each head by given tables, and copies the rest.
-
-    The tables have an entry per rotated column, or per pair, and broadcast against x's leading
-    axes. With `position_ids` they are `[positions, width]`, and the ids broadcast instead.
-    `rounding="each_step"` rounds the tables and both products to x's dtype, as transformers does.
-    x and both tables get gradients.
-    """
-    text = describe_tables("apply_rope", pairing, table, rotary_dim, rounding, out_dtype)
-    return _rotate(APPLY_ROPE, text, out, out_dtype, x, cos, sin, as_indices(position_ids))
-
-
-def rotary_position_embedding(x: Tensor, cos: Tensor, sin: Tensor, mode: int = 0) -> Tensor:
-    """RoPE with Ascend's modes: 0 is half, 1 interleave, 2 quarter and 3 interleave-half."""
-    operation = "rotary_position_embedding"
-    if mode not in range(len(_MODES)):
-        raise error("invalid_argument", f"{operation}: mode must be from 0 to 3, got {mode!r}")
-    text = describe_tables(operation, _MODES[mode], "column", None, "once", None)
-    return call(APPLY_ROPE, text, x, cos, sin)[0]
+from ._apply_rope import Rotation, joined
+from ._arguments import as_indices, as_tensor, require_tensor
+from ._autograd import (
+    OneCall,
+    apply_of,
+    plan,
+)
+from ._calls import call, register, write_one
+from ._formulas import Results, wide
+from ._mesh import Operand, Shards
+from ._operators import Operator
+from ._options import (
+    Options,
+    Output,
+    encode,
+    float_word,
+    remembered,
+    size,
+    word,
+)
 
 
 @remembered
@@ -119,7 +77,9 @@ class Rope(mortar.Rope):
     ) -> Tensor:
         """Positions are `[S]` or `[B, S]`, after the position axis where `num_axes` is above 1."""
         text = _describe_positions("rope", self._traits[0], layout, rounding, out_dtype)
-        return _rotate(ROPE, text, out, out_dtype, x, as_indices(positions))
+        if out is None:
+            return call(ROPE, text, x, as_indices(positions))[0]
+        return write_one(ROPE, text, out, out_dtype, x, as_indices(positions))
 
     def shift(
         self,
@@ -136,10 +96,11 @@ class Rope(mortar.Rope):
             # A shape that makes no sense is left for the call to refuse.
             sizes = dict(zip(layout, require_tensor("shift", "x", x).shape, strict=False))
             tokens, num_axes = sizes.get("s", sizes.get("t", 1)), self._traits[2]
-            delta = as_tensor(delta, torch.int64, x).expand(
-                (num_axes, tokens) if num_axes > 1 else (tokens,)
-            )
-        return _rotate(ROPE, text, out, out_dtype, x, as_indices(delta))
+            shape = (num_axes, tokens) if num_axes > 1 else (tokens,)
+            delta = as_tensor(delta, torch.int64, x).expand(shape)
+        if out is None:
+            return call(ROPE, text, x, as_indices(delta))[0]
+        return write_one(ROPE, text, out, out_dtype, x, as_indices(delta))
 
     def tables(
         self,
@@ -154,109 +115,114 @@ class Rope(mortar.Rope):
         return cos, sin
 
 
-@remembered
-def _describe_heads(options: tuple[Any, ...], has_k_cache: bool, has_v_cache: bool) -> str:
-    operation = "qk_norm_rope"
-    rope, norm, eps, weight_offset, layout, norm_rounding, rope_rounding, out_dtype = options
-    values = {
-        "norm": bool(norm),
-        "eps": real(operation, "eps", eps),
-        "weight_offset": real(operation, "weight_offset", weight_offset),
-        "layout": word(operation, "layout", layout, Layout),
-        "norm_rounding": word(operation, "norm_rounding", norm_rounding, NormRounding),
-        "rope_rounding": word(operation, "rope_rounding", rope_rounding, RopeRounding),
-        "rope": rope,
-    }
-    dtype = float_word(operation, out_dtype)
-    caches = ["k_cache"] * has_k_cache + ["v_cache"] * has_v_cache
-    heads = [Output("q_out", "like", 0, dtype), Output("k_out", "like", 1, dtype)]
-    return encode(operation, values, heads + [Output(name, "given") for name in caches])
+# ---- Formulas
 
 
-def qk_norm_rope(
-    q: Tensor,
-    k: Tensor,
-    rope: mortar.Rope,
-    positions: Tensor | Sequence[int],
-    *,
-    norm: bool = True,
-    q_weight: Tensor | None = None,
-    k_weight: Tensor | None = None,
-    eps: float = 1e-6,
-    weight_offset: float = 0.0,
-    layout: Layout = "bshd",
-    norm_rounding: NormRounding = "once",
-    rope_rounding: RopeRounding = "once",
-    v: Tensor | None = None,
-    k_cache: Tensor | None = None,
-    v_cache: Tensor | None = None,
-    slots: Tensor | Sequence[int] | None = None,
-    k_scale: Tensor | float | None = None,
-    v_scale: Tensor | float | None = None,
-    out: tuple[Tensor, Tensor] | None = None,
-    out_dtype: DTypeLike | None = None,
-) -> tuple[Tensor, Tensor]:
-    """RMSNorm over each head of q and k, then `rope`, then k and v into their caches, in one pass.
+class Spectrum(NamedTuple):
+    """The arguments of `Rope.from_frequencies`."""
 
-    q, k and the weights get gradients. Caches are for inference, on local tensors, and are
-    `[blocks, block_size, heads, dim]`. Each token has a slot, `block * block_size + offset`, or -1
-    for padding. An fp8 or int8 cache holds values over their scale. `out=(q, k)` is in place.
-    """
-    operation = "qk_norm_rope"
-    if not isinstance(rope, mortar.Rope):
-        raise error(
-            "invalid_argument", f"{operation}: rope must be a Rope, got {type(rope).__name__}"
-        )
-    options = (
-        rope._traits[0],
-        norm,
-        eps,
-        weight_offset,
-        layout,
-        norm_rounding,
-        rope_rounding,
-        out_dtype,
-    )
-    text = _describe_heads(options, k_cache is not None, v_cache is not None)
-    inputs = q, k, as_indices(positions), q_weight, k_weight
-    if out is None and v is k_cache is v_cache is slots is k_scale is v_scale is None:
-        results = call(QK_NORM_ROPE, text, *inputs)
-        return results[0], results[1]
-    outputs = [*pair(operation, out, "q, k")]
-    for given in outputs if out_dtype is not None else ():
-        check_out_dtype(operation, given, out_dtype)
-    outputs += [cache for cache in (k_cache, v_cache) if cache is not None]
-    scales = as_tensor(k_scale, torch.float32, q), as_tensor(v_scale, torch.float32, q)
-    results = write(QK_NORM_ROPE, text, outputs, *inputs, v, as_indices(slots), *scales)
-    return results[0], results[1]
+    head_dim: int
+    frequencies: list[float]
+    axes: list[int]
+    num_axes: int
+    gain: float
+    pairing: Pairing
+    angles: Angles
 
 
-@remembered
-def _describe_caches(layout: str, has_v_cache: bool) -> str:
-    values = {"layout": word("write_cache", "layout", layout, Layout)}
-    caches = ["k_cache"] + ["v_cache"] * has_v_cache
-    return encode("write_cache", values, [Output(name, "given") for name in caches])
+@lru_cache(64)
+def spectrum_of(text: str) -> Spectrum:
+    numbers = np.frombuffer(bytes.fromhex(text), ">f8").tolist()
+    head_dim, pairing, angles, num_axes, gain, *rest = numbers
+    frequencies, axes = rest[: len(rest) // 2], list(map(int, rest[len(rest) // 2 :]))
+    words = get_args(Pairing)[int(pairing)], get_args(Angles)[int(angles)]
+    return Spectrum(int(head_dim), frequencies, axes, int(num_axes), gain, *words)
 
 
-def write_cache(
-    k: Tensor,
-    v: Tensor | None,
-    *,
-    k_cache: Tensor,
-    v_cache: Tensor | None,
-    slots: Tensor | Sequence[int],
-    k_scale: Tensor | float | None = None,
-    v_scale: Tensor | float | None = None,
-    layout: Layout = "bshd",
-) -> None:
-    """Copies each token's k and v to its slot, as `qk_norm_rope` ends by doing.
+def _cos_sin(o: Options, positions: Tensor) -> tuple[Tensor, Tensor]:
+    """With an entry per pair."""
+    rope = spectrum_of(o.rope)
+    along = positions.movedim(0, -1)[..., rope.axes] if rope.num_axes > 1 else positions[..., None]
+    dtype = torch.float64 if rope.angles == "exact" else torch.float32
+    angles = along.to(dtype) * torch.tensor(rope.frequencies, dtype=dtype, device=along.device)
+    reduced, gain = wide(angles.double() % math.tau), 1 if o.shift else rope.gain
+    return gain * reduced.cos(), gain * reduced.sin()
 
-    It is for inference in layers without RoPE, on local tensors. v and its cache may both be None.
-    """
-    caches = [
-        require_tensor("write_cache", "k_cache", k_cache),
-        *([] if v_cache is None else [v_cache]),
-    ]
-    scales = as_tensor(k_scale, torch.float32, k), as_tensor(v_scale, torch.float32, k)
-    text = _describe_caches(layout, v_cache is not None)
-    write(WRITE_CACHE, text, caches, k, v, as_indices(slots), *scales)
+
+def from_positions(o: Options, x: Tensor, positions: Tensor) -> Rotation:
+    def lined_up(table: Tensor) -> Tensor:
+        by_batch = table if table.dim() == 3 or o.layout == "thd" else table[None]
+        tokens = by_batch.transpose(0, 1) if o.layout == "sbhd" else by_batch
+        return tokens.unsqueeze(o.layout.index("h"))
+
+    rope = spectrum_of(o.rope)
+    if x.dim() != len(o.layout) or x.shape[-1] != rope.head_dim:
+        expected = f"each tensor must be {o.layout} with heads of {rope.head_dim}"
+        raise error("invalid_shape", f"{o.operation}: {expected}, got shape {tuple(x.shape)}")
+    cos, sin = map(lined_up, _cos_sin(o, positions))
+    # A shift takes an earlier output, whose columns have been moved already.
+    return Rotation(cos, sin, rope.pairing.removeprefix("interleave_" if o.shift else ""), "pair")
+
+
+def _formula(o: Options, x: Tensor, positions: Tensor) -> Results:
+    return {"out": from_positions(o, x, positions).forward(x, o.rounding)}
+
+
+def _backward_formula(o: Options, dy: Tensor, positions: Tensor) -> Results:
+    return {"dx": from_positions(o, dy, positions).backward(dy)}
+
+
+def _tables_formula(o: Options, positions: Tensor) -> Results:
+    cos, sin = _cos_sin(o, positions)
+    if o.table == "column":
+        written = spectrum_of(o.rope).pairing.removeprefix("interleave_")
+        cos, sin = joined(cos, cos, written), joined(sin, sin, written)
+    return {"cos": cos, "sin": sin}
+
+
+# ---- Autograd
+
+
+class _Rotate(OneCall):
+    @staticmethod
+    def forward(ctx: Any, text: str, x: Tensor, positions: Tensor) -> Any:
+        results = ROPE.untracked_new(text, x, positions)
+        ctx.save_for_backward(positions)
+        ctx.plan = plan(ROPE_BACKWARD, text, None, ("dx", "dy", x.dtype), None)
+        return tuple(results)
+
+
+# ---- DTensors
+
+
+def positions_operand(o: Options, positions: Tensor) -> Operand:
+    """They are [S] or [B, S], after the position axis if there is one."""
+    given = positions.dim() - (1 if spectrum_of(o.rope).num_axes > 1 else 0)
+    tokens = [o.layout.find("b"), max(o.layout.find("s"), 0)][-given:] if given > 0 else []
+    axes = [-1] * (positions.dim() - len(tokens)) + tokens
+    return "delta" if o.shift else "positions", positions, axes
+
+
+def _sharded(o: Options, x: Tensor, positions: Tensor) -> list[Tensor]:
+    shards = Shards(o.operation, 1, ("x", x), positions_operand(o, positions))
+    return [shards.like_x(*ROPE(o.text, shards.x, *shards.others))]
+
+
+def _tables_sharded(o: Options, positions: Any) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("positions", positions))
+    skipped = 1 if spectrum_of(o.rope).num_axes > 1 else 0
+    moved = {i: positions.placements[i].dim - skipped for i in shards.splitting(0)}
+    if any(axis < 0 for axis in moved.values()):
+        expected = "positions must have its first axis replicated"
+        shards.refuse(f"{expected}, got placements {positions.placements}")
+    shape = o.outputs[0].shape_beside(positions.shape)
+    return [shards.placed(each, shape, moved) for each in TABLES(o.text, shards.x)]
+
+
+# ---- The operators
+
+ROPE = register(
+    Operator("rope", ["out"], formula=_formula, with_gradient=apply_of(_Rotate), sharded=_sharded)
+)
+ROPE_BACKWARD = register(Operator("rope_backward", ["dx"], formula=_backward_formula))
+TABLES = register(Operator("tables", formula=_tables_formula, sharded=_tables_sharded))

@@ -1,23 +1,42 @@
+"""Softmax, and its logarithm."""
+
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from torch import Tensor
+from torch.autograd import Function
 
 from mortar._arrays import DTypeLike
-from mortar._errors import error
 
-from ._arguments import as_indices, check_out_dtype
-from ._calls import call, write
-from ._operators import CROSS_ENTROPY, SOFTMAX
-from ._options import Output, encode, float_word, integer, real, real_or_none, remembered, word
-
-Reduction: TypeAlias = Literal["mean", "sum", "none"]
+from ._autograd import (
+    OneCall,
+    apply_of,
+    backward_text,
+    dense,
+    plan,
+    refuse_stats,
+)
+from ._calls import call, register, write_one
+from ._formulas import Results, refuse_split, wide
+from ._mesh import Shards, cut_back, widened
+from ._operators import Operator
+from ._options import (
+    WORDS,
+    Options,
+    Output,
+    encode,
+    float_word,
+    real,
+    remembered,
+)
+from ._stats import whole_rows
 
 
 @remembered
-def _describe_softmax(scale: float, log: bool, out_dtype: DTypeLike | None) -> str:
+def _describe(scale: float, log: bool, out_dtype: DTypeLike | None) -> str:
     values = {"scale": real("softmax", "scale", scale), "log": bool(log)}
     return encode("softmax", values, [Output("out", dtype=float_word("softmax", out_dtype))])
 
@@ -35,76 +54,85 @@ def softmax(
 
     `out` and `stats`, the combined statistics of a split row, are refused beside a gradient.
     """
-    text, inputs = _describe_softmax(scale, log, out_dtype), (x,) if stats is None else (x, stats)
+    text, inputs = _describe(scale, log, out_dtype), (x,) if stats is None else (x, stats)
     if out is None:
         return call(SOFTMAX, text, *inputs)[0]
-    if out_dtype is not None:
-        check_out_dtype("softmax", out, out_dtype)
-    return write(SOFTMAX, text, [out], *inputs)[0]
+    return write_one(SOFTMAX, text, out, out_dtype, *inputs)
 
 
-@remembered
-def describe_loss(
-    operation: str,
-    options: tuple[Any, ...],
-    first_column: int | None = None,
-    overwrite_logits: bool = False,
-) -> str:
-    ignore_index, label_smoothing, scale, softcap, z_loss = options
-    values = {
-        "ignore_index": integer(operation, "ignore_index", ignore_index),
-        "label_smoothing": real(operation, "label_smoothing", label_smoothing),
-        "scale": real(operation, "scale", scale),
-        "softcap": real_or_none(operation, "softcap", softcap),
-        "z_loss": real(operation, "z_loss", z_loss),
-        "first_column": None
-        if first_column is None
-        else integer(operation, "first_column", first_column),
-        "overwrite_logits": bool(overwrite_logits),
-    }
-    return encode(operation, values, [Output("out", "per_row", 0, "f32")])
+# ---- Formulas
 
 
-def reduced(losses: Tensor, targets: Tensor, ignore_index: int, reduction: Reduction) -> Tensor:
-    if reduction == "none":
-        return losses
-    return losses.sum() if reduction == "sum" else losses.sum() / (targets != ignore_index).sum()
+def _formula(o: Options, x: Tensor, stats: Any) -> Results:
+    refuse_split(o, stats)
+    z = wide(x) * o.scale
+    return {"out": z.log_softmax(-1) if o.log else z.softmax(-1)}
 
 
-def cross_entropy(
-    logits: Tensor,
-    targets: Tensor | Sequence[int],
-    *,
-    reduction: Reduction = "mean",
-    ignore_index: int = -100,
-    label_smoothing: float = 0.0,
-    scale: float = 1.0,
-    softcap: float | None = None,
-    z_loss: float = 0.0,
-    overwrite_logits: bool = False,
-    stats: Tensor | None = None,
-    first_column: int | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The f32 loss of `logits`, whose last axis counts the classes. It makes no copy of them.
+def _backward_formula(o: Options, dy: Tensor, y: Tensor, row_sums: Any) -> Results:
+    refuse_split(o, row_sums, is_split="row_sums_out" in o.names)
+    dy, y = wide(dy), wide(y)
+    if o.log:
+        return {"dx": o.scale * (dy - y.exp() * dy.sum(-1, keepdim=True))}
+    return {"dx": o.scale * y * (dy - (dy * y).sum(-1, keepdim=True))}
 
-    They are scaled, and then capped as `softcap * tanh(z / softcap)`. The mean is over the rows
-    whose target is not `ignore_index`. With `overwrite_logits`, the backward pass may put the
-    gradient in their place. For a split vocabulary, pass a DTensor, or else the combined `stats`
-    and this shard's `first_column`.
-    """
-    operation, indices = "cross_entropy", as_indices(targets)
-    if reduction not in ("mean", "sum", "none"):
-        word(operation, "reduction", reduction, Reduction)
-    if first_column is not None and stats is None:
-        raise error("invalid_argument", f"{operation}: first_column must go with stats, got none")
-    options = ignore_index, label_smoothing, scale, softcap, z_loss
-    text = describe_loss(operation, options, first_column, overwrite_logits)
-    if out is None:
-        (losses,) = call(CROSS_ENTROPY, text, logits, indices, stats)
-        return reduced(losses, indices, ignore_index, reduction)
-    if reduction != "none":
-        raise error(
-            "invalid_argument", f"{operation}: out must go with reduction 'none', got {reduction!r}"
-        )
-    return write(CROSS_ENTROPY, text, [out], logits, indices, stats)[0]
+
+# ---- Autograd
+
+
+class _Softmax(OneCall):
+    @staticmethod
+    def forward(ctx: Any, text: str, x: Tensor) -> Any:
+        (y,) = SOFTMAX.untracked_new(text, x)
+        ctx.save_for_backward(y)
+        ctx.plan = plan(SOFTMAX_BACKWARD, text, None, ("dx", "y", x.dtype))
+        return (y,)
+
+
+_softmax = apply_of(_Softmax)
+
+
+def _with_gradient(text: str, x: Tensor, stats: Any = None) -> Any:
+    refuse_stats(text, stats)
+    return _softmax(text, x)
+
+
+# ---- DTensors
+
+
+class _SplitSoftmax(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, text: str, add_up: Callable[[Tensor], Tensor], x: Tensor, stats: Tensor
+    ) -> Any:
+        y = cut_back(SOFTMAX(text, widened(x), stats)[0], x)
+        ctx.save_for_backward(y)
+        ctx.text, ctx.add_up, ctx.dtype = text, add_up, x.dtype
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        inputs = [widened(each) for each in (dense(dy), *ctx.saved_tensors)]
+        first = backward_text(ctx.text, [Output("row_sums_out", "groups", 0, "f32")])
+        row_sums = ctx.add_up(*SOFTMAX_BACKWARD(first, *inputs))
+        second = backward_text(ctx.text, [Output("dx", "like", 1, WORDS[ctx.dtype])])
+        (dx,) = SOFTMAX_BACKWARD(second, *inputs, row_sums)
+        return None, None, cut_back(dx, dy), None
+
+
+def _sharded(o: Options, x: Tensor, stats: Any) -> list[Tensor]:
+    shards = Shards(o.operation, 0, ("x", x))
+    shards.refuse_stats(stats)
+    if not (splitting := shards.splitting(-1)):
+        return [shards.like_x(*SOFTMAX(o.text, shards.x))]
+    stats = whole_rows(shards, shards.x, {"kind": "softmax", "axis": -1, "scale": o.scale})
+    add_up = partial(shards.all_reduce, mesh_axes=splitting)
+    return [shards.like_x(_SplitSoftmax.apply(o.text, add_up, shards.x, stats))]
+
+
+# ---- The operators
+
+SOFTMAX = register(
+    Operator("softmax", ["out"], formula=_formula, with_gradient=_with_gradient, sharded=_sharded)
+)
+SOFTMAX_BACKWARD = register(Operator("softmax_backward", ["dx"], formula=_backward_formula))

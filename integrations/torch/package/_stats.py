@@ -1,7 +1,8 @@
-"""For rows that are split between ranks."""
+"""Statistics of rows that are split between ranks."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +10,16 @@ import torch
 from torch import Tensor
 
 from mortar._arrays import DTypeLike
+from mortar._core import STATS_WIDTH
 from mortar._errors import error
 from mortar._stats import StatsKind
 
 from ._arguments import as_indices, require_tensor
-from ._calls import call, write
-from ._operators import COMBINE_STATS, PARTIAL_STATS
+from ._calls import call, register, write
+from ._mesh import Shards
+from ._operators import Operator
 from ._options import (
-    COMBINED,
+    Options,
     Output,
     encode,
     float_word,
@@ -26,6 +29,8 @@ from ._options import (
     remembered,
     word,
 )
+
+_COMBINED = encode("combine_stats", {}, [Output("out", "combined")])
 
 
 @remembered
@@ -85,5 +90,30 @@ def combine_stats(parts: Tensor | Sequence[Tensor], *, out: Tensor | None = None
             raise error("invalid_shape", f"combine_stats: {expected}, got {shapes}")
         stacked = torch.stack(list(parts))
     if out is None:
-        return call(COMBINE_STATS, COMBINED, stacked)[0]
-    return write(COMBINE_STATS, COMBINED, [out], stacked)[0]
+        return call(COMBINE_STATS, _COMBINED, stacked)[0]
+    return write(COMBINE_STATS, _COMBINED, [out], stacked)[0]
+
+
+# ---- DTensors
+
+
+def whole_rows(shards: Shards, x: Tensor, values: dict[str, Any], **others: Any) -> Tensor:
+    """The combined statistics. Uneven shards may leave a rank none of the row."""
+    axis = values["axis"]
+    if math.prod(x.shape[axis:]) > 0:
+        text = encode(shards.operation, values, [Output("out", "record", 0, "f32", axis)])
+        (own,) = PARTIAL_STATS(text, *PARTIAL_STATS.ordered(x=x, **others))
+    else:
+        own = x.new_zeros((*x.shape[:axis], STATS_WIDTH), dtype=torch.float32)
+    return COMBINE_STATS(_COMBINED, shards.all_gather(own, shards.splitting(axis)))[0]
+
+
+def _refuse_shards(o: Options, **_: Any) -> list[Tensor]:
+    expected = "tensors must be local, as the operations exchange a DTensor's statistics themselves"
+    raise error("invalid_argument", f"{o.operation}: {expected}, got a DTensor")
+
+
+# ---- The operators
+
+PARTIAL_STATS = register(Operator("partial_stats", sharded=_refuse_shards))
+COMBINE_STATS = register(Operator("combine_stats", sharded=_refuse_shards))

@@ -32,17 +32,14 @@ def _bounds(
     dtype: torch.dtype, quant_min: float | None, quant_max: float | None
 ) -> tuple[int, int]:
     if dtype not in _RANGES:
-        raise error(
-            "unsupported_dtype", f"{_NAME}: target_dtype must be an integer type, got {dtype}"
-        )
+        expected = "target_dtype must be an integer type"
+        raise error("unsupported_dtype", f"{_NAME}: {expected}, got {dtype}")
     least, most = _RANGES[dtype]
     low = least if quant_min is None else quant_min
     high = most if quant_max is None else quant_max
     if low < least or high > most or low != int(low) or high != int(high):
-        expected = (
-            f"quant_min and quant_max must be whole numbers from {least} to {most} for {dtype}"
-        )
-        raise error("out_of_range", f"{_NAME}: {expected}, got {low} and {high}")
+        expected = f"quant_min and quant_max must be whole numbers from {least} to {most}"
+        raise error("out_of_range", f"{_NAME}: {expected} for {dtype}, got {low} and {high}")
     if low < -128 or high > (127 if low < 0 else 255):
         expected = "quant_min and quant_max must fit in int8 or uint8"
         raise error("unsupported", f"{_NAME}: {expected}, got {low} and {high}")
@@ -51,9 +48,8 @@ def _bounds(
 
 def _first_blocked_axis(shape: Sequence[int], block: Sequence[int]) -> int:
     got = f"got {tuple(block)} for shape {tuple(shape)}"
-    if len(block) != len(shape) or any(
-        b < 1 or n % b != 0 for n, b in zip(shape, block, strict=True)
-    ):
+    pairs = zip(shape, block, strict=False)
+    if len(block) != len(shape) or any(b < 1 or n % b != 0 for n, b in pairs):
         raise error("invalid_shape", f"{_NAME}: block_size must divide the input's shape, {got}")
     axis = 0
     while axis < len(block) - 1 and block[axis] == 1:
@@ -87,15 +83,15 @@ def choose_qparams_affine(
     low, high = _bounds(target_dtype, quant_min, quant_max)
     axis = _first_blocked_axis(input.shape, block_size)
     rows, size = input.detach().flatten(axis), math.prod(block_size)
+    if eps is None and input.is_floating_point():
+        eps = torch.finfo(input.dtype).smallest_normal
     quant = Quant(
         "int8" if low < 0 else "uint8",
         scheme=_SCHEMES[mapping],
         quant_min=low,
         quant_max=high,
         group_size=None if size == rows.shape[-1] else size,
-        eps=torch.finfo(input.dtype).smallest_normal
-        if eps is None and input.is_floating_point()
-        else eps,
+        eps=eps,
     )
     scale, zero_point = choose_qparams(rows, quant)
 
@@ -103,6 +99,5 @@ def choose_qparams_affine(
     shape = [n // b for n, b in pairs if keepdim or b == 1 or b != n]
     if zero_point_dtype is None:
         zero_point_dtype = torch.int32 if mapping == "ASYMMETRIC" else input.dtype
-    return scale.reshape(shape).to(scale_dtype or input.dtype), zero_point.reshape(shape).to(
-        zero_point_dtype
-    )
+    scale, zero_point = scale.to(scale_dtype or input.dtype), zero_point.to(zero_point_dtype)
+    return scale.reshape(shape), zero_point.reshape(shape)

@@ -14,13 +14,12 @@ from mortar._errors import error
 
 from . import activation_calls, activation_modules, experts, functions, norm_modules, saving_memory
 from .probing import Unmatched
-from .replacement import MARK, Findings, Function, as_method, own_method
+from .replacement import MARK, METHODS, Findings, Function, as_method, own_method
 
 # A kind has `parts`, which names what in a module is of that kind, and `examine`.
 # That is given the method that it replaces, as the kinds before it have left it.
 _WHOLE = (norm_modules, activation_modules)
 _WITHIN = (activation_calls, functions, experts)
-_METHODS = ("forward", experts.METHOD)
 
 
 def _joined(name: str, part: str) -> str:
@@ -33,7 +32,9 @@ class PatchReport:
 
     replaced: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
-    _modules: dict[str, nn.Module] = field(default_factory=dict, repr=False, compare=False)
+    _modules: dict[str, nn.Module] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @property
     def fallbacks(self) -> dict[str, str]:
@@ -70,7 +71,7 @@ def _install(module: nn.Module, methods: dict[str, Function]) -> None:
 
 
 def _own_methods(module: nn.Module) -> dict[str, Function]:
-    return {name: method for name in _METHODS if (method := own_method(module, name))}
+    return {name: method for name in METHODS if (method := own_method(module, name))}
 
 
 def _added_to(module: nn.Module) -> list[str]:
@@ -98,7 +99,7 @@ def _reduce(module: nn.Module, protocol: int) -> Any:
 
 
 def revive(make: Callable[..., nn.Module], arguments: tuple[Any, ...]) -> nn.Module:
-    """Pickles name this function."""
+    """Pickles name this function, so it keeps its place and its arguments for ever."""
     module = make(*arguments)
     patch_when_restored(module)
     return module
@@ -125,11 +126,11 @@ def _examine(kind: Any, module: nn.Module, runs: dict[str, Function]) -> Finding
         if name in vars(module):
             raise Unmatched(f"something else has replaced its {name}")
         findings: Findings = kind.examine(module, runs.get(name) or getattr(type(module), name))
+    except Unmatched as reason:
+        return Findings({}, dict.fromkeys(parts, str(reason)))
     except Exception as cause:
-        reason = f"examining it raised {type(cause).__name__}: {cause}"
-        return Findings(
-            {}, dict.fromkeys(parts, str(cause) if isinstance(cause, Unmatched) else reason)
-        )
+        failure = f"examining it raised {type(cause).__name__}: {cause}"
+        return Findings({}, dict.fromkeys(parts, failure))
     if findings.run is not None:
         runs[name] = findings.run
     return findings
@@ -145,10 +146,8 @@ def patch_module(module: nn.Module) -> Findings:
             replaced |= found.replaced
             skipped |= found.skipped
     if runs:
-        _install(
-            module,
-            {name: as_method(name, getattr(type(module), name), run) for name, run in runs.items()},
-        )
+        stock = partial(getattr, type(module))
+        _install(module, {name: as_method(name, stock(name), run) for name, run in runs.items()})
     elif MARK not in vars(module):
         vars(module).pop(saving_memory.ROLE, None)
     return Findings(replaced, skipped)
@@ -164,9 +163,8 @@ def patch(model: nn.Module, *, save_memory: bool = False) -> PatchReport:
     computes its loss in chunks, and returns no logits.
     """
     if not isinstance(model, nn.Module):
-        raise error(
-            "invalid_argument", f"patch: model must be a Module, got {type(model).__name__}"
-        )
+        got = type(model).__name__
+        raise error("invalid_argument", f"patch: model must be a Module, got {got}")
     report = PatchReport()
     if save_memory:
         saving_memory.assign_roles(model)

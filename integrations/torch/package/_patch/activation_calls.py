@@ -6,9 +6,9 @@ No stand-in can tell what will become of its result, so these are found in the s
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -31,80 +31,107 @@ class _Call(NamedTuple):
         return ".".join(filter(None, self.path)) + ("(x) * up" if self.product else "(x)")
 
 
-def _path_of(
-    node: ast.expr, definition: ast.FunctionDef, function: FunctionType
-) -> tuple[str, ...]:
+def _is_local(name: str, function: FunctionType) -> bool:
+    code = function.__code__
+    return name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+
+
+def _self_of(function: FunctionType) -> str:
+    return function.__code__.co_varnames[0]
+
+
+def _path_of(node: ast.expr, function: FunctionType) -> tuple[str, ...]:
     """Empty for what only a call can tell."""
     if isinstance(node, ast.Attribute):
-        return (path := _path_of(node.value, definition, function)) and (*path, node.attr)
+        return (path := _path_of(node.value, function)) and (*path, node.attr)
     if not isinstance(node, ast.Name):
         return ()
-    code = function.__code__
-    if node.id == definition.args.args[0].arg:
+    if node.id == _self_of(function):
         return ("",)
-    return (
-        () if node.id in (*code.co_varnames, *code.co_cellvars, *code.co_freevars) else (node.id,)
-    )
+    return () if _is_local(node.id, function) else (node.id,)
 
 
 def _mentions(node: ast.AST, name: str, context: type = ast.expr_context) -> list[ast.Name]:
-    return [
-        n
-        for n in ast.walk(node)
-        if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, context)
-    ]
-
-
-def _is_harmless(statement: ast.stmt) -> bool:
-    """Whether it writes to no tensor, as far as its words tell."""
-    attributes = (node.attr for node in ast.walk(statement) if isinstance(node, ast.Attribute))
-    is_binding = isinstance(statement, ast.Assign) and all(
-        isinstance(t, ast.Name) for t in statement.targets
-    )
-    return is_binding and not any(name.endswith("_") for name in attributes)
+    names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+    return [each for each in names if each.id == name and isinstance(each.ctx, context)]
 
 
 def _only_use(
-    definition: ast.FunctionDef, assignment: Any, block: list[ast.stmt]
-) -> ast.Name | None:
-    """Of the variable that it sets, if that follows closely, and none comes later."""
+    definition: ast.FunctionDef, assignment: ast.Assign, block: list[ast.stmt]
+) -> tuple[ast.Name, list[ast.stmt]] | None:
+    """Of the variable that it sets, and the statements up to there, if those only bind names."""
     if len(assignment.targets) != 1 or not isinstance(assignment.targets[0], ast.Name):
         return None
-    name = assignment.targets[0].id
-    for statement in block[block.index(assignment) + 1 :]:
+    name, later = assignment.targets[0].id, block[block.index(assignment) + 1 :]
+    for count, statement in enumerate(later, 1):
         uses = _mentions(statement, name, ast.Load)
-        if uses and isinstance(statement, ast.Assign | ast.Return):
-            is_last = isinstance(statement, ast.Return) or bool(
-                _mentions(statement, name, ast.Store)
-            )
+        if len(uses) == 1 and isinstance(statement, ast.Assign | ast.Return):
+            is_last = isinstance(statement, ast.Return) or _mentions(statement, name, ast.Store)
             is_alone = len(_mentions(definition, name, ast.Load)) == 1
-            return uses[0] if len(uses) == 1 and (is_last or is_alone) else None
-        if _mentions(statement, name) or not _is_harmless(statement):
-            break
+            has_scope = any(
+                isinstance(n, ast.Lambda | ast.comprehension) for n in ast.walk(statement)
+            )
+            return (uses[0], later[:count]) if (is_last or is_alone) and not has_scope else None
+        if _mentions(statement, name) or not isinstance(statement, ast.Assign):
+            return None
+        if not all(isinstance(target, ast.Name) for target in statement.targets):
+            return None
     return None
+
+
+def _variable_behind(node: ast.expr, function: FunctionType) -> str | None:
+    """That it may be a view of, as `x[0].float()` may be of x."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    if isinstance(node, ast.Name) and node.id != _self_of(function):
+        return node.id if _is_local(node.id, function) else None
+    return None
+
+
+def _may_overwrite(code: ast.AST, variable: str | None, operand: ast.expr) -> bool:
+    """As far as its words tell: it works in place at all, or passes that variable to a call."""
+    for node in ast.walk(code):
+        if isinstance(node, ast.Attribute) and node.attr.endswith("_"):
+            return True
+        if isinstance(node, ast.keyword) and node.arg in ("inplace", "out"):
+            return True
+        if variable and isinstance(node, ast.Call) and {*_mentions(node, variable)} - {operand}:
+            return True
+    return False
 
 
 def _calls_in(definition: ast.FunctionDef, function: FunctionType) -> Iterator[_Call]:
     """Every call of one argument whose callee is known beforehand."""
     parents = {child: node for node in ast.walk(definition) for child in ast.iter_child_nodes(node)}
-    for node, parent in parents.items():
+
+    def product_of(call: ast.Call) -> tuple[ast.BinOp | None, ast.expr]:
+        """The activation is put off until then, so nothing may change its argument meanwhile."""
+        operand: ast.expr = call
+        meanwhile: Sequence[ast.AST] = ()
+        if isinstance(assignment := parents[call], ast.Assign):
+            fields = (value for _, value in ast.iter_fields(parents[assignment]))
+            block = next(each for each in fields if isinstance(each, list) and assignment in each)
+            operand, meanwhile = _only_use(definition, assignment, block) or (call, ())
+        product = parents[operand]
+        if not (isinstance(product, ast.BinOp) and isinstance(product.op, ast.Mult)):
+            return None, call
+        if product.left is call:
+            meanwhile = [product.right]
+        variable = _variable_behind(call.args[0], function)
+        if any(_may_overwrite(code, variable, operand) for code in meanwhile):
+            return None, call
+        return product, operand
+
+    for node in parents:
         if not isinstance(node, ast.Call) or len(node.args) != 1 or node.keywords:
             continue
-        path = _path_of(node.func, definition, function)
+        path = _path_of(node.func, function)
         if not path or isinstance(node.args[0], ast.Starred):
             continue
-        operand: ast.expr = node
-        if isinstance(parent, ast.Assign):
-            blocks = (
-                block for _, block in ast.iter_fields(parents[parent]) if isinstance(block, list)
-            )
-            operand = _only_use(definition, parent, next(b for b in blocks if parent in b)) or node
-        product = parents[operand]
-        is_product = isinstance(product, ast.BinOp) and isinstance(product.op, ast.Mult)
+        product, operand = product_of(node)
         # PyTorch's sigmoid keeps no input, so code may overwrite one that it has a name for.
-        if path[-1] == "sigmoid" and not is_product and not isinstance(node.args[0], ast.Call):
-            continue
-        yield _Call(node, path, product if is_product else None, operand)  # type: ignore[arg-type]
+        if path[-1] != "sigmoid" or product is not None or isinstance(node.args[0], ast.Call):
+            yield _Call(node, path, product, operand)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +174,7 @@ def _become_call(node: Any, alias: str, method: str, module: str, **arguments: a
 def _edit(
     function: FunctionType, activations: dict[str, Activation], definition: ast.FunctionDef
 ) -> None:
-    module, taken = definition.args.args[0].arg, set()
+    module, taken = _self_of(function), set()
     for call in list(_calls_in(definition, function)):
         if call.part not in activations:
             continue
@@ -161,13 +188,8 @@ def _edit(
         node.__class__ = ast.Tuple  # type: ignore[assignment]
         vars(node).update(vars(pair))
         up_first = product.right is call.operand
-        sides = dict(
-            zip(
-                ("up", "call") if up_first else ("call", "up"),
-                (product.left, product.right),
-                strict=True,
-            )
-        )
+        left, right = ("up", "call") if up_first else ("call", "up")
+        sides = {left: product.left, right: product.right}
         _become_call(product, alias, "gated", module, **sides, up_first=ast.Constant(up_first))
 
 
@@ -189,11 +211,9 @@ def _callees(module: nn.Module) -> dict[str, Any]:
         return {}
     found = {}
     for part, (first, *rest) in _paths_in(function).items():
-        callee = reduce(
-            lambda owner, name: getattr(owner, name, None),
-            rest,
-            scope.get(first) if first else module,
-        )
+        callee = scope.get(first) if first else module
+        for name in rest:
+            callee = getattr(callee, name, None)
         is_patched_itself = not first and isinstance(callee, nn.Module) and not part.endswith("up")
         if is_named_so(callee) and not is_patched_itself:
             found[part] = callee
@@ -218,6 +238,5 @@ def examine(module: nn.Module, forward: Function) -> Findings:
         except Unmatched as reason:
             skipped[part] = str(reason)
     replaced = {part: each.described(part.endswith("up")) for part, each in activations.items()}
-    return Findings(
-        replaced, skipped, _run_of(forward, tuple(activations.items())) if activations else None
-    )
+    run = _run_of(forward, tuple(activations.items())) if activations else None
+    return Findings(replaced, skipped, run)

@@ -17,9 +17,8 @@ from torch.overrides import TorchFunctionMode
 from mortar import Error
 from mortar._activations import Activation as Kind
 
-from .._activations import describe_activation
+from .._activations import ACTIVATE, describe_activation
 from .._calls import call
-from .._operators import ACTIVATE
 from .probing import (
     BF16,
     F32,
@@ -34,21 +33,12 @@ from .probing import (
     settings_of,
 )
 from .recomputing import recomputable
-from .replacement import Function, is_plain, obstacle
+from .replacement import Function, has_global_hooks, is_plain, obstacle
 
 _NAMED = re.compile(r"[ei]lu|swish|mish|activation", re.IGNORECASE)
 FUNCTIONS = ("silu", "gelu", "relu", "sigmoid")
 # CUDA's autocast, which no trial runs under, leaves these in the dtype that they are given.
-_NEVER_WIDENED = {
-    *FUNCTIONS,
-    "mul",
-    "add",
-    "clamp",
-    "chunk",
-    "split",
-    "__getitem__",
-    "__get__",
-}
+_NEVER_WIDENED = {*FUNCTIONS, "mul", "add", "clamp", "chunk", "split", "__getitem__", "__get__"}
 
 
 def is_named_so(callee: Any) -> bool:
@@ -103,9 +93,8 @@ class Activation:
     def objection_to(self, callee: Any) -> str | None:
         """Why this can't stand for a call of that."""
         module, function = _taken_apart(callee)
-        if function is not self.function or (
-            isinstance(callee, nn.Module) and not is_plain(callee)
-        ):
+        has_hooks = isinstance(callee, nn.Module) and (has_global_hooks() or not is_plain(callee))
+        if function is not self.function or has_hooks:
             return "it has been replaced, or has hooks"
         return self.change_in(module)
 
@@ -120,28 +109,27 @@ class Activation:
         if reason := obstacle(x):
             return reason
         rounding = self.roundings.get(x.dtype)
-        if rounding is None or (
-            self.may_widen and x.is_cuda and x.dtype != F32 and torch.is_autocast_enabled("cuda")
-        ):
-            return f"no trial covers {x.dtype}{'' if rounding is None else ' under autocast'}"
+        if rounding is None:
+            return f"no trial covers {x.dtype}"
+        if self.may_widen and x.is_cuda and x.dtype != F32 and torch.is_autocast_enabled("cuda"):
+            return f"no trial covers {x.dtype} under autocast"
         if not 0 < x.dim() < 8 or x.shape[-1] == 0 or (self.formula.packing and x.shape[-1] % 2):
             return "no trial covers the shape of its input"
         try:
-            return self.formula.run(
-                x, up, "before_up" if up is not None and rounding == "once" else rounding
-            )
+            return self.formula.run(x, up, _with_product(rounding, up is not None))
         except Error as refusal:
             return str(refusal)
 
     def described(self, gated: bool = False) -> str:
-        options = [
-            f"{k}={v!r}"
-            for k, v in self.formula._asdict().items()
-            if v != Formula._field_defaults.get(k)
-        ]
-        rounding = self.roundings.get(BF16, "once")
-        rounding = "before_up" if gated and rounding == "once" else rounding
+        values, defaults = self.formula._asdict(), Formula._field_defaults
+        options = [f"{k}={value!r}" for k, value in values.items() if value != defaults.get(k)]
+        rounding = _with_product(self.roundings.get(BF16, "once"), gated)
         return f"activate({'up, ' * gated}{', '.join(options)}, {rounding=})"
+
+
+def _with_product(rounding: str, gated: bool) -> str:
+    """The stock code rounds an activation's result before it multiplies that."""
+    return "before_up" if gated and rounding == "once" else rounding
 
 
 class _Steps(TorchFunctionMode):
@@ -154,10 +142,8 @@ class _Steps(TorchFunctionMode):
 
 
 def _formulas(numbers: Sequence[float], packed: bool) -> Iterator[Formula]:
-    functions = [
-        *((kind, 1.0) for kind in get_args(Kind)),
-        *(("silu", n) for n in (1.702, *numbers)),
-    ]
+    functions = [(kind, 1.0) for kind in get_args(Kind)]
+    functions += [("silu", alpha) for alpha in (1.702, *numbers)]
     if not packed:
         return (Formula(*function) for function in functions)
     limits = [
@@ -189,9 +175,8 @@ def _match(module: nn.Module | None, function: Function, packed: bool) -> Activa
     judges = [judge(F32, 2), judge(F32, 1e-3, True), judge(F32, 1e3), judge(F32, 8, True)]
     values = {} if spy is None else spy.values()
     numbers = [float(n) for n in values.values() if type(n) in (int, float) and n > 0]
-    formula = next(
-        (f for f in _formulas(numbers, packed) if all(j(f, "once") for j in judges)), None
-    )
+    fitting = (f for f in _formulas(numbers, packed) if all(j(f, "once") for j in judges))
+    formula = next(fitting, None)
     if formula is None:
         raise Unmatched("no options of activate give its results")
 
@@ -204,26 +189,18 @@ def _match(module: nn.Module | None, function: Function, packed: bool) -> Activa
     x = draw((2, 8), BF16)
     with _Steps() as steps:
         stock(x)
-    inner = tuple(
-        (name, match(value)) for name, value in values.items() if isinstance(value, nn.Module)
-    )
-    watched = () if spy is None else spy.watched(*dict(inner))
-    return Activation(
-        function, formula, roundings, not steps.names <= _NEVER_WIDENED, watched, inner
-    )
+    inner = {name: match(each) for name, each in values.items() if isinstance(each, nn.Module)}
+    watched = () if spy is None else spy.watched(*inner)
+    may_widen = not steps.names <= _NEVER_WIDENED
+    return Activation(function, formula, roundings, may_widen, watched, tuple(inner.items()))
 
 
 def match(callee: Any, packed: bool = False) -> Activation:
     module, function = _taken_apart(callee)
     if isinstance(callee, nn.Module) and (tensors := [*callee._parameters, *callee._buffers]):
         raise Unmatched(f"it has the tensors {', '.join(tensors)}")
-    own = (
-        ()
-        if module is None
-        else (type(module), *settings_of(module), *map(type, module.children()))
-    )
-    return match_once(
-        (function, packed, *own),
-        partial(_match, module, function, packed),
-        lambda found: not found.change_in(module),
-    )
+    key: tuple[Any, ...] = function, packed
+    if module is not None:
+        key += (type(module), *settings_of(module), *map(type, module.children()))
+    work = partial(_match, module, function, packed)
+    return match_once(key, work, lambda found: not found.change_in(module))

@@ -76,10 +76,8 @@ def _place_of(function: FunctionType) -> tuple[list[Any], int]:
     code = function.__code__
     for statements, place in _definitions(_file_of(function)):
         node = statements[place]
-        if (node.name, [*node.decorator_list, node][0].lineno) == (
-            code.co_name,
-            code.co_firstlineno,
-        ):
+        first_line = [*node.decorator_list, node][0].lineno
+        if (node.name, first_line) == (code.co_name, code.co_firstlineno):
             return statements, place
     raise Unmatched("its source is not at hand")
 

@@ -56,9 +56,8 @@ def _callees(function: Any, depth: int = 1) -> Iterator[tuple[str, Any, bool]]:
     for name in code.co_names:
         callee = scope.get(name)
         helper = unwrapped(held_by(callee)) if depth > 0 else None
-        is_way = (
-            helper is not None and helper.__globals__ is scope and any(_callees(callee, depth - 1))
-        )
+        is_in_file = helper is not None and helper.__globals__ is scope
+        is_way = is_in_file and any(_callees(callee, depth - 1))
         if (is_way or (callable(callee) and _kind_of(name))) and name in _globals_read(code):
             yield name, callee, is_way
     yield from ((name, nested, False) for name, nested in _nested_in(inner).items())
@@ -67,9 +66,8 @@ def _callees(function: Any, depth: int = 1) -> Iterator[tuple[str, Any, bool]]:
 def _calling_module() -> Any:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        first = (
-            frame.f_locals.get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None
-        )
+        code = frame.f_code
+        first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
         if isinstance(first, nn.Module) and MARK in vars(first):
             return first
         frame = frame.f_back
@@ -123,26 +121,20 @@ def _redirected(function: Function, callees: tuple[tuple[str, Any, bool], ...]) 
             matched = match_once(callee, partial(kind.match, callee), lambda _: True)
             found.replaced[name], serve = matched.described(), matched.serve
         except Unmatched as reason:
-            further = (
-                _redirected(held_by(callee), tuple(_callees(callee, 0)))
-                if is_way
-                else Findings({}, {name: str(reason)})
-            )
+            if not is_way:
+                found.skipped[name] = str(reason)
+                continue
+            further = _redirected(held_by(callee), tuple(_callees(callee, 0)))
             found.replaced.update(further.replaced)
             found.skipped.update(further.skipped)
             if further.run is None:
                 continue
             serve = _through(further.run, callee)
-        aliases[name] = publish(
-            inner, name, _stand_in(nested if name in nested else inner.__globals__, name, serve)
-        )
+        scope = nested if name in nested else inner.__globals__
+        aliases[name] = publish(inner, name, _stand_in(scope, name, serve))
 
     def constant(each: Any) -> Any:
-        if (
-            not isinstance(each, CodeType)
-            or each.co_name not in nested
-            or each.co_name not in aliases
-        ):
+        if not (isinstance(each, CodeType) and each.co_name in nested.keys() & aliases.keys()):
             return each
         return _passing_on.__code__.replace(co_names=(aliases[each.co_name],))
 

@@ -15,17 +15,15 @@ from torch import Tensor, nn
 
 from mortar import Error
 
-from .._calls import call, call_plain_norm
+from .._calls import call
 from .._modules import LayerNorm, RMSNorm
-from .._norms import describe_norm
-from .._operators import NORM
+from .._norm_operator import NORM, describe_norm, plain_norm
 from .probing import (
     BF16,
     DTYPE_PAIRS,
     F32,
     FLOATS,
     Spy,
-    Trial,
     Unmatched,
     Watched,
     attempt,
@@ -82,10 +80,11 @@ class _Formula:
                 for each in (x, gate, weight, bias)
             )
         inputs: tuple[Any, ...] = x, None, weight, bias
-        if gate is None:
-            y = call_plain_norm(text, x, weight, bias)
+        if gate is not None:
+            inputs = NORM.ordered(x=x, weight=weight, bias=bias, gate=gate)
+        if gate is None and rule == "like":
+            y: Tensor = plain_norm(options, x, weight, bias)
         else:
-            inputs = (*inputs, *[None] * 6, gate)
             (y,) = call(NORM, text, *inputs)
         recomputable(y, NORM, text, inputs)
         return y.flatten(-2) if self.group_size else y
@@ -99,9 +98,8 @@ class _Formula:
         dtype: Any = None,
         rule: str = "like",
     ) -> Tensor:
-        return self.run(
-            x, gate, *self.tensors_of(module), self.eps_of(module), rounding, dtype, rule
-        )
+        weight, bias = self.tensors_of(module)
+        return self.run(x, gate, weight, bias, self.eps_of(module), rounding, dtype, rule)
 
 
 @dataclass(frozen=True)
@@ -138,14 +136,9 @@ class _Norm:
         # The trials' autocast is the CPU's. CUDA's also widens many operations to f32.
         found = self.roundings.get((x.dtype, dtype, None if gate is None else gate.dtype, autocast))
         if found is None or (autocast and x.is_cuda and x.dtype != F32):
-            return (
-                f"no trial covers {x.dtype} beside {dtype}{' under autocast' if autocast else ''}"
-            )
-        if (
-            rank not in self.rules
-            or x.shape[rank - len(self.row) :] != self.row
-            or x.shape[-1] == 0
-        ):
+            return f"no trial covers {x.dtype} beside {dtype}{' under autocast' * autocast}"
+        ends_in_row = x.shape[rank - len(self.row) :] == self.row
+        if rank not in self.rules or not ends_in_row or x.shape[-1] == 0:
             return "no trial covers the shape of its input"
         if (rule := rule_for(x, *self.rules[rank])) is None:
             return "no trial covers the strides of its input"
@@ -195,14 +188,10 @@ class _Subject:
     ) -> Callable[..., bool] | None:
         """A judge of formulas and their options. None where the module's code can't take x."""
         tensors = {name: draw(shape, dtype, 0.3, 1) for name, shape in self.shapes.items()}
-        twin, gates = (
-            self.spy.twin(**state, **tensors),
-            [draw(x.shape, gate_dtype, 2)] if self.gated else [],
-        )
+        twin = self.spy.twin(**state, **tensors)
+        gates = [draw(x.shape, gate_dtype, 2)] if self.gated else []
         leaves = [x, *gates, *tensors.values()] if x.requires_grad else []
-        trial: Trial | None = attempt(
-            partial(self.spy.type.forward, twin, x, *gates), leaves, autocast
-        )
+        trial = attempt(partial(self.spy.type.forward, twin, x, *gates), leaves, autocast)
         if trial is None:
             return None
         own = object.__new__(type(self.module))  # what a formula reads is not the code's reading
@@ -227,28 +216,17 @@ class _Subject:
         ]
         own = [value for value in values.values() if isinstance(value, float)]
         epsilons += [(None, eps) for eps in (*own, 1e-5, 1e-6, 1e-8, 1e-12, _TORCH_EPS)]
-        roles = itertools.permutations([*self.shapes, None, None][:2])
-        counts = [
-            n
-            for n in values.values()
-            if type(n) is int and 1 < n < self.row[-1] and self.row[-1] % n == 0
-        ]
-        gates = itertools.product(("silu", "sigmoid"), (False, True)) if self.gated else [()]
-        functions = ("rms_norm", "layer_norm", "l2_norm")[
-            : 1 if self.gated else 2 + (not self.shapes)
-        ]
-        for group_size, gate, function, (weight, bias), (
-            eps_name,
-            eps,
-        ), offset, axis in itertools.product(
-            dict.fromkeys([None, *counts, *(self.row[-1] // n for n in counts)]),
-            gates,
-            functions,
-            dict.fromkeys(roles),
-            epsilons,
-            (0.0, 1.0),
-            {-1, -len(self.row)},
-        ):
+        roles = dict.fromkeys(itertools.permutations([*self.shapes, None, None][:2]))
+        width = self.row[-1]
+        counts = [n for n in values.values() if type(n) is int and 1 < n < width and width % n == 0]
+        group_sizes = dict.fromkeys([None, *counts, *(width // n for n in counts)])
+        gates: Any = itertools.product(("silu", "sigmoid"), (False, True)) if self.gated else [()]
+        functions = ["rms_norm"]
+        if not self.gated:
+            functions += ["layer_norm"] if self.shapes else ["layer_norm", "l2_norm"]
+        choices = group_sizes, gates, functions, roles, epsilons, (0.0, 1.0), {-1, -len(self.row)}
+        for choice in itertools.product(*choices):
+            group_size, gate, function, (weight, bias), (eps_name, eps), offset, axis = choice
             yield _Formula(function, weight, bias, eps_name, eps, offset, axis, gate, group_size)
 
 
@@ -258,15 +236,18 @@ def _find_formula(subject: _Subject, rank: int) -> _Formula:
         subject.trial(subject.x(rank, F32, deviation), training=training)
         for deviation, training in ((1, False), (1e-3, True), (1e3, False), (1e-6, False))
     ]
+
+    def follows_eps(formula: _Formula, eps: float) -> bool:
+        """An attribute counts as eps only if the results follow it."""
+        if formula.eps_name is None:
+            return True
+        state: dict[str, Any] = {formula.eps_name: eps}
+        judge = subject.trial(subject.x(rank, F32, 1e-6), **state)
+        return judge is not None and judge(formula)
+
     for formula in subject.formulas():
-        # An attribute counts as eps only if the results follow it.
-        others: list[dict[str, Any]] = (
-            [] if formula.eps_name is None else [{formula.eps_name: eps} for eps in (0.3, 1e-20)]
-        )
-        if all(judge and judge(formula) for judge in judges) and all(
-            (judge := subject.trial(subject.x(rank, F32, 1e-6), **state)) and judge(formula)
-            for state in others
-        ):
+        passes = all(judge and judge(formula) for judge in judges)
+        if passes and follows_eps(formula, 0.3) and follows_eps(formula, 1e-20):
             return formula
     raise Unmatched("no options of rms_norm or layer_norm give its results")
 
@@ -274,10 +255,10 @@ def _find_formula(subject: _Subject, rank: int) -> _Formula:
 def _find_rules(subject: _Subject, formula: _Formula) -> dict[int, list[str | None]]:
     def fitting(xs: Iterator[Tensor]) -> str | None:
         judges = [subject.trial(each) for each in xs]
-        rules = ("like", "dense")
-        return next(
-            (r for r in rules if all(j and j(formula, "once", None, r) for j in judges)), None
-        )
+        for rule in ("like", "dense"):
+            if all(judge and judge(formula, "once", None, rule) for judge in judges):
+                return rule
+        return None
 
     rules: dict[int, list[str | None]] = {}
     for rank in range(len(subject.row), len(subject.row) + len(_LEADING) + 1):
@@ -298,9 +279,8 @@ def _find_roundings(subject: _Subject, formula: _Formula, rank: int) -> dict[Any
             subject.trial(subject.x(rank, dtype, size, 4096), own, autocast, gate)
             for size in (1, 1e-2)
         ]
-        for options in itertools.product(
-            ("once", "before_weight"), dict.fromkeys((dtype, own, F32))
-        ):
+        results = dict.fromkeys((dtype, own, F32))
+        for options in itertools.product(("once", "before_weight"), results):
             if all(judge and judge(formula, *options) for judge in judges):
                 roundings[dtype, own, gate, autocast] = options
                 break
@@ -347,9 +327,7 @@ def _forms_of(module: nn.Module) -> list[bool]:
 def _tensors_of(module: nn.Module) -> dict[str, Tensor]:
     if next(module.children(), None) is not None:
         raise Unmatched("it has modules of its own")
-    tensors: dict[str, Tensor] = dict(
-        itertools.chain(module.named_parameters(), module.named_buffers())
-    )
+    tensors: dict[str, Tensor] = dict([*module.named_parameters(), *module.named_buffers()])
     if len(tensors) > 2 or len({each.shape for each in tensors.values()}) > 1:
         raise Unmatched(f"it has the tensors {', '.join(tensors)}")
     for name, tensor in tensors.items():
@@ -361,10 +339,8 @@ def _tensors_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def parts(module: nn.Module) -> list[str]:
-    is_norm = "norm" in type(module).__name__.lower() or isinstance(
-        module, nn.LayerNorm | nn.RMSNorm
-    )
-    return [""] * is_norm
+    is_named_so = "norm" in type(module).__name__.lower()
+    return [""] * (is_named_so or isinstance(module, nn.LayerNorm | nn.RMSNorm))
 
 
 def examine(module: nn.Module, forward: Function) -> Findings:
@@ -385,9 +361,8 @@ def examine(module: nn.Module, forward: Function) -> Findings:
     if (dtype, dtype, dtype if formula.gate else None, False) not in norm.roundings:
         raise Unmatched(f"no options of {formula.function} give its results in {dtype}")
     rounding = norm.roundings.get((BF16, BF16, BF16 if formula.gate else None, False), ("once",))[0]
-    options = (
-        f"eps={formula.eps_of(module)!r}, weight_offset={formula.weight_offset!r}, {rounding=}"
-    )
+    eps, weight_offset = formula.eps_of(module), formula.weight_offset
+    options = f"{eps=}, {weight_offset=}, {rounding=}"
     if formula.gate:
         options += f", gate_kind={formula.gate[0]!r}, gate_first={formula.gate[1]}"
     groups = f" on groups of {formula.group_size}" if formula.group_size else ""

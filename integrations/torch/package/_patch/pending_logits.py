@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,20 +19,13 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
+from mortar._errors import error
+
+from .._autograd import gradients_by_graph, stand_ins
 from .._linear_loss import autocast_dtype, linear_cross_entropy
 
-_FACTS = {
-    "shape",
-    "dtype",
-    "device",
-    "ndim",
-    "layout",
-    "is_cuda",
-    "size",
-    "dim",
-    "numel",
-    "is_floating_point",
-}
+_FACTS = {"shape", "dtype", "device", "ndim", "layout", "is_cuda"}
+_FACTS |= {"size", "dim", "numel", "is_floating_point"}
 _LOSS = inspect.signature(functional.cross_entropy)
 
 
@@ -46,21 +39,35 @@ class _Formula:
     inner: float | None = None
 
 
-@dataclass(eq=False)
 class Head:
     """One call of a linear layer, and all that has been derived from its result."""
 
-    hidden: Tensor
-    weight: Tensor
-    bias: Tensor | None
-    steps: list[Callable[[], Tensor]] = field(default_factory=list)
-    real: list[Tensor] = field(default_factory=list)  # what they gave, once they had to run
-    needed_by: str = ""
-    gave_loss: bool = False
+    def __init__(self, hidden: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+        self.hidden, self.weight, self.bias = self.inputs = stand_ins((hidden, weight, bias))
+        # As they are at the layer's call, which is what counts.
+        self.dtype, self.has_gradient = autocast_dtype(hidden), torch.is_grad_enabled()
+        self._versions = self._current_versions()
+        self.steps: list[Callable[[], Tensor]] = []
+        self.real: list[Tensor] = []  # what they gave, once they had to run
+        self.needed_by, self.gave_loss = "", False
+
+    def _current_versions(self) -> list[int]:
+        return [t._version for t in self.inputs if t is not None and not t.is_inference()]
+
+    def require_unchanged(self) -> None:
+        if self._current_versions() != self._versions:
+            expected = (
+                "the head's input and weights must stay as they are until the logits are used"
+            )
+            raise error("unsupported", f"save_memory: {expected}, got one that changed in place")
+
+    def can_wait(self) -> bool:
+        """Whether one more step can be put off."""
+        return not self.real and torch.is_grad_enabled() == self.has_gradient
 
     def logits(self) -> PendingLogits:
         # No step may hold this object, or only the collector would free the graph.
-        dtype, inputs = autocast_dtype(self.hidden), (self.hidden, self.weight, self.bias)
+        dtype, inputs = self.dtype, self.inputs
 
         def product() -> Tensor:
             return functional.linear(*(each.to(dtype) for each in inputs if each is not None))
@@ -70,17 +77,19 @@ class Head:
     def pending(self, formula: _Formula, step: Callable[[], Tensor]) -> PendingLogits:
         self.steps.append(step)
         place = len(self.steps) - 1
-        made: PendingLogits = _Differentiable.apply(
-            self, place, formula, self.hidden, self.weight, self.bias
-        )
+        made: PendingLogits = _Differentiable.apply(self, place, formula, *self.inputs)
         made.head, made.place, made.formula = self, place, formula
         return made
+
+    def without_autocast(self) -> torch.autocast:
+        return torch.autocast(self.weight.device.type, enabled=False)
 
     def realise(self, place: int, needed_by: str) -> Tensor:
         """All at once and in order, so that views see one another's later writes."""
         self.needed_by = self.needed_by or needed_by
         if place >= len(self.real):
-            with torch.enable_grad(), torch.autocast(self.weight.device.type, enabled=False):
+            self.require_unchanged()
+            with torch.set_grad_enabled(self.has_gradient), self.without_autocast():
                 for step in self.steps[len(self.real) :]:
                     self.real.append(step())
         return self.real[place]
@@ -100,9 +109,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
         needs = ctx.needs_input_grad[3:]
-        wanted = [each for each, need in zip(ctx.inputs, needs, strict=True) if need]
-        gradients = iter(torch.autograd.grad(ctx.real(), wanted, dy, retain_graph=True))
-        return None, None, None, *(next(gradients) if need else None for need in needs)
+        return None, None, None, *gradients_by_graph(ctx.real(), ctx.inputs, needs, dy)
 
 
 def _real(func: Any, args: Any, kwargs: Any) -> Any:
@@ -135,7 +142,7 @@ class PendingLogits(Tensor):
             given.apply_defaults()
             if (loss := _loss(**given.arguments)) is not None:
                 return loss
-        elif args and isinstance(logits := args[0], PendingLogits) and not logits.head.real:
+        elif args and isinstance(logits := args[0], PendingLogits) and logits.head.can_wait():
             others = args[1:]
             formula = None if "out" in kwargs else _after(logits, name, func, others, kwargs)
             if formula is not None:
@@ -161,55 +168,50 @@ def _after(logits: PendingLogits, name: str, func: Any, others: Any, named: Any)
         is_same = probe.device == hidden.device and probe.dtype in (formula.dtype, torch.float32)
         return replace(formula, dtype=probe.dtype) if is_same else None
     if name in ("view", "reshape", "flatten"):
-        probe = func(
-            torch.empty(logits.shape, dtype=formula.dtype, device="meta"), *others, **named
-        )
-        keeps_rows = probe.shape[-1:] == logits.shape[-1:] and probe.dtype == formula.dtype
-        return (
-            replace(formula, hidden=hidden.reshape(*probe.shape[:-1], hidden.shape[-1]))
-            if keeps_rows
-            else None
-        )
+        empty = torch.empty(logits.shape, dtype=formula.dtype, device="meta")
+        probe = func(empty, *others, **named)
+        if probe.shape[-1:] == logits.shape[-1:] and probe.dtype == formula.dtype:
+            return replace(formula, hidden=hidden.reshape(*probe.shape[:-1], hidden.shape[-1]))
     if name == "__getitem__":
         index = others[0] if isinstance(others[0], tuple) else others
-        if all(each is ... or isinstance(each, slice) for each in index) and (
-            (isinstance(index[-1], slice) and index[-1] == slice(None))
-            or (... not in index and len(index) < hidden.dim())
-        ):
+        if _keeps_rows(index, hidden.dim()):
             return replace(formula, hidden=hidden[index])
     return None
+
+
+def _keeps_rows(index: tuple[Any, ...], rank: int) -> bool:
+    if not all(each is ... or isinstance(each, slice) for each in index):
+        return False
+    return index[-1:] == (slice(None),) or (... not in index and len(index) < rank)
 
 
 def _loss(
     input: Any, target: Any, reduction: Any, ignore_index: int, label_smoothing: float, **rest: Any
 ) -> Tensor | None:
-    if (
-        not isinstance(input, PendingLogits)
-        or input.head.real
-        or any(each is not None for each in rest.values())
-    ):
+    """`functional.cross_entropy`, or None if that needs the real logits."""
+    if not isinstance(input, PendingLogits) or any(each is not None for each in rest.values()):
         return None
     head, formula = input.head, input.formula
-    if (
-        input.dim() != 2
-        or type(target) is not Tensor
-        or target.dtype != torch.int64
-        or target.shape != input.shape[:1]
+    are_classes = type(target) is Tensor and target.dtype == torch.int64
+    if not (
+        head.can_wait() and are_classes and input.dim() == 2 and target.shape == input.shape[:1]
     ):
         return None
     scale, softcap = formula.factor, None
     if formula.inner is not None:
         scale, softcap = formula.inner * formula.factor, abs(formula.factor)
+    head.require_unchanged()
     head.gave_loss = True
-    loss = linear_cross_entropy(
-        formula.hidden,
-        head.weight,
-        target,
-        bias=head.bias,
-        reduction=reduction,
-        ignore_index=ignore_index,
-        label_smoothing=label_smoothing,
-        scale=scale,
-        softcap=softcap,
-    )
+    with head.without_autocast():
+        loss = linear_cross_entropy(
+            formula.hidden.to(head.dtype),
+            head.weight.to(head.dtype),
+            target,
+            bias=None if head.bias is None else head.bias.to(head.dtype),
+            reduction=reduction,
+            ignore_index=ignore_index,
+            label_smoothing=label_smoothing,
+            scale=scale,
+            softcap=softcap,
+        )
     return loss if torch.is_autocast_enabled(loss.device.type) else loss.to(formula.dtype)

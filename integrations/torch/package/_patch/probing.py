@@ -18,6 +18,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from .replacement import METHODS
+
 F32, F16, BF16 = FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 DTYPE_PAIRS = [
     pair for pair in itertools.product(FLOATS, FLOATS) if F32 in pair or pair[0] == pair[1]
@@ -74,11 +76,11 @@ def _close(got: Tensor, want: Tensor, all_f32: bool) -> bool:
         return False
     error, largest = (got.float() - want.float()).abs(), want.abs().max().float()
     agrees = error <= 1e-5 * largest
+    if all_f32:
+        return bool(agrees.all())
     # Another order of rounding to 16 bits changes about a quarter of the outputs, and another
     # order of summing almost none.
-    return bool(
-        agrees.all() if all_f32 else agrees.float().mean() >= 0.98 and error.max() <= largest / 32
-    )
+    return bool(agrees.float().mean() >= 0.98 and error.max() <= largest / 32)
 
 
 def _steps(tensor: Tensor) -> list[int]:
@@ -130,13 +132,7 @@ def attempt(
 
 # ---- What a module's code reads, which must stay as it was in the trials
 
-_MODULES_OWN = {
-    *vars(nn.Module()),
-    "forward",
-    "_apply_gate",
-    "__reduce_ex__",
-    "_replicate_for_data_parallel",
-}
+_MODULES_OWN = {*vars(nn.Module()), *METHODS, "__reduce_ex__", "_replicate_for_data_parallel"}
 
 Watched = tuple[tuple[str, Any], ...]
 
@@ -151,11 +147,7 @@ def _state(value: Any) -> Any:
 def _can_watch(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_can_watch, value))
-    return (
-        value is None
-        or isinstance(value, int | float | str | torch.dtype)
-        or inspect.isroutine(value)
-    )
+    return isinstance(value, int | float | str | torch.dtype | None) or inspect.isroutine(value)
 
 
 def changed(module: Any, watched: Watched) -> str | None:
@@ -167,10 +159,8 @@ def changed(module: Any, watched: Watched) -> str | None:
 
 def settings_of(module: nn.Module) -> Watched:
     """Modules of one class that agree in these can share their trials."""
-    state = (
-        (name, _state(value)) for name, value in vars(module).items() if name not in _MODULES_OWN
-    )
-    return tuple(sorted(each for each in state if _can_watch(each[1])))
+    state = {k: _state(value) for k, value in vars(module).items() if k not in _MODULES_OWN}
+    return tuple((name, state[name]) for name in sorted(state) if _can_watch(state[name]))
 
 
 class Spy:
@@ -188,11 +178,7 @@ class Spy:
 
     def twin(self, **state: Any) -> nn.Module:
         twin: nn.Module = object.__new__(self.type)
-        own = {
-            k: value
-            for k, value in vars(self.module).items()
-            if k not in ("forward", "_apply_gate")
-        }
+        own = {k: value for k, value in vars(self.module).items() if k not in METHODS}
         object.__setattr__(twin, "__dict__", own | {"training": False} | state)
         return twin
 
@@ -205,9 +191,8 @@ class Spy:
         state = {k: _state(value) for k, value in self.values().items() if k not in left_out}
         for name, value in state.items():
             if not _can_watch(value):
-                raise Unmatched(
-                    f"it reads {name}, a {type(value).__name__} whose changes Mortar can't see"
-                )
+                kind = type(value).__name__
+                raise Unmatched(f"it reads {name}, a {kind} whose changes Mortar can't see")
         return tuple(state.items())
 
 

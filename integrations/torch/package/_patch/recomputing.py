@@ -77,13 +77,13 @@ class _Recipes:
             node = node.next_functions[0][0]
         recipe = self.by_node.get(node)
         y: Any = recipe.output() if recipe is not None and recipe.describes_output() else None
-        if recipe is None or y is None or (y.stride(), y.device) != (whole.stride(), whole.device):
-            return _Kept(
-                tensor.detach(), tensor._version
-            )  # the tensor itself would hold its own node
-        return _Recomputed(
-            recipe, tensor.dtype, (tensor.shape, tensor.stride(), tensor.storage_offset())
-        )
+        is_same = y is not None and (y.stride(), y.device) == (whole.stride(), whole.device)
+        # A complex view, say, reads the same bytes as other numbers.
+        is_plain_view = tensor.dtype == whole.dtype and not tensor.is_neg()
+        if recipe is None or not (is_same and is_plain_view):
+            return _Kept(tensor.detach(), tensor._version)  # undetached, it would hold its own node
+        layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+        return _Recomputed(recipe, tensor.dtype, layout)
 
 
 class _Thread(threading.local):
@@ -100,9 +100,8 @@ def _innermost_hooks() -> Any:
 @contextmanager
 def recomputing() -> Iterator[None]:
     """It gives way to a caller's own hooks, such as checkpointing's or offloading's."""
-    if _innermost_hooks() or not (
-        torch.is_grad_enabled() and _autograd._saved_tensors_hooks_is_enabled()
-    ):
+    may_hook = torch.is_grad_enabled() and _autograd._saved_tensors_hooks_is_enabled()
+    if _innermost_hooks() or not may_hook:
         yield
         return
     _thread.recipes = recipes = _Recipes()
@@ -132,6 +131,5 @@ def recomputable(
 
     packed = list(map(pack, inputs))
     if keeps_inputs or isinstance(packed[0], _Recomputed):
-        recipes.by_node[y.grad_fn] = _Recipe(
-            operator, text, packed, weakref.ref(y), y.untyped_storage()._cdata
-        )
+        address = y.untyped_storage()._cdata
+        recipes.by_node[y.grad_fn] = _Recipe(operator, text, packed, weakref.ref(y), address)

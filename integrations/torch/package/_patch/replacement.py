@@ -27,6 +27,9 @@ Function = Callable[..., Any]
 MARK = "_mortar_fallbacks"
 """The attribute of a patched module: why it has run its own code, by the name of the part."""
 
+METHODS = ("forward", "_apply_gate")
+"""Those that a patch may replace."""
+
 _PLAIN = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
 
 
@@ -71,14 +74,17 @@ def own_method(module: nn.Module, name: str = "forward") -> Function | None:
 
 def is_plain(module: nn.Module) -> bool:
     """Whether to call it is only to run its class's code, or the patch's."""
-    if (
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-    ):
+    in_forward = module._forward_hooks or module._forward_pre_hooks
+    if in_forward or module._backward_hooks or module._backward_pre_hooks:
         return False
     return is_compiling() or "forward" not in vars(module) or own_method(module) is not None
+
+
+def has_global_hooks() -> bool:
+    """Those that PyTorch runs for every module."""
+    every = nn.modules.module
+    in_forward = every._global_forward_hooks or every._global_forward_pre_hooks
+    return bool(in_forward or every._global_backward_hooks or every._global_backward_pre_hooks)
 
 
 def note_fallback(module: Any, part: str, reason: str) -> None:

@@ -19,9 +19,8 @@ from torch.compiler import is_compiling
 from mortar import Error
 from mortar._rope import Pairing
 
+from .._apply_rope import APPLY_ROPE, describe_tables
 from .._calls import call
-from .._operators import APPLY_ROPE
-from .._rope import describe_tables
 from .code import held_by
 from .probing import (
     BF16,
@@ -63,10 +62,8 @@ class _Tables(NamedTuple):
             return values
         if self.is_complex and isinstance(values[0], Tensor) and values[0].is_complex():
             return torch.view_as_real(values[0].resolve_conj()).unbind(-1)
-        is_pair = (
-            not self.is_complex and isinstance(values[0], tuple | list) and len(values[0]) == 2
-        )
-        return values[0] if is_pair else (None, None)
+        is_pair = isinstance(values[0], tuple | list) and len(values[0]) == 2
+        return values[0] if is_pair and not self.is_complex else (None, None)
 
 
 class _Case(NamedTuple):
@@ -101,6 +98,9 @@ class _Formula(NamedTuple):
             return cos, sin
         return cos.unsqueeze(self.head_axis), sin.unsqueeze(self.head_axis)
 
+    def rotated_width(self, cos: Tensor) -> int:
+        return cos.shape[-1] * (1 if self.form == "column" else 2)
+
     def run(
         self,
         heads: Sequence[Tensor],
@@ -111,9 +111,8 @@ class _Formula(NamedTuple):
         dtype: Any = None,
     ) -> Any:
         """With the tables that `tables` gives."""
-        table, width = (
-            ("column", cos.shape[-1]) if self.form == "column" else ("pair", 2 * cos.shape[-1])
-        )
+        table = "column" if self.form == "column" else "pair"
+        width = self.rotated_width(cos)
         results = []
         for x, rule in zip(heads, rules):  # noqa: B905
             kept, x = x.split([x.shape[-1] - width, width], -1) if self.trailing else (None, x)
@@ -135,7 +134,7 @@ def _share(entries: int, width: int) -> str:
 
 def _fits(formula: _Formula, x: Tensor, cos: Tensor) -> bool:
     """What the operator would refuse, which a compiled graph could not take back."""
-    width = cos.shape[-1] * (1 if formula.form == "column" else 2)
+    width = formula.rotated_width(cos)
     if not 0 < width <= x.shape[-1] or width % (4 if formula.pairing == "quarter" else 2) != 0:
         return False
     return all(cos.shape[-i] == 1 or cos.shape[-i] == x.shape[-i] for i in range(2, cos.dim() + 1))
@@ -175,11 +174,8 @@ class _Rotation:
         if options is None or last.dtype != x.dtype or sin.dtype != cos.dtype:
             return f"no trial covers {x.dtype} and {last.dtype} beside {cos.dtype}"
         found = None
-        if (
-            x.dim() == last.dim() > 0 < cos.dim()
-            and x.shape[-1] == last.shape[-1]
-            and cos.shape == sin.shape
-        ):
+        heads_agree = x.dim() == last.dim() > 0 and x.shape[-1] == last.shape[-1]
+        if heads_agree and cos.dim() > 0 and cos.shape == sin.shape:
             share = _share(cos.shape[-1], x.shape[-1])
             found = self.formulas.get((x.dim(), cos.dim(), share, axis, ids is not None))  # type: ignore[call-overload]
         if found is None:
@@ -189,9 +185,8 @@ class _Rotation:
         if None in rules:
             return "no trial covers the strides of its inputs"
         cos, sin = formula.tables(cos, sin)
-        if (is_compiling() or formula.trailing) and not (
-            _fits(formula, x, cos) and _fits(formula, last, cos)
-        ):
+        checks_first = is_compiling() or formula.trailing
+        if checks_first and not (_fits(formula, x, cos) and _fits(formula, last, cos)):
             return "its tables do not fit"
         try:
             return formula.run(heads, cos, sin, rules, *options)
@@ -245,9 +240,10 @@ class _Call:
 
     def rule(self, formula: _Formula) -> str | None:
         judges = [self.judge(x=x) for x in in_other_layouts(self.shape)]
-        return next(
-            (r for r in ("like", "dense") if all(j and j(formula, r) for j in judges)), None
-        )
+        for rule in ("like", "dense"):
+            if all(judge and judge(formula, rule) for judge in judges):
+                return rule
+        return None
 
 
 def is_named_so(name: str) -> bool:

@@ -18,7 +18,7 @@ from .recomputing import recomputing
 from .replacement import Findings, Function, is_plain, note_fallback, obstacle
 
 ROLE = "_mortar_memory_role"
-"""The attribute that asks for this, as "model" or "head". Copies and pickles keep it."""
+"""The attribute that asks for this, as "model" or "head". Pickles hold those three words."""
 
 _PARTS = {"model": "save_memory", "head": "loss"}
 
@@ -77,9 +77,9 @@ def _without_pending(output: Any) -> Any:
 
     def settled(logits: PendingLogits) -> Tensor | None:
         head = logits.head
-        return (
-            None if head.gave_loss and not head.real else head.realise(logits.place, "the result")
-        )
+        if head.gave_loss and not head.real:
+            return None
+        return head.realise(logits.place, "the result")
 
     if is_dataclass(output) and isinstance(output, dict):
         return type(output)(**tree_map_only(PendingLogits, settled, dict(output)))
@@ -96,7 +96,8 @@ def _run_of(forward: Function, names: tuple[str, ...]) -> Function:
         if layer is not None and not is_plain(layer):
             note_fallback(layer, "loss", "it has hooks, or something has replaced its forward")
             layer = None
-        outer, _thread.step = _thread.step, (step := layer and _Step(layer))
+        step = None if layer is None else _Step(layer)
+        outer, _thread.step = _thread.step, step
         try:
             with recomputing():
                 output = forward(model, *arguments, **named)
