@@ -1,5 +1,6 @@
 """What users store. Run on a release, with a folder, this writes the files for its tests."""
 
+import json
 import pickle
 import sys
 from pathlib import Path
@@ -7,7 +8,10 @@ from pathlib import Path
 import mortar.torch as mt
 import torch
 from torch import nn
-from torch_calls import CALLS, DIFFERENTIABLE, ROPES, flat, operands
+from torch.nn import functional
+from torch_calls import CALLS, DIFFERENTIABLE, GROUPS, PADDED, ROPES, SWIZZLED, flat, operands
+
+QUANTS = [GROUPS, SWIZZLED, *PADDED]
 
 
 def apply_rotary_pos_emb(q, k, cos, sin, unsqueeze_dim=1):
@@ -42,6 +46,34 @@ def model():
     return made
 
 
+class GatedNorm(OwnNorm):
+    def forward(self, x, gate):
+        return super().forward(x) * functional.silu(gate)
+
+
+class Causal(nn.Module):
+    """With all that `patch` serves since release 1.1."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(11, 32), nn.Linear(32, 11)
+        self.up, self.act, self.norm = nn.Linear(32, 32), nn.GELU(), GatedNorm()
+
+    def get_output_embeddings(self):
+        return self.head
+
+    def forward(self, ids, labels=None):
+        x = self.embedding(ids)
+        logits = self.head(self.norm(self.act(self.up(x)) * x, x))
+        if labels is None:
+            return logits
+        return functional.cross_entropy(logits, labels), logits
+
+
+def inputs_of_operators():
+    return {name: operator.inputs for name, operator in mt._operators.OPERATORS.items()}
+
+
 class Calls(nn.Module):
     def __init__(self, calls):
         super().__init__()
@@ -59,7 +91,15 @@ def write(folder):
     torch.save(patched.state_dict(), folder / "state_dict.pt")
     torch.save(patched, folder / "patched.pt")
     (folder / "ropes.pickle").write_bytes(pickle.dumps(list(ROPES.values())))
+    (folder / "quants.pickle").write_bytes(pickle.dumps(QUANTS))
+    causal = Causal()
+    torch.save(causal.state_dict(), folder / "causal_state_dict.pt")
+    assert len(mt.patch(causal, save_memory=True).replaced) == 5
+    torch.save(causal, folder / "causal.pt")
+    contents = {"calls": list(CALLS), "inputs": inputs_of_operators()}
+    (folder / "contents.json").write_text(json.dumps(contents) + "\n")
     programs = {
+        "causal": (causal, [torch.arange(9), torch.arange(9)]),
         "inference": (Calls(CALLS), operands()),
         "training": (Calls(DIFFERENTIABLE), operands(requires_grad=True)),
         "patched": (patched, [torch.randn(2, 5, 32)]),
