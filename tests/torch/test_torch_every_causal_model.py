@@ -3,24 +3,22 @@
 Run as a program, with or without model types, it prints each one's outcome.
 """
 
-import sys
-import warnings
-
 import mortar.torch as mt
 import pytest
 import torch
 from eager_work import EagerWork
-from small_models import transformers
-from test_torch_every_model import (
+from model_sweep import (
     BATCH,
-    MOST_PARAMETERS,
     SMALL,
     TOKENS,
     WITH_WHOLE_HEADS,
     distance,
-    shrunk,
+    gradients_of,
+    main,
+    shrunk_model,
     sweep,
 )
+from small_models import transformers
 
 CAUSAL = transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 EXPERTS = {"num_experts_per_tok": 2, "n_routed_experts": 8, "n_shared_experts": 1}
@@ -41,21 +39,16 @@ OWN_SIZES = {
 def results_of(model, ids):
     torch.manual_seed(0)
     loss = model(input_ids=ids, labels=ids, use_cache=False).loss
-    parameters = [each for each in model.parameters() if each.requires_grad]
-    gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
-    return [loss.detach(), torch.cat([each.flatten() for each in gradients if each is not None])]
+    return [loss.detach(), gradients_of(model, loss)]
 
 
 def build(model_type, sizes, ids):
     """The model and its results, or None if these sizes don't suit it."""
     try:
-        config = transformers.AutoConfig.for_model(model_type)
-        config = type(config)(**shrunk(config, sizes) | OWN_SIZES.get(model_type, {}))
-        make = transformers.AutoModelForCausalLM.from_config
-        with torch.device("meta"):
-            if make(config).num_parameters() > MOST_PARAMETERS:
-                return None
-        model = make(config).float().eval()
+        own_sizes = OWN_SIZES.get(model_type, {})
+        model = shrunk_model(transformers.AutoModelForCausalLM, model_type, sizes, **own_sizes)
+        if model is None:
+            return None
         results_of(model, ids)  # some change themselves in their first call
         return model, results_of(model, ids)
     except Exception:
@@ -94,6 +87,4 @@ def test_nineteen_in_twenty_are_left_no_eager_row_work():
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    transformers.logging.set_verbosity_error()
-    sweep(outcome, sys.argv[1:] or CAUSAL)
+    main(outcome, CAUSAL)
