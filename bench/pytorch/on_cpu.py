@@ -43,7 +43,8 @@ def one_row() -> None:
 
 def options() -> None:
     """The peer is Mortar's own plain call."""
-    x, residual, weight = (torch.randn(shape).bfloat16() for shape in ((1, WIDTH),) * 2 + (WIDTH,))
+    x, residual = torch.randn(1, WIDTH).bfloat16(), torch.randn(1, WIDTH).bfloat16()
+    weight = torch.randn(WIDTH).bfloat16()
     int8, out = Quant("int8"), torch.empty_like(x)
     calls = {
         "out": partial(mt.rms_norm, x, weight, out=out),
