@@ -1,81 +1,33 @@
 // Fuzzes the C ABI's arguments: shapes, strides, dtypes, aliasing, options and struct sizes.
-#include "operations.h"
+#include <map>
+#include <string_view>
+
+#include "call.h"
 
 namespace mortar::fuzz {
 namespace {
 
-void infer_sharding(Call& call) {
-  Choices& choose = call.choose;
-  const int32_t mesh_rank = choose.option(4);
-  const auto per_axis = [&](int64_t count, int64_t choices) {
-    std::vector<int32_t> values(std::clamp<int64_t>(count, 0, 16));
-    for (int32_t& value : values)
-      value = static_cast<int32_t>(choose.integer(choose.below(choices) - 1));
-    return call.with.keep(values);
-  };
-  std::vector<const mortar_sharded*> operands(choose.among({2, 1, 3, 0}));
-  for (const mortar_sharded*& operand : operands) {
-    const Shape shape = call.sizes();
-    const int64_t rank = std::ssize(shape);
-    operand = call.with.sized(mortar_sharded{.name = choose.rarely() ? nullptr : "an operand",
-                                             .rank = static_cast<int32_t>(rank),
-                                             .shape = call.with.keep(shape),
-                                             .axes = choose.often() ? per_axis(rank, 4) : nullptr,
-                                             .placements = per_axis(mesh_rank, rank + 1),
-                                             .cuts = per_axis(mesh_rank, 1),
-                                             .gradient = per_axis(mesh_rank, 1)});
-  }
-  const mortar_sharding_args args{.operation = "an operation",
-                                  .mesh_rank = mesh_rank,
-                                  .whole_axes = choose.option(2),
-                                  .operands = call.with.keep(operands),
-                                  .count = static_cast<int32_t>(operands.size())};
-  call.explained(mortar_infer_sharding(call.with.sized(args), call.error()));
+// By name, so that an input means the same in whatever order the files are linked.
+std::multimap<std::string_view, Operation::Draw>& operations() {
+  static std::multimap<std::string_view, Operation::Draw> all;
+  return all;
 }
 
-void context(Call& call) {
-  Choices& choose = call.choose;
-  const mortar_context_options options{
-      .device = choose.among<const char*>({nullptr, "reference", "cuda", "vulkan:", "cuda:9", ""}),
-      .isa = choose.among<const char*>({nullptr, "portable", "mmx"}),
-      .threads = choose.among<int64_t>({1, 1, 1, 2, -1, INT64_MAX}),
-      .host_tensors = choose.option(2)};
-  mortar_context* made = nullptr;
-  call.explained(mortar_context_create(call.with.sized(options), &made, call.error()));
-  call.explained(mortar_context_describe(made, call.with.sized(options), call.error()));
-  mortar_context_destroy(made);
+void run_one(std::span<const uint8_t> bytes) {
+  Call call(bytes);
+  std::next(operations().begin(), call.choose.below(std::ssize(operations())))->second(call);
 }
 
 }  // namespace
+
+Operation::Operation(const char* name, int weight, Draw draw) noexcept {
+  for (int i = 0; i < weight; ++i) operations().emplace(name, draw);
+}
+
 }  // namespace mortar::fuzz
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace mortar::fuzz;
-  Call call({data, size});
-  call.choose.among({norm,
-                     norm,
-                     norm_backward,
-                     add,
-                     add_backward,
-                     activate,
-                     activate_backward,
-                     softmax,
-                     softmax_backward,
-                     cross_entropy,
-                     cross_entropy_backward,
-                     quantize,
-                     dequantize,
-                     rescale,
-                     write_cache,
-                     partial_stats,
-                     combine_stats,
-                     apply_rope,
-                     rope,
-                     rope_tables,
-                     qk_norm_rope,
-                     qk_norm_rope_backward,
-                     infer_sharding,
-                     context})(call);
+  mortar::fuzz::run_one({data, size});
   return 0;
 }

@@ -2,24 +2,10 @@
 
 #include <string_view>
 
+#include "subjects.h"
+
 namespace mortar::fuzz {
 namespace {
-
-// Each instruction set, and the reference.
-const std::vector<mortar_context*>& contexts() {
-  static const auto& all = *new std::vector([] {
-    std::vector<mortar_context*> made;
-    const auto add = [&](const char* device, const char* isa) {
-      const mortar_context_options options{sizeof(options), device, isa, 1};
-      require(mortar_context_create(&options, &made.emplace_back(), nullptr) == MORTAR_OK,
-              "a listed instruction set works");
-    };
-    for (int32_t i = 0; mortar_isa_name(i) != nullptr; ++i) add("cpu", mortar_isa_name(i));
-    add("reference", nullptr);
-    return made;
-  }());
-  return all;
-}
 
 void backwards(void*, int64_t count, void (*task)(void*, int64_t), void* data) {
   while (count > 0) task(data, --count);
@@ -31,13 +17,17 @@ mortar_status Call::explained(mortar_status status) {
   const std::string_view message = error_.message;
   require((status == MORTAR_OK) == message.empty(), "a refusal alone has a message");
   require(std::string_view(mortar_status_name(status)) != "unknown", "a status has a name");
+  require(status != MORTAR_DEVICE_ERROR, "no arguments make a device fail", error_.message);
+  if (status != MORTAR_OK) last_refusal_ = error_;
   error_.message[0] = '\0';
   return status;
 }
 
 void Call::run(
     const std::function<mortar_status(const mortar_context*, const mortar_launch*)>& call) {
-  const mortar_context* context = contexts()[choose.below(std::ssize(contexts()))];
+  Subject& subject = subjects()[choose.below(std::ssize(subjects()))];
+  const mortar_context* context = subject.context;
+  ++subject.calls;
   with.remember();
   mortar_plan plan{sizeof(plan)};
   const mortar_launch query{.size = sizeof(query), .plan = &plan};
@@ -61,9 +51,14 @@ void Call::run(
     launch.part = launch.parts - 1;
   }
   const mortar_status status = call(context, with.can_run() ? with.sized(launch) : &launch);
-  require(status != MORTAR_OK || foreseen == MORTAR_OK, "a query accepts every call that works");
-  status == MORTAR_OK&& with.can_run() ? with.require_only_outputs_written()
-                                       : with.require_unchanged();
+  // On a GPU only the first part launches, so only it meets the limits that a query foresees.
+  const bool met_no_limit = subject.is_gpu && launch.part != 0 && foreseen == MORTAR_UNSUPPORTED;
+  require(status != MORTAR_OK || foreseen == MORTAR_OK || met_no_limit,
+          "a query accepts every call that works", last_refusal_.message);
+  if (status != MORTAR_OK || !with.can_run()) return with.require_unchanged();
+  with.require_only_outputs_written();
+  ++subject.accepted;
+  if (with.has_changed()) ++subject.wrote;
 }
 
 }  // namespace mortar::fuzz

@@ -90,6 +90,16 @@ class Call {
 
   mortar_dtype usual_type_ = MORTAR_F32 + choose.below(3);
   mortar_error error_{};
+  mortar_error last_refusal_{};
+};
+
+// Defining one as a constant, in any file here, has the fuzzer run it. `draw` draws the arguments
+// of a C function and calls it. The weight is its share of the inputs.
+struct Operation {
+  using Draw = void (*)(Call&);
+
+  Operation(const char* name, Draw draw) noexcept : Operation(name, 1, draw) {}
+  Operation(const char* name, int weight, Draw draw) noexcept;
 };
 
 }  // namespace mortar::fuzz

@@ -11,9 +11,9 @@
 
 namespace mortar::fuzz {
 
-inline void require(bool holds, const char* promise) {
+inline void require(bool holds, const char* promise, const char* detail = "") {
   if (holds) return;
-  std::fprintf(stderr, "Broken promise: %s\n", promise);
+  std::fprintf(stderr, "Broken promise: %s\n%s\n", promise, detail);
   std::abort();
 }
 

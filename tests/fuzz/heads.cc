@@ -1,4 +1,4 @@
-#include "operations.h"
+#include "call.h"
 
 namespace mortar::fuzz {
 namespace {
@@ -113,9 +113,7 @@ void draw_caches(Call& call, const Tokens& tokens, int64_t heads, Args& args) {
   add_cache(args.v_cache, args.v_scale);
 }
 
-}  // namespace
-
-void apply_rope(Call& call) {
+const Operation kApplyRope("apply_rope", [](Call& call) {
   const Shape shape = call.sizes() + call.width();
   mortar_apply_rope_args args{.x = call.input(shape),
                               .rotary_dim = rotary_dim(call, shape.back()),
@@ -149,9 +147,9 @@ void apply_rope(Call& call) {
                                            .dsin = call.maybe_output(summed)};
   if (backward.dcos != nullptr || backward.dsin != nullptr) backward.x = call.input(shape);
   call.run(mortar_apply_rope_backward, backward);
-}
+});
 
-void rope(Call& call) {
+const Operation kRope("rope", [](Call& call) {
   const Tokens tokens{call};
   const Shape shape = tokens.with_heads(call.size());
   mortar_rope_rotate_args args{.rope = tokens.rope.get(),
@@ -170,9 +168,9 @@ void rope(Call& call) {
                                   .layout = args.layout,
                                   .shift = args.shift,
                                   .dx = call.maybe_output(shape)});
-}
+});
 
-void rope_tables(Call& call) {
+const Operation kRopeTables("rope_tables", [](Call& call) {
   const Tokens tokens{call};
   mortar_rope_options settled{sizeof(settled)};
   mortar_rope_describe(tokens.rope.get(), &settled, nullptr);
@@ -184,9 +182,9 @@ void rope_tables(Call& call) {
                                 .table = table,
                                 .cos = call.output(shape + width),
                                 .sin = call.output(shape + width)});
-}
+});
 
-void qk_norm_rope(Call& call) {
+const Operation kQkNormRope("qk_norm_rope", [](Call& call) {
   Choices& choose = call.choose;
   const Tokens tokens{call};
   const int64_t q_heads = call.size();
@@ -209,17 +207,17 @@ void qk_norm_rope(Call& call) {
   args.k_out = call.output(tokens.with_heads(k_heads), args.k);
   if (choose.often()) draw_caches(call, tokens, k_heads, args);
   call.run(mortar_qk_norm_rope, args);
-}
+});
 
-void write_cache(Call& call) {
+const Operation kWriteCache("write_cache", [](Call& call) {
   const Tokens tokens{call};
   const int64_t heads = call.size();
   mortar_write_cache_args args{.layout = tokens.layout, .k = call.input(tokens.with_heads(heads))};
   draw_caches(call, tokens, heads, args);
   call.run(mortar_write_cache, args);
-}
+});
 
-void qk_norm_rope_backward(Call& call) {
+const Operation kQkNormRopeBackward("qk_norm_rope_backward", [](Call& call) {
   const Tokens tokens{call};
   mortar_qk_norm_rope_backward_args args{.rope = tokens.rope.get(),
                                          .positions = tokens.positions(),
@@ -239,6 +237,7 @@ void qk_norm_rope_backward(Call& call) {
   add(args.q, args.dq_out, args.q_weight, args.dq, args.dq_weight);
   add(args.k, args.dk_out, args.k_weight, args.dk, args.dk_weight);
   call.run(mortar_qk_norm_rope_backward, args);
-}
+});
 
+}  // namespace
 }  // namespace mortar::fuzz

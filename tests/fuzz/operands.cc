@@ -174,11 +174,10 @@ void Operands::remember() {
   for (Memory& memory : memories_) memory.before = memory.bytes;
 }
 
-void Operands::require_unchanged() const {
-  for (const Memory& memory : memories_) {
-    require(std::memcmp(memory.bytes.data(), memory.before.data(), memory.bytes.size()) == 0,
-            "a refusal or a query writes nothing");
-  }
+bool Operands::has_changed() const {
+  return std::ranges::any_of(memories_, [](const Memory& memory) {
+    return std::memcmp(memory.bytes.data(), memory.before.data(), memory.bytes.size()) != 0;
+  });
 }
 
 void Operands::require_only_outputs_written() const {

@@ -47,7 +47,8 @@ class Operands {
   bool can_check_values() const { return can_check_values_; }
 
   void remember();
-  void require_unchanged() const;
+  bool has_changed() const;
+  void require_unchanged() const { require(!has_changed(), "a refusal or a query writes nothing"); }
   void require_only_outputs_written() const;
 
  private:

@@ -1,5 +1,5 @@
 #include "mortar/quantize.hpp"
-#include "operations.h"
+#include "parts.h"
 
 namespace mortar::fuzz {
 namespace {
@@ -31,7 +31,7 @@ struct Groups {
     if (!choose.sometimes() || std::abs(rows) > 0x1p56 || shape.back() > int64_t{1} << 56) return;
     layout = static_cast<int32_t>(choose.integer(in_blocks ? 1 + choose.below(3) : 1));
     const ScaleCounts room =
-        padded(ScaleLayout{layout}, {static_cast<int64_t>(rows), shape.back()});
+        padded_counts(ScaleLayout{layout}, {static_cast<int64_t>(rows), shape.back()});
     scales = {room.rows, room.groups};
   }
 };
@@ -103,7 +103,20 @@ const mortar_quant* quant(Call& call, const Shape& shape) {
   return with.sized(quant);
 }
 
-void dequantize(Call& call) {
+namespace {
+
+const Operation kQuantize("quantize", [](Call& call) {
+  const Shape shape = call.sizes() + call.width();
+  call.run(
+      mortar_quantize,
+      {.x = call.input(shape),
+       .smooth = call.maybe_operand(shape),
+       .out_dtype = out_dtype(call),
+       .quant = quant(call, shape),
+       .stats = call.choose.sometimes() ? stats(call, leading(shape), StatsKind::range) : nullptr});
+});
+
+const Operation kDequantize("dequantize", [](Call& call) {
   const Shape shape = call.sizes() + call.width();
   const mortar_dtype scale = scale_type(call);
   const mortar_dtype codes = scale == MORTAR_F32 ? code_type(call) : block_code_type(call, scale);
@@ -120,9 +133,9 @@ void dequantize(Call& call) {
   if (scale == MORTAR_FP8_E4M3 ? call.choose.often() : call.choose.rarely())
     args.outer_scale = outer_scale(call, shape);
   call.run(mortar_dequantize, args);
-}
+});
 
-void rescale(Call& call) {
+const Operation kRescale("rescale", [](Call& call) {
   Choices& choose = call.choose;
   const Shape shape = call.sizes() + call.width();
   const auto per_row = [&] { return call.broadcast(leading(shape) + 1); };
@@ -144,6 +157,7 @@ void rescale(Call& call) {
         call.with.checked(per_row(), zero_type(call), [&](int64_t) { return zero; });
   }
   call.run(mortar_rescale, args);
-}
+});
 
+}  // namespace
 }  // namespace mortar::fuzz
