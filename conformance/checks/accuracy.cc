@@ -88,14 +88,15 @@ void ordinary_rows(Trial& trial, const Family& family) {
   accuracy.expect_share();
 }
 
-const Checks kAccuracyChecks([](Suite& suite) {
+void add_accuracy_checks(Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   suite.add_where("N1 16-bit results are the f32 result, rounded", one_rounding, kCompared,
                   kRoundsOnce);
   suite.add("N1 every 16-bit value loads exactly", every_value_loads);
   suite.add("N1 every tie rounds to even", every_tie_rounds);
   suite.add_where("N2 ordinary rows", ordinary_rows, kCompared, kAccurate);
-});
+}
+const Checks kAccuracyChecks(add_accuracy_checks);
 
 }  // namespace
 }  // namespace mortar::tools

@@ -174,7 +174,7 @@ void very_narrow_and_very_wide(Trial& trial) {
   }
 }
 
-const Checks kActivationChecks([](Suite& suite) {
+void add_activation_checks(Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   suite.add("N2 activate on every 16-bit input", every_input, kCompared);
   suite.add("N5 activate on each value alone, into the tails", each_value_alone, kCompared);
@@ -190,7 +190,8 @@ const Checks kActivationChecks([](Suite& suite) {
   suite.add("activate's limits", limits_clamp);
   suite.add("activate's gradients at its limits", gradients_at_limits);
   suite.add("activate on very narrow and very wide rows", very_narrow_and_very_wide);
-});
+}
+const Checks kActivationChecks(add_activation_checks);
 
 }  // namespace
 }  // namespace mortar::tools

@@ -76,12 +76,13 @@ void rare_rows_in_usual_norms(Trial& trial) {
   }
 }
 
-const Checks kAwkwardChecks([](Suite& suite) {
+void add_awkward_checks(Suite& suite) {
   suite.add_each("N6 transposed operands", transposed_operands, Applies::to_simd);
   suite.add_where("N6 and N7 rare rows among usual ones", rare_rows, Applies::to_simd,
                   &Family::by_rows);
   suite.add("N6 and N7 rare rows in the usual norms", rare_rows_in_usual_norms, Applies::to_simd);
-});
+}
+const Checks kAwkwardChecks(add_awkward_checks);
 
 }  // namespace
 }  // namespace mortar::tools

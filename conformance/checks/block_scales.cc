@@ -118,14 +118,15 @@ void fused_padded_scales(Trial& trial) {
   }
 }
 
-const Checks kBlockScaleChecks([](Suite& suite) {
+void add_block_scale_checks(Suite& suite) {
   suite.add("the reference's bytes for every largest value of a block", every_peak,
             Applies::beside_reference);
   suite.add("N1 every fp4 tie rounds to even", every_fp4_tie);
   suite.add("N1 every block scale decodes exactly", every_scale_decodes);
   suite.add("N6 scales in padded layouts", padded_scales, Applies::beside_reference);
   suite.add("N8 scales in padded layouts", fused_padded_scales);
-});
+}
+const Checks kBlockScaleChecks(add_block_scale_checks);
 
 }  // namespace
 }  // namespace mortar::tools

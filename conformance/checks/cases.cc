@@ -327,7 +327,7 @@ void one_bound_ignored(Trial& trial) {
   }
 }
 
-const Checks kCaseChecks([](Suite& suite) {
+void add_case_checks(Suite& suite) {
   suite.add("in place on a view: RoPE", rope_in_place_on_view);
   suite.add_for("in place on a view", norm_in_place_on_view, Applies::always,
                 {"rms_norm", "layer_norm", "l2_norm"});
@@ -349,7 +349,8 @@ const Checks kCaseChecks([](Suite& suite) {
   suite.add("a negative zero point", negative_zero_point);
   suite.add("a cast that truncates or wraps", cast_truncates_or_wraps);
   suite.add("one bound ignored", one_bound_ignored);
-});
+}
+const Checks kCaseChecks(add_case_checks);
 
 }  // namespace
 }  // namespace mortar::tools

@@ -62,10 +62,11 @@ void a_rope_in_any_state(Trial&) {
          "the frequencies differ");
 }
 
-const Checks kFloatStateChecks([](Suite& suite) {
+void add_float_state_checks(Suite& suite) {
   suite.add_each("N6 any floating-point state", any_state, Applies::to_simd);
   suite.add("N6 a rope made in any floating-point state", a_rope_in_any_state, Applies::to_simd);
-});
+}
+const Checks kFloatStateChecks(add_float_state_checks);
 
 }  // namespace
 }  // namespace mortar::tools

@@ -89,14 +89,15 @@ void large_sums(Trial& trial) {
   }
 }
 
-const Checks kFusionChecks([](Suite& suite) {
+void add_fusion_checks(Suite& suite) {
   suite.add_where("N8 the bits of the separate calls", any_values, Applies::always, kFused);
   suite.add_for("N6 in place", rows_in_place, Applies::always, {"add+norm", "add+norm+quantize"});
   suite.add_for("N6 in place", heads_in_place, Applies::always, {"qk_norm_rope+cache"});
   suite.add("N8 q, k and v in place in one projection", packed_in_place);
   suite.add("N8 large caches", large_caches, Applies::to_simd);
   suite.add("N8 large sums", large_sums, Applies::to_simd);
-});
+}
+const Checks kFusionChecks(add_fusion_checks);
 
 }  // namespace
 }  // namespace mortar::tools

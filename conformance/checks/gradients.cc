@@ -124,7 +124,7 @@ void residual_gradient(Trial& trial) {
   expect_same_bits(dx, dsum, "dx where dy is 0");
 }
 
-const Checks kGradientChecks([](Suite& suite) {
+void add_gradient_checks(Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   suite.add_where("the reference's gradients", ordinary_gradients, kCompared, kCloseGradient);
   suite.add("N4 gradients with a large mean", gradients_with_a_large_mean, kCompared);
@@ -133,7 +133,8 @@ const Checks kGradientChecks([](Suite& suite) {
   suite.add("gradients of split rows", gradients_of_split_rows);
   suite.add("no tokens give gradients of zero", gradients_of_no_tokens);
   suite.add("a residual's gradient through the norm", residual_gradient);
-});
+}
+const Checks kGradientChecks(add_gradient_checks);
 
 }  // namespace
 }  // namespace mortar::tools

@@ -173,7 +173,7 @@ void non_finite_stays_in_its_row(Trial& trial, const Family& family) {
   }
 }
 
-const Checks kInvarianceChecks([](Suite& suite) {
+void add_invariance_checks(Suite& suite) {
   suite.add_where("N6 any batch", any_batch, Applies::always, &Family::by_rows);
   suite.add_each("N6 any strides and alignment", any_layout);
   suite.add_where("N6 in place", in_place, Applies::always, kInPlace);
@@ -187,7 +187,8 @@ const Checks kInvarianceChecks([](Suite& suite) {
   suite.add_each("N7 every instruction set", every_instruction_set, Applies::to_simd);
   suite.add_where("N10 a NaN or infinity stays in its row", non_finite_stays_in_its_row,
                   Applies::always, &Family::by_rows);
-});
+}
+const Checks kInvarianceChecks(add_invariance_checks);
 
 }  // namespace
 }  // namespace mortar::tools

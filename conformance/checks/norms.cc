@@ -101,7 +101,7 @@ void scaled_norms(Trial& trial) {
   }
 }
 
-const Checks kNormChecks([](Suite& suite) {
+void add_norm_checks(Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   suite.add_for("N2 rows with an outlier", rows_with_an_outlier, kCompared,
                 {"rms_norm", "layer_norm", "l2_norm"});
@@ -110,7 +110,8 @@ const Checks kNormChecks([](Suite& suite) {
   suite.add("N4 the least deviation", least_deviation, kCompared);
   suite.add("N5 norms from subnormal to largest", extreme_norms, kCompared);
   suite.add("N5 norms are the same at any power of two", scaled_norms);
-});
+}
+const Checks kNormChecks(add_norm_checks);
 
 }  // namespace
 }  // namespace mortar::tools

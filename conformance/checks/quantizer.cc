@@ -161,7 +161,7 @@ void saturation(Trial& trial) {
   }
 }
 
-const Checks kQuantizerChecks([](Suite& suite) {
+void add_quantizer_checks(Suite& suite) {
   suite.add_for("the reference's bytes", same_bytes, Applies::beside_reference, {"quantize"});
   suite.add("the figures of ExecuTorch's shader", executorchs_figures);
   suite.add("N1 every fp8 tie rounds to even", every_fp8_tie);
@@ -170,7 +170,8 @@ const Checks kQuantizerChecks([](Suite& suite) {
   suite.add("N10 codes saturate", saturation);
   suite.add_for("N2 accuracy", rescaled_values, Applies::beside_reference, {"rescale"});
   suite.add("rescale subtracts its zero points exactly", exact_zero_points);
-});
+}
+const Checks kQuantizerChecks(add_quantizer_checks);
 
 }  // namespace
 }  // namespace mortar::tools

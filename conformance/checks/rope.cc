@@ -78,13 +78,14 @@ void transposes(Trial& trial) {
   }
 }
 
-const Checks kRopeChecks([](Suite& suite) {
+void add_rope_checks(Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   suite.add("N3 angles at any position", angles, kCompared);
   suite.add("N3 a rope's tables give its bits", tables_agree, kCompared);
   suite.add("N5 rotations from subnormal to largest", extreme_rotations, kCompared);
   suite.add("a rotation's gradient is its transpose", transposes);
-});
+}
+const Checks kRopeChecks(add_rope_checks);
 
 }  // namespace
 }  // namespace mortar::tools

@@ -41,10 +41,11 @@ void prepared(Trial& trial, const Family& family) {
   }
 }
 
-const Checks kSizeChecks([](Suite& suite) {
+void add_size_checks(Suite& suite) {
   suite.add("a row of a million elements", a_million_columns, Applies::beside_reference);
   suite.add_each("N6 a prepared pipeline", prepared, Applies::to_vulkan);
-});
+}
+const Checks kSizeChecks(add_size_checks);
 
 }  // namespace
 }  // namespace mortar::tools

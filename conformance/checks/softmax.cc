@@ -189,7 +189,7 @@ void split_softmax_gradient(Trial& trial) {
   }
 }
 
-const Checks kSoftmaxChecks([](Suite& suite) {
+void add_softmax_checks(Suite& suite) {
   constexpr Applies kCompared = Applies::beside_reference;
   suite.add("N2 ordinary rows: cross_entropy", ordinary_losses<false>, kCompared);
   suite.add("the reference's gradients: cross_entropy backward", ordinary_losses<true>, kCompared);
@@ -204,7 +204,8 @@ const Checks kSoftmaxChecks([](Suite& suite) {
   suite.add("cross_entropy gradients of a confident row", a_confident_row<true>);
   suite.add("cross_entropy of ignored rows", ignored_rows<false>);
   suite.add("cross_entropy gradients of ignored rows", ignored_rows<true>);
-});
+}
+const Checks kSoftmaxChecks(add_softmax_checks);
 
 }  // namespace
 }  // namespace mortar::tools

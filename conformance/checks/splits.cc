@@ -79,13 +79,14 @@ void same_codes(Trial& trial) {
   }
 }
 
-const Checks kSplitChecks([](Suite& suite) {
+void add_split_checks(Suite& suite) {
   suite.add("N2 split rows", ordinary_split_rows);
   suite.add("N4 split rows with a large mean", split_rows_with_a_large_mean);
   suite.add("N5 split rows from subnormal to largest", extreme_split_rows);
   suite.add("a norm over a sharded axis", two_ranks);
   suite.add("split rows get the whole row's codes", same_codes);
-});
+}
+const Checks kSplitChecks(add_split_checks);
 
 }  // namespace
 }  // namespace mortar::tools

@@ -41,22 +41,24 @@ Args draw_activation(Call& call, const Shape& shape) {
   return args;
 }
 
-const Operation kActivate("activate", [](Call& call) {
+void activate(Call& call) {
   const Shape shape = call.sizes() + call.width();
   auto args = draw_activation<mortar_activate_args>(call, shape);
   args.rounding = call.choose.option(MORTAR_ROUNDING_BEFORE_UP + 1);
   draw_ending(call, shape, args.up, args);
   call.run(mortar_activate, args);
-});
+}
+const Operation kActivate("activate", activate);
 
-const Operation kActivateBackward("activate_backward", [](Call& call) {
+void activate_backward(Call& call) {
   const Shape shape = call.sizes() + call.width();
   auto args = draw_activation<mortar_activate_backward_args>(call, shape);
   args.dy = call.input(shape);
   if (!call.choose.sometimes()) args.dx = call.output(shape, args.dy);
   if (args.up != nullptr || call.choose.rarely()) args.dup = call.maybe_output(shape);
   call.run(mortar_activate_backward, args);
-});
+}
+const Operation kActivateBackward("activate_backward", activate_backward);
 
 }  // namespace
 }  // namespace mortar::fuzz

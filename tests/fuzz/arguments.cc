@@ -20,7 +20,7 @@ void run_one(std::span<const uint8_t> bytes) {
 
 }  // namespace
 
-Operation::Operation(const char* name, int weight, Draw draw) noexcept {
+Operation::Operation(const char* name, Draw draw, int weight) noexcept {
   for (int i = 0; i < weight; ++i) operations().emplace(name, draw);
 }
 

@@ -98,8 +98,7 @@ class Call {
 struct Operation {
   using Draw = void (*)(Call&);
 
-  Operation(const char* name, Draw draw) noexcept : Operation(name, 1, draw) {}
-  Operation(const char* name, int weight, Draw draw) noexcept;
+  Operation(const char* name, Draw draw, int weight = 1) noexcept;
 };
 
 }  // namespace mortar::fuzz

@@ -113,7 +113,7 @@ void draw_caches(Call& call, const Tokens& tokens, int64_t heads, Args& args) {
   add_cache(args.v_cache, args.v_scale);
 }
 
-const Operation kApplyRope("apply_rope", [](Call& call) {
+void apply_rope(Call& call) {
   const Shape shape = call.sizes() + call.width();
   mortar_apply_rope_args args{.x = call.input(shape),
                               .rotary_dim = rotary_dim(call, shape.back()),
@@ -147,9 +147,10 @@ const Operation kApplyRope("apply_rope", [](Call& call) {
                                            .dsin = call.maybe_output(summed)};
   if (backward.dcos != nullptr || backward.dsin != nullptr) backward.x = call.input(shape);
   call.run(mortar_apply_rope_backward, backward);
-});
+}
+const Operation kApplyRope("apply_rope", apply_rope);
 
-const Operation kRope("rope", [](Call& call) {
+void rope(Call& call) {
   const Tokens tokens{call};
   const Shape shape = tokens.with_heads(call.size());
   mortar_rope_rotate_args args{.rope = tokens.rope.get(),
@@ -168,9 +169,10 @@ const Operation kRope("rope", [](Call& call) {
                                   .layout = args.layout,
                                   .shift = args.shift,
                                   .dx = call.maybe_output(shape)});
-});
+}
+const Operation kRope("rope", rope);
 
-const Operation kRopeTables("rope_tables", [](Call& call) {
+void rope_tables(Call& call) {
   const Tokens tokens{call};
   mortar_rope_options settled{sizeof(settled)};
   mortar_rope_describe(tokens.rope.get(), &settled, nullptr);
@@ -182,9 +184,10 @@ const Operation kRopeTables("rope_tables", [](Call& call) {
                                 .table = table,
                                 .cos = call.output(shape + width),
                                 .sin = call.output(shape + width)});
-});
+}
+const Operation kRopeTables("rope_tables", rope_tables);
 
-const Operation kQkNormRope("qk_norm_rope", [](Call& call) {
+void qk_norm_rope(Call& call) {
   Choices& choose = call.choose;
   const Tokens tokens{call};
   const int64_t q_heads = call.size();
@@ -207,17 +210,19 @@ const Operation kQkNormRope("qk_norm_rope", [](Call& call) {
   args.k_out = call.output(tokens.with_heads(k_heads), args.k);
   if (choose.often()) draw_caches(call, tokens, k_heads, args);
   call.run(mortar_qk_norm_rope, args);
-});
+}
+const Operation kQkNormRope("qk_norm_rope", qk_norm_rope);
 
-const Operation kWriteCache("write_cache", [](Call& call) {
+void write_cache(Call& call) {
   const Tokens tokens{call};
   const int64_t heads = call.size();
   mortar_write_cache_args args{.layout = tokens.layout, .k = call.input(tokens.with_heads(heads))};
   draw_caches(call, tokens, heads, args);
   call.run(mortar_write_cache, args);
-});
+}
+const Operation kWriteCache("write_cache", write_cache);
 
-const Operation kQkNormRopeBackward("qk_norm_rope_backward", [](Call& call) {
+void qk_norm_rope_backward(Call& call) {
   const Tokens tokens{call};
   mortar_qk_norm_rope_backward_args args{.rope = tokens.rope.get(),
                                          .positions = tokens.positions(),
@@ -237,7 +242,8 @@ const Operation kQkNormRopeBackward("qk_norm_rope_backward", [](Call& call) {
   add(args.q, args.dq_out, args.q_weight, args.dq, args.dq_weight);
   add(args.k, args.dk_out, args.k_weight, args.dk, args.dk_weight);
   call.run(mortar_qk_norm_rope_backward, args);
-});
+}
+const Operation kQkNormRopeBackward("qk_norm_rope_backward", qk_norm_rope_backward);
 
 }  // namespace
 }  // namespace mortar::fuzz

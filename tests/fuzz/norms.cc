@@ -17,7 +17,7 @@ void draw_gate(Call& call, const Shape& shape, bool is_allowed, Args& args) {
   args.gate_first = call.choose.option(2);
 }
 
-const Operation kNorm("norm", 2, [](Call& call) {
+void norm(Call& call) {
   const Rows rows(call);
   Choices& choose = call.choose;
   mortar_norm_args args{.kind = choose.option(4),
@@ -42,9 +42,10 @@ const Operation kNorm("norm", 2, [](Call& call) {
   draw_gate(call, rows.shape, args.kind == MORTAR_NORM_RMS && args.residual == nullptr, args);
   draw_ending(call, rows.shape, args.gate, args);
   call.run(mortar_norm, args);
-});
+}
+const Operation kNorm("norm", norm, 2);
 
-const Operation kNormBackward("norm_backward", [](Call& call) {
+void norm_backward(Call& call) {
   const Rows rows(call);
   const Shape summed = call.summed(rows.shape, rows.axis);
   mortar_norm_backward_args args{.kind = call.choose.option(4),
@@ -72,18 +73,20 @@ const Operation kNormBackward("norm_backward", [](Call& call) {
     args.dgate = call.maybe_output(rows.shape);
   }
   call.run(mortar_norm_backward, args);
-});
+}
+const Operation kNormBackward("norm_backward", norm_backward);
 
-const Operation kAdd("add", [](Call& call) {
+void add(Call& call) {
   const Shape shape = call.sizes() + call.width();
   const mortar_dtype dtype = call.float_type();
   mortar_add_args args{.x = call.input(shape), .residual = call.with.input(shape, dtype)};
   args.out = call.with.output(shape, dtype, call.choose.often() ? args.x : args.residual);
   args.x_scale = call.maybe_operand(shape);
   call.run(mortar_add, args);
-});
+}
+const Operation kAdd("add", add);
 
-const Operation kAddBackward("add_backward", [](Call& call) {
+void add_backward(Call& call) {
   const Shape shape = call.sizes() + call.width();
   call.run(mortar_add_backward,
            {.dy = call.input(shape),
@@ -91,7 +94,8 @@ const Operation kAddBackward("add_backward", [](Call& call) {
             .x_scale = call.input(call.broadcast(shape)),
             .dx = call.maybe_output(shape),
             .dx_scale = call.maybe_output(call.summed(shape, shape.size() - 1))});
-});
+}
+const Operation kAddBackward("add_backward", add_backward);
 
 }  // namespace
 }  // namespace mortar::fuzz

@@ -105,7 +105,7 @@ const mortar_quant* quant(Call& call, const Shape& shape) {
 
 namespace {
 
-const Operation kQuantize("quantize", [](Call& call) {
+void quantize(Call& call) {
   const Shape shape = call.sizes() + call.width();
   call.run(
       mortar_quantize,
@@ -114,9 +114,10 @@ const Operation kQuantize("quantize", [](Call& call) {
        .out_dtype = out_dtype(call),
        .quant = quant(call, shape),
        .stats = call.choose.sometimes() ? stats(call, leading(shape), StatsKind::range) : nullptr});
-});
+}
+const Operation kQuantize("quantize", quantize);
 
-const Operation kDequantize("dequantize", [](Call& call) {
+void dequantize(Call& call) {
   const Shape shape = call.sizes() + call.width();
   const mortar_dtype scale = scale_type(call);
   const mortar_dtype codes = scale == MORTAR_F32 ? code_type(call) : block_code_type(call, scale);
@@ -133,9 +134,10 @@ const Operation kDequantize("dequantize", [](Call& call) {
   if (scale == MORTAR_FP8_E4M3 ? call.choose.often() : call.choose.rarely())
     args.outer_scale = outer_scale(call, shape);
   call.run(mortar_dequantize, args);
-});
+}
+const Operation kDequantize("dequantize", dequantize);
 
-const Operation kRescale("rescale", [](Call& call) {
+void rescale(Call& call) {
   Choices& choose = call.choose;
   const Shape shape = call.sizes() + call.width();
   const auto per_row = [&] { return call.broadcast(leading(shape) + 1); };
@@ -157,7 +159,8 @@ const Operation kRescale("rescale", [](Call& call) {
         call.with.checked(per_row(), zero_type(call), [&](int64_t) { return zero; });
   }
   call.run(mortar_rescale, args);
-});
+}
+const Operation kRescale("rescale", rescale);
 
 }  // namespace
 }  // namespace mortar::fuzz

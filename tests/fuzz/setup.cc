@@ -4,7 +4,7 @@
 namespace mortar::fuzz {
 namespace {
 
-const Operation kInferSharding("infer_sharding", [](Call& call) {
+void infer_sharding(Call& call) {
   Choices& choose = call.choose;
   const int32_t mesh_rank = choose.option(4);
   const auto per_axis = [&](int64_t count, int64_t choices) {
@@ -31,9 +31,10 @@ const Operation kInferSharding("infer_sharding", [](Call& call) {
                                   .operands = call.with.keep(operands),
                                   .count = static_cast<int32_t>(operands.size())};
   call.explained(mortar_infer_sharding(call.with.sized(args), call.error()));
-});
+}
+const Operation kInferSharding("infer_sharding", infer_sharding);
 
-const Operation kContext("context", [](Call& call) {
+void context(Call& call) {
   Choices& choose = call.choose;
   const mortar_context_options options{
       .device = choose.among<const char*>({nullptr, "reference", "cuda", "vulkan:", "cuda:9", ""}),
@@ -44,7 +45,8 @@ const Operation kContext("context", [](Call& call) {
   call.explained(mortar_context_create(call.with.sized(options), &made, call.error()));
   call.explained(mortar_context_describe(made, call.with.sized(options), call.error()));
   mortar_context_destroy(made);
-});
+}
+const Operation kContext("context", context);
 
 }  // namespace
 }  // namespace mortar::fuzz

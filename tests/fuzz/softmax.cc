@@ -29,7 +29,7 @@ Args draw_loss(Call& call, const Shape& shape) {
           .stats = logit_stats(call, shape)};
 }
 
-const Operation kSoftmax("softmax", [](Call& call) {
+void softmax(Call& call) {
   const Shape shape = call.sizes() + call.width();
   mortar_softmax_args args{.x = call.input(shape),
                            .scale = call.with.optional(call.choose.number(0.5)),
@@ -37,9 +37,10 @@ const Operation kSoftmax("softmax", [](Call& call) {
                            .stats = logit_stats(call, shape)};
   args.out = call.output(shape, args.x);
   call.run(mortar_softmax, args);
-});
+}
+const Operation kSoftmax("softmax", softmax);
 
-const Operation kSoftmaxBackward("softmax_backward", [](Call& call) {
+void softmax_backward(Call& call) {
   const Shape shape = call.sizes() + call.width();
   mortar_softmax_backward_args args{.dy = call.input(shape),
                                     .y = call.input(shape),
@@ -49,18 +50,20 @@ const Operation kSoftmaxBackward("softmax_backward", [](Call& call) {
   if (call.choose.sometimes()) args.row_sums = call.with.input(leading(shape) + 1, MORTAR_F32);
   if (call.choose.sometimes()) args.row_sums_out = call.with.output(leading(shape) + 1, MORTAR_F32);
   call.run(mortar_softmax_backward, args);
-});
+}
+const Operation kSoftmaxBackward("softmax_backward", softmax_backward);
 
-const Operation kCrossEntropy("cross_entropy", [](Call& call) {
+void cross_entropy(Call& call) {
   const Shape shape = call.sizes() + call.width();
   auto args = draw_loss<mortar_cross_entropy_args>(call, shape);
   args.out = call.with.output(leading(shape), MORTAR_F32);
   if (call.choose.sometimes())
     args.stats_out = call.with.output(leading(shape) + MORTAR_STATS_WIDTH, MORTAR_F32);
   call.run(mortar_cross_entropy, args);
-});
+}
+const Operation kCrossEntropy("cross_entropy", cross_entropy);
 
-const Operation kCrossEntropyBackward("cross_entropy_backward", [](Call& call) {
+void cross_entropy_backward(Call& call) {
   const Shape shape = call.sizes() + call.width();
   auto args = draw_loss<mortar_cross_entropy_backward_args>(call, shape);
   args.dloss = call.with.input(call.broadcast(leading(shape)), MORTAR_F32);
@@ -68,7 +71,8 @@ const Operation kCrossEntropyBackward("cross_entropy_backward", [](Call& call) {
   if (!call.choose.sometimes()) args.dlogits = call.output(shape, args.logits);
   if (call.choose.often()) args.loss = call.with.output(leading(shape), MORTAR_F32);
   call.run(mortar_cross_entropy_backward, args);
-});
+}
+const Operation kCrossEntropyBackward("cross_entropy_backward", cross_entropy_backward);
 
 }  // namespace
 }  // namespace mortar::fuzz

@@ -15,7 +15,7 @@ Tensor stats(Call& call, const Shape& rows, StatsKind kind) {
 
 namespace {
 
-const Operation kPartialStats("partial_stats", [](Call& call) {
+void partial_stats(Call& call) {
   const Rows rows(call);
   mortar_partial_stats_args args{
       .kind = call.choose.option(MORTAR_STATS_SOFTMAX + 1),
@@ -33,16 +33,18 @@ const Operation kPartialStats("partial_stats", [](Call& call) {
     args.first_column = call.choose.integer(args.targets != nullptr ? call.choose.below(9) : 0);
   }
   call.run(mortar_partial_stats, args);
-});
+}
+const Operation kPartialStats("partial_stats", partial_stats);
 
-const Operation kCombineStats("combine_stats", [](Call& call) {
+void combine_stats(Call& call) {
   const Shape rows = call.sizes();
   Shape parts = rows;
   parts.insert(parts.begin(), call.size());
   call.run(mortar_combine_stats,
            {.parts = stats(call, parts, StatsKind{call.choose.below(MORTAR_STATS_SOFTMAX + 1)}),
             .out = call.with.output(rows + MORTAR_STATS_WIDTH, MORTAR_F32)});
-});
+}
+const Operation kCombineStats("combine_stats", combine_stats);
 
 }  // namespace
 }  // namespace mortar::fuzz
