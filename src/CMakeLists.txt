@@ -37,6 +37,27 @@ set_source_files_properties(backends/cpu/simd/activation.cc backends/cpu/simd/so
 
 set(MORTAR_ISAS avx512 avx2 sve neon CACHE STRING "The instruction sets to build beside portable")
 
+set(runs_avx512 OFF)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND (MORTAR_NATIVE OR MORTAR_SANITIZE) AND NOT CMAKE_CROSSCOMPILING)
+  include(CheckCXXSourceRuns)
+  check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("avx512bw"); }]] MORTAR_CPU_RUNS_AVX512)
+  set(runs_avx512 ${MORTAR_CPU_RUNS_AVX512})
+endif()
+if(MORTAR_NATIVE)
+  if(NOT runs_avx512)
+    list(REMOVE_ITEM MORTAR_ISAS avx512)
+  elseif(avx512 IN_LIST MORTAR_ISAS)
+    list(REMOVE_ITEM MORTAR_ISAS avx2)
+  endif()
+  # The files of a folder share most of their headers and templates.
+  set_target_properties(mortar PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(folder api ops config backends/cpu)
+    file(GLOB files ${folder}/*.cc)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${files} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endif()
+
 function(mortar_add_kernels isa highway_target)
   if(NOT isa STREQUAL "portable" AND NOT isa IN_LIST MORTAR_ISAS)
     return()
@@ -51,18 +72,20 @@ function(mortar_add_kernels isa highway_target)
   target_sources(mortar PRIVATE $<TARGET_OBJECTS:mortar_${isa}>)
   string(TOUPPER ${isa} upper)
   target_compile_definitions(mortar PRIVATE MORTAR_HAS_${upper})
+  # GCC would build each integer constant again inside the loops, from a general register.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND isa MATCHES "^avx")
+    target_compile_options(mortar_${isa} PRIVATE -mtune-ctrl=^inter_unit_moves_to_vec)
+  endif()
   # The portable kernels, which have the same scopes, keep this check. It is slow to compile.
   if(MORTAR_SANITIZE AND NOT isa STREQUAL "portable")
     target_compile_options(mortar_${isa} PRIVATE -fno-sanitize-address-use-after-scope)
   endif()
   # Sanitizers see only code that runs, and the kernels take minutes to instrument.
-  if(MORTAR_SANITIZE AND isa STREQUAL "avx512" AND NOT CMAKE_CROSSCOMPILING)
-    include(CheckCXXSourceRuns)
-    check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("avx512f"); }]]
-                          MORTAR_CPU_RUNS_AVX512)
-    if(NOT MORTAR_CPU_RUNS_AVX512)
-      target_compile_options(mortar_${isa} PRIVATE -fno-sanitize=all -O0)
-    endif()
+  if(MORTAR_SANITIZE AND isa STREQUAL "avx512" AND NOT runs_avx512 AND NOT CMAKE_CROSSCOMPILING)
+    target_compile_options(mortar_${isa} PRIVATE -fno-sanitize=all -O0)
+  endif()
+  if(MORTAR_NATIVE AND isa STREQUAL "portable" AND MORTAR_ISAS) # then they only serve the checks
+    target_compile_options(mortar_${isa} PRIVATE -O1)
   endif()
 endfunction()
 

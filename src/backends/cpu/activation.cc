@@ -12,14 +12,12 @@ namespace {
   const core::Grid& grid = task.grid;
   const bool reads_zipped = are_zipped(grid, task.x, task.up);
   const bool writes_zipped = are_zipped(grid, task.dx, task.dup);
-  const auto bypasses = [&](const core::View& out) {
-    return !writes_zipped && should_bypass(grid, out, {&task.dy, &task.x, &task.up});
-  };
+  const bool bypass = !writes_zipped && should_bypass(grid, task.dx, {&task.dy, &task.x, &task.up});
   Reader dy(kernels, grid, task.dy, task.dy.dtype);
   Reader x(kernels, grid, task.x, task.x.dtype, reads_zipped);
   Reader up(kernels, grid, task.up, task.up.dtype, reads_zipped);
-  Writer dx(kernels, grid, task.dx, grid.columns.count, bypasses(task.dx));
-  Writer dup(kernels, grid, task.dup, grid.columns.count, bypasses(task.dup));
+  Writer dx(kernels, grid, task.dx, grid.columns.count, bypass);
+  Writer dup(kernels, grid, task.dup, grid.columns.count, false);
   const int64_t max_elements =
       std::min({dy.max_elements(), x.max_elements(), up.max_elements(),
                 writes_zipped ? kAnySize : std::min(dx.max_elements(), dup.max_elements())});

@@ -13,6 +13,8 @@ struct TilePair {
 };
 
 // In any mix of dtypes. `up` and either gradient may be absent, and an output may be any input.
+// The second gradient never bypasses the cache. Large tensors start at one offset in their pages,
+// and two such streams at once take AMD's Zen 3 twice as long.
 struct ActivationKernels {
   void (*activate)(const TilePair& in, const Tile& out, Extent extent,
                    const core::ActivationRule& rule);

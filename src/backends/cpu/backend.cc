@@ -61,19 +61,19 @@ constexpr core::Features kServed{core::Stages::up_to(core::Stage::rescale),
                                  core::Schemes::up_to(Scheme::nvfp4_vllm)};
 
 // The two views that hold most of a task's bytes.
-auto bulk_of(const core::RowTask& task) { return std::tie(task.x, task.out); }
-auto bulk_of(const core::SoftmaxTask& task) { return std::tie(task.x, task.out); }
-auto bulk_of(const core::CombineTask& task) { return std::tie(task.parts, task.out); }
-auto bulk_of(const core::DequantizeTask& task) { return std::tie(task.values, task.out); }
-auto bulk_of(const core::RescaleTask& task) { return std::tie(task.product, task.out); }
-auto bulk_of(const core::CacheTask& task) { return std::tie(task.k->source, task.k->cache); }
-auto bulk_of(const core::HeadTask& task) { return std::tie(task.x, task.out); }
-auto bulk_of(const core::QkvTask& task) { return bulk_of(task.q); }
-auto bulk_of(const core::TablesTask& task) { return std::tie(task.cos, task.sin); }
-auto bulk_of(const core::NormGradientTask& task) { return std::tie(task.dy, task.x); }
-auto bulk_of(const core::AddGradientTask& task) { return std::tie(task.dy, task.x); }
-auto bulk_of(const core::ActivationGradientTask& task) { return std::tie(task.dy, task.x); }
-auto bulk_of(const core::SoftmaxGradientTask& task) { return std::tie(task.dy, task.y); }
+auto largest_views(const core::RowTask& task) { return std::tie(task.x, task.out); }
+auto largest_views(const core::SoftmaxTask& task) { return std::tie(task.x, task.out); }
+auto largest_views(const core::CombineTask& task) { return std::tie(task.parts, task.out); }
+auto largest_views(const core::DequantizeTask& task) { return std::tie(task.values, task.out); }
+auto largest_views(const core::RescaleTask& task) { return std::tie(task.product, task.out); }
+auto largest_views(const core::CacheTask& task) { return std::tie(task.k->source, task.k->cache); }
+auto largest_views(const core::HeadTask& task) { return std::tie(task.x, task.out); }
+auto largest_views(const core::QkvTask& task) { return largest_views(task.q); }
+auto largest_views(const core::TablesTask& task) { return std::tie(task.cos, task.sin); }
+auto largest_views(const core::NormGradientTask& task) { return std::tie(task.dy, task.x); }
+auto largest_views(const core::AddGradientTask& task) { return std::tie(task.dy, task.x); }
+auto largest_views(const core::ActivationGradientTask& task) { return std::tie(task.dy, task.x); }
+auto largest_views(const core::SoftmaxGradientTask& task) { return std::tie(task.dy, task.y); }
 
 // How many times as long a task takes as moving those bytes does, roughly.
 int64_t effort_of(const core::RowTask& task) { return task.activation || task.gate ? 3 : 1; }
@@ -108,7 +108,7 @@ class Cpu final : public core::Backend {
       if (task.sums) return ColumnSummer(task.sums).run(isa_.kernels, schedule, add_rows);
     }
     if constexpr (!std::is_same_v<Task, core::TableGradientTask>) {  // which is only sums
-      const auto [first, second] = bulk_of(task);
+      const auto [first, second] = largest_views(task);
       const int64_t rows = rows_together(task);
       const int64_t bytes = std::min(rows * task.grid.columns.count, core::kMinChunkBytes) *
                             (size_of(first.dtype) + size_of(second.dtype)) * effort_of(task);

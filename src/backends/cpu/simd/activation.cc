@@ -11,9 +11,11 @@ namespace mortar::cpu::HWY_NAMESPACE {
 
 namespace {
 
-// The storage types of x, of up and of the result, each shared by its gradient.
-template <class OfX, class OfUp = OfX, class OfY = OfX>
+// The storage types of x, of up and of the result, each shared by its gradient. A plain call has
+// all its operands, each in a tile of its own, and no limits.
+template <class OfX, class OfUp = OfX, class OfY = OfX, bool kIsPlain = false>
 struct Types {
+  static constexpr bool kPlain = kIsPlain;
   using X = OfX;
   using Up = OfUp;
   using Y = OfY;
@@ -26,7 +28,7 @@ template <class T>
 class LinePair {
  public:
   HWY_INLINE LinePair(const TilePair& pair, int64_t row)
-      : zipped_(T::kAlike && pair.zipped),
+      : zipped_(!T::kPlain && pair.zipped),
         swapped_(zipped_ && pair.second.data < pair.first.data),
         first_(swapped_ ? pair.second : pair.first, row),
         second_(pair.second, row) {}
@@ -35,7 +37,7 @@ class LinePair {
   HWY_INLINE void load(int64_t i, AnyUnit count, V& a, V& b, V& second_a, V& second_b) const {
     if (!zipped_) {
       first_.load(i, count, a, b);
-      if (second_) second_.load(i, count, second_a, second_b);
+      if (T::kPlain || second_) second_.load(i, count, second_a, second_b);
       return;
     }
     first_.template load<Order::even_odd>(2 * i, half(count, 0), a, second_a);
@@ -49,8 +51,8 @@ class LinePair {
 
   HWY_INLINE void store(int64_t i, AnyUnit count, V a, V b, V second_a, V second_b) const {
     if (!zipped_) {
-      if (first_) first_.store(i, count, a, b);
-      if (second_) second_.store(i, count, second_a, second_b);
+      if (T::kPlain || first_) first_.store(i, count, a, b);
+      if (T::kPlain || second_) second_.store(i, cached(count), second_a, second_b);
       return;
     }
     unswap(a, b, second_a, second_b);
@@ -118,8 +120,8 @@ template <class Curve, class T>
 HWY_NOINLINE void activate_rows(const TilePair in, const Tile out, Extent extent,
                                 const core::ActivationRule rule) {
   const Curve f(rule, in.first.dtype);
-  const Limits limits(rule);
-  const bool has_up = in.second.data != nullptr;
+  const Limits limits(T::kPlain ? core::ActivationRule{} : rule);
+  const bool has_up = T::kPlain || in.second.data != nullptr;
   const auto round = [&](V v) MORTAR_INLINED { return rounded<typename T::X>(in.first.dtype, v); };
   for (int64_t row = 0; row < extent.rows; ++row) {
     const LinePair<T> from(in, row);
@@ -156,8 +158,7 @@ template <class Curve, class T>
 HWY_NOINLINE void gradient_rows(const Tile dy, const TilePair in, const TilePair out, Extent extent,
                                 const core::ActivationRule rule) {
   const Curve f(rule, in.first.dtype);
-  const Limits limits(rule);
-  const auto agrees = [](const Tile& tile) { return tile.streams || tile.data == nullptr; };
+  const Limits limits(T::kPlain ? core::ActivationRule{} : rule);
   // x and up become their gradients.
   const auto differentiate = [&](V given, V value, V slope, V& x, V& up) MORTAR_INLINED {
     if (!limits.apply) {
@@ -196,7 +197,7 @@ HWY_NOINLINE void gradient_rows(const Tile dy, const TilePair in, const TilePair
       differentiate(dy_b, value_b, slope_b, b, up_b);
       to.store(i, count, a, b, up_a, up_b);
     };
-    along_lines(extent.columns, agrees(out.first) && agrees(out.second), step, to, given, from);
+    along_lines(extent.columns, out.first.streams, step, to, given, from);
   }
 }
 
@@ -215,28 +216,31 @@ HWY_INLINE void with_curve(const core::ActivationRule& rule, const Body& body) {
   }
 }
 
-// A gated norm in 16 bits keeps the rows between its two steps in f32. For the usual gate, this
-// calls body(Types{}) and returns true.
+// Calls body(Types{}) and returns true for a plain silu(x) * up in one dtype, or with the f32 rows
+// that a gated norm keeps between its two steps.
 template <class Body>
-HWY_INLINE bool with_gate_types(const TilePair& in, DType y, const core::ActivationRule& rule,
+HWY_INLINE bool with_plain_silu(const TilePair& in, DType y, const core::ActivationRule& rule,
                                 const Body& body) {
   const DType x = in.first.dtype;
-  const bool has_wide_up = in.second.dtype == DType::f32 && y == x;
-  const bool has_wide_y = in.second.dtype == x && y == DType::f32;
-  if (!kTunes || x == DType::f32 || in.zipped || !(has_wide_up || has_wide_y)) return false;
-  if (rule.kind != Activation::silu || rule.alpha != 1 || rule.rounding == Rounding::each_step)
+  const DType up = in.second.dtype;
+  const bool has_types = up == x ? y == x || y == DType::f32 : up == DType::f32 && y == x;
+  if (!kTunes || !has_types || in.zipped || rule.kind != Activation::silu || rule.alpha != 1 ||
+      rule.has_limits_or_offset() || rule.rounding == Rounding::each_step) {
     return false;
+  }
   with_float_type(x, [&]<class T>(T) MORTAR_INLINED {
-    if constexpr (kTunes && !std::is_same_v<T, float>)
-      has_wide_up ? body(Types<T, float, T>{}) : body(Types<T, T, float>{});
+    if constexpr (kTunes) {
+      if (up != x) return body(Types<T, float, T, true>{});
+      y != x ? body(Types<T, T, float, true>{}) : body(Types<T, T, T, true>{});
+    }
   });
   return true;
 }
 
 void activate(const TilePair& in, const Tile& out, Extent extent,
               const core::ActivationRule& rule) {
-  const auto for_gate = [&]<class T>(T) { activate_rows<Silu, T>(in, out, extent, rule); };
-  if (with_gate_types(in, out.dtype, rule, for_gate)) return;
+  const auto plain = [&]<class T>(T) { activate_rows<Silu, T>(in, out, extent, rule); };
+  if (with_plain_silu(in, out.dtype, rule, plain)) return;
   with_common_type(in.first.dtype, {in.second.dtype, out.dtype}, [&]<class T>(T) MORTAR_INLINED {
     if constexpr (!std::is_same_v<T, float>) {
       if (rule.kind == Activation::silu && rule.rounding == Rounding::each_step)
@@ -249,9 +253,9 @@ void activate(const TilePair& in, const Tile& out, Extent extent,
 
 void gradient(const Tile& dy, const TilePair& in, const TilePair& out, Extent extent,
               const core::ActivationRule& rule) {
-  const auto for_gate = [&]<class T>(T) { gradient_rows<Silu, T>(dy, in, out, extent, rule); };
+  const auto plain = [&]<class T>(T) { gradient_rows<Silu, T>(dy, in, out, extent, rule); };
   const bool keeps_types = out.first.dtype == in.first.dtype && out.second.dtype == in.second.dtype;
-  if (keeps_types && !out.zipped && with_gate_types(in, dy.dtype, rule, for_gate)) return;
+  if (keeps_types && !out.zipped && with_plain_silu(in, dy.dtype, rule, plain)) return;
   with_common_type(dy.dtype, {in.first.dtype, in.second.dtype, out.first.dtype, out.second.dtype},
                    [&]<class T>(T) MORTAR_INLINED {
                      with_curve(rule, [&]<class Curve>(std::type_identity<Curve>) MORTAR_INLINED {

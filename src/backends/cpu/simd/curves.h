@@ -17,8 +17,10 @@ using AnySize = std::false_type;
 template <class Curve, class Body>
 HWY_INLINE void with_range(const Curve& f, V a, V b, const Body& body) {
   if constexpr (kTunes && requires { f.moderate(); }) {
-    const V bound = splat(f.moderate());
-    if (hn::AllTrue(df, hn::And(hn::Lt(hn::Abs(a), bound), hn::Lt(hn::Abs(b), bound)))) [[likely]]
+    // As integers, which leaves the multipliers free and puts a NaN above every bound.
+    const hn::RebindToSigned<DF> di;
+    const auto size = hn::Max(hn::BitCast(di, hn::Abs(a)), hn::BitCast(di, hn::Abs(b)));
+    if (hn::AllTrue(di, hn::Lt(size, hn::BitCast(di, splat(f.moderate()))))) [[likely]]
       return body(Moderate{});
   }
   body(AnySize{});

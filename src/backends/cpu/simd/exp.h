@@ -40,11 +40,13 @@ struct Decay {
                          fused_minus(n, splat(-core::kLn2Low), low)));
   }
 
-  // e^-t * 2^kHeadroom
+  // e^-t * 2^kHeadroom. One f32 serves as ln(2): its error grows with t, but is a twentieth of what
+  // rounding t has cost.
   static HWY_INLINE V of(V t) {
     t = at_most(t, kEnd);
     const V n = exponent(t);
-    return fused(excess(n, t), power(n), power(n));
+    const V r = fused_minus(hn::Sub(n, splat(kBase)), splat(-static_cast<float>(core::kLn2)), t);
+    return fused(expm1(r), power(n), power(n));
   }
 
  private:

@@ -89,7 +89,13 @@ class Line {
   // For the unit at column i.
   template <bool kToWrite>
   HWY_INLINE void prefetch(int64_t i) const {
-    if (!kTunes || lead_ == 0) return;
+    if (lead_ != 0) prefetch_anyway<kToWrite>(i);
+  }
+
+  // With no lead it asks for the unit itself, which costs an unrolled loop less than a branch.
+  template <bool kToWrite = false>
+  HWY_INLINE void prefetch_anyway(int64_t i) const {
+    if (!kTunes) return;
     with_type([&]<class Stored>(Stored) MORTAR_INLINED {
       prefetch_lines<kToWrite>(address_of(data_, lead_) + i * sizeof(Stored),
                                2 * hn::MaxLanes(df) * sizeof(Stored));
@@ -128,6 +134,27 @@ HWY_INLINE void along_lines(int64_t columns, bool streams, const Body& body, con
     }
     body(i, AnyUnit{columns - i, streams});
   }
+}
+
+// The same for short arithmetic, which the tests of an AnyUnit would slow down. Each kind of unit
+// has code of its own.
+template <class Body, class Out, class... In>
+HWY_INLINE void along_lines_unrolled(int64_t columns, bool streams, const Body& body,
+                                     const Out& out, const In&... in) {
+  if constexpr (!kTunes) return along_lines(columns, streams, body, out, in...);
+  const bool prefetches = (out.prefetches() || ... || in.prefetches());
+  int64_t i = 0;
+  const auto whole_units = [&](auto how) MORTAR_INLINED {
+    for (; i + unit() <= columns; i += unit()) {
+      if (prefetches) {
+        (in.template prefetch<false>(i), ...);
+        out.template prefetch<true>(i);
+      }
+      body(i, how);
+    }
+  };
+  kStreams&& streams ? whole_units(Streamed{}) : whole_units(Whole{});
+  if (i < columns) body(i, Part{columns - i});
 }
 
 }  // namespace mortar::cpu::HWY_NAMESPACE

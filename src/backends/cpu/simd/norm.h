@@ -99,6 +99,9 @@ HWY_INLINE auto* choose_loop(uint32_t steps) {
     if (steps == (kWeight | kOffset)) return normalize_rows<(kWeight | kOffset), X, W, Out>;
     if (steps == (kWeight | kStepwise)) return normalize_rows<(kWeight | kStepwise), X, W, Out>;
   }
+  if constexpr (kTunes && sizeof(Out) > sizeof(X) && std::is_same_v<X, W>) {  // ahead of a gate
+    if (steps == kWeight) return normalize_rows<kWeight, X, W, Out>;
+  }
   return normalize_rows<kAny, X, W, Out>;
 }
 
