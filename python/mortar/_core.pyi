@@ -97,26 +97,5 @@ def rope_from_ggml(
     /,
 ) -> Rope: ...
 
-# Each takes the fields that src/bindings/fields.h lists, after its Rope if it has one.
-_Operation: TypeAlias = Callable[..., None]
-add: _Operation
-rms_norm: _Operation
-layer_norm: _Operation
-l2_norm: _Operation
-add_rms_norm: _Operation
-add_layer_norm: _Operation
-activate: _Operation
-softmax: _Operation
-cross_entropy: _Operation
-quantize: _Operation
-choose_qparams: _Operation
-dequantize: _Operation
-rescale: _Operation
-write_cache: _Operation
-partial_stats: _Operation
-combine_stats: _Operation
-apply_rope: _Operation
-rope: _Operation
-shift: _Operation
-tables: _Operation
-qk_norm_rope: _Operation
+# Each operation takes the fields that src/bindings/fields.h lists, after its Rope if it has one.
+def __getattr__(name: str) -> Callable[..., None]: ...

@@ -85,23 +85,9 @@ void define_plain(nb::module_& module, const char* name,
 }  // namespace
 
 void bind_operations(nb::module_& module) {
-  define_plain(module, "add", add);
-  define_plain(module, "rms_norm", rms_norm);
-  define_plain(module, "layer_norm", layer_norm);
-  define_plain(module, "l2_norm", l2_norm);
-  define_plain(module, "add_rms_norm", add_rms_norm);
-  define_plain(module, "add_layer_norm", add_layer_norm);
-  define_plain(module, "activate", activate);
-  define_plain(module, "softmax", softmax);
-  define_plain(module, "cross_entropy", cross_entropy);
-  define_plain(module, "quantize", quantize);
-  define_plain(module, "choose_qparams", choose_qparams);
-  define_plain(module, "dequantize", dequantize);
-  define_plain(module, "rescale", rescale);
-  define_plain(module, "write_cache", write_cache);
-  define_plain(module, "partial_stats", partial_stats);
-  define_plain(module, "combine_stats", combine_stats);
-  define_plain(module, "apply_rope", apply_rope);
+#define MORTAR_DEFINE(name) define_plain(module, #name, name);
+  MORTAR_PLAIN_OPERATIONS(MORTAR_DEFINE)
+#undef MORTAR_DEFINE
   define_operation<RopeRotateArgs, Rope>(module, "rope", &Rope::operator());
   define_operation<RopeShiftArgs, Rope>(module, "shift", &Rope::shift);
   define_operation<RopeTablesArgs, Rope>(module, "tables", &Rope::tables);

@@ -7,7 +7,7 @@
 namespace mortar::api {
 namespace {
 
-constexpr uintptr_t kAlignment = 256;
+constexpr uintptr_t kMirroredAlignment = 256;
 
 }  // namespace
 
@@ -30,7 +30,8 @@ bool HostMirror::upload() {
   }
   return std::ranges::all_of(std::span(regions_).first(count_), [&](Region& region) {
     const size_t bytes = region.end - region.begin;
-    return check_.went_well(gpu_.allocate(region.begin % kAlignment + bytes, region.memory)) &&
+    return check_.went_well(
+               gpu_.allocate(region.begin % kMirroredAlignment + bytes, region.memory)) &&
            copy(MORTAR_COPY_TO_DEVICE, std::bit_cast<void*>(region.begin), on_device(region.begin),
                 bytes);
   });
@@ -52,7 +53,7 @@ void HostMirror::relocate(std::byte*& address) const {
 std::byte* HostMirror::on_device(uintptr_t address) const {
   for (const Region& region : std::span(regions_).first(count_)) {
     if (address < region.begin || address >= region.end) continue;
-    return region.memory + region.begin % kAlignment + (address - region.begin);
+    return region.memory + region.begin % kMirroredAlignment + (address - region.begin);
   }
   return nullptr;
 }

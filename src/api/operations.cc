@@ -1,3 +1,4 @@
+// The entry points of the operations and of their gradients.
 #include "api/call.h"
 
 using namespace mortar;
@@ -79,6 +80,58 @@ mortar_status mortar_write_cache(const mortar_context* context, const mortar_wri
 mortar_status mortar_rope_tables(const mortar_context* context, const mortar_rope_tables_args* args,
                                  const mortar_launch* launch, mortar_error* error) {
   return api::call<core::TablesTask>("tables", "tables", context, args, launch, error);
+}
+
+mortar_status mortar_norm_backward(const mortar_context* context,
+                                   const mortar_norm_backward_args* args,
+                                   const mortar_launch* launch, mortar_error* error) {
+  return api::call<ops::Backward>("norm_backward", "norm_gradient", context, args, launch, error);
+}
+
+mortar_status mortar_add_backward(const mortar_context* context,
+                                  const mortar_add_backward_args* args, const mortar_launch* launch,
+                                  mortar_error* error) {
+  return api::call<ops::Backward>("add_backward", "add_gradient", context, args, launch, error);
+}
+
+mortar_status mortar_activate_backward(const mortar_context* context,
+                                       const mortar_activate_backward_args* args,
+                                       const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::ActivationGradientTask>("activate_backward", "activation_gradient",
+                                                 context, args, launch, error);
+}
+
+mortar_status mortar_softmax_backward(const mortar_context* context,
+                                      const mortar_softmax_backward_args* args,
+                                      const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::SoftmaxGradientTask>("softmax_backward", "softmax_gradient", context, args,
+                                              launch, error);
+}
+
+mortar_status mortar_cross_entropy_backward(const mortar_context* context,
+                                            const mortar_cross_entropy_backward_args* args,
+                                            const mortar_launch* launch, mortar_error* error) {
+  return api::call<core::SoftmaxTask>("cross_entropy_backward", "softmax", context, args, launch,
+                                      error);
+}
+
+mortar_status mortar_apply_rope_backward(const mortar_context* context,
+                                         const mortar_apply_rope_backward_args* args,
+                                         const mortar_launch* launch, mortar_error* error) {
+  return api::call<ops::Backward>("apply_rope_backward", "head", context, args, launch, error);
+}
+
+mortar_status mortar_rope_backward(const mortar_context* context,
+                                   const mortar_rope_backward_args* args,
+                                   const mortar_launch* launch, mortar_error* error) {
+  return api::call<ops::Backward>("rope_backward", "head", context, args, launch, error);
+}
+
+mortar_status mortar_qk_norm_rope_backward(const mortar_context* context,
+                                           const mortar_qk_norm_rope_backward_args* args,
+                                           const mortar_launch* launch, mortar_error* error) {
+  return api::call<ops::Backward>("qk_norm_rope_backward", "norm_gradient", context, args, launch,
+                                  error);
 }
 
 mortar_status mortar_infer_sharding(const mortar_sharding_args* given, mortar_error* error) {

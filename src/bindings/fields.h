@@ -110,6 +110,14 @@ FIELDS(QkNormRopeBackwardArgs, IN(dq_out), IN(dk_out), IN(q), IN(k), IN(position
        IN(k_weight), OPTION(norm), OPTION(eps), OPTION(weight_offset), OPTION(layout), OUT(dq),
        OUT(dk), OUT(dq_weight), OUT(dk_weight));
 
+// The forward functions that take one such struct, and no Rope.
+// clang-format off
+#define MORTAR_PLAIN_OPERATIONS(X)                                                     \
+  X(rms_norm) X(layer_norm) X(add_rms_norm) X(add_layer_norm) X(l2_norm) X(add)        \
+  X(activate) X(softmax) X(cross_entropy) X(quantize) X(choose_qparams) X(dequantize)  \
+  X(rescale) X(partial_stats) X(combine_stats) X(apply_rope) X(write_cache)
+// clang-format on
+
 #undef FIELDS
 #undef FIELD
 #undef IN
