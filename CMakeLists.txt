@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.22)
 file(STRINGS include/mortar/mortar.h version_line REGEX "define MORTAR_VERSION")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(mortar VERSION ${version} LANGUAGES C CXX
-        DESCRIPTION "Norms, RoPE and quantisation for transformers, at memory speed")
+        DESCRIPTION "Norms, RoPE, activations, quantisation and the loss for transformers, at memory speed")
 
 option(BUILD_SHARED_LIBS "Build a shared library" ON)
 option(MORTAR_TOOLS "Build the mortar command" ${PROJECT_IS_TOP_LEVEL})
@@ -11,6 +11,7 @@ option(MORTAR_TESTS "Build the tests and the examples" OFF)
 option(MORTAR_PYTHON "Build the Python package" OFF)
 option(MORTAR_TORCH "Build the PyTorch plug-in into that package" OFF)
 option(MORTAR_ONNXRUNTIME "Build the ONNX Runtime provider into that package" OFF)
+option(MORTAR_NATIVE "Build quickly, and only what this machine would use" OFF)
 option(MORTAR_SANITIZE "Build with ASan and UBSan" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

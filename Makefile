@@ -7,14 +7,18 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp
 .PHONY: check-threads check-cuda check-vulkan check-ggml check-ascend check-executorch check-huge check-release
 .PHONY: bench bench-torch bench-training bench-onnxruntime bench-ggml bench-executorch release dev arm sanitized llama-cpp
 
-run: release
+run:
+	scripts/setup build
+	cmake --preset release -DMORTAR_NATIVE=ON && cmake --build --preset release
 	build/release/bin/mortar info
 	build/release/bin/mortar bench --layer
 
 # With a worker on every core, PyTorch's idle threads must sleep rather than spin.
 test: dev
 	ctest --test-dir build/dev --output-on-failure -j 2
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n auto --dist worksteal
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n auto --dist worksteal \
+	  --ctest-log=build/dev/Testing/Temporary/LastTest.log
+	@echo "Not run, for their length: make lint, check-vulkan, check-ascend, check-executorch, check-huge and check-release"
 
 quick: dev
 	ctest --test-dir build/dev --output-on-failure -j 2 -E emulated_conformance

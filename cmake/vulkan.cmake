@@ -2,7 +2,11 @@
 set(MORTAR_VULKAN AUTO CACHE STRING "Build the Vulkan back end: AUTO, ON or OFF")
 
 set(MORTAR_HAS_VULKAN OFF)
-if(MORTAR_VULKAN)
+file(GLOB drivers /etc/vulkan/icd.d/* /usr/share/vulkan/icd.d/* /usr/local/share/vulkan/icd.d/*)
+if(MORTAR_NATIVE AND MORTAR_VULKAN STREQUAL "AUTO" AND CMAKE_SYSTEM_NAME STREQUAL "Linux"
+   AND NOT drivers AND NOT DEFINED ENV{VK_DRIVER_FILES} AND NOT DEFINED ENV{VK_ICD_FILENAMES})
+  # There is no driver to run it.
+elseif(MORTAR_VULKAN)
   set(sdk $ENV{VULKAN_SDK})
   find_path(MORTAR_VULKAN_HEADERS_DIR vulkan/vulkan_core.h HINTS ${sdk}/include)
   find_path(MORTAR_VOLK_DIR volk.c HINTS ${sdk}/include PATH_SUFFIXES volk)

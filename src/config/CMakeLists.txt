@@ -12,16 +12,8 @@ file(CONFIGURE OUTPUT models.inc CONTENT "R\"json(@models@)json\"\n" @ONLY)
 set_source_files_properties(models.cc TARGET_DIRECTORY mortar PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR} COMPILE_OPTIONS -Wno-overlength-strings)
 
-target_sources(mortar PRIVATE
-  axes.cc
-  config.cc
-  json.cc
-  models.cc
-  rope_types.cc
-  settings.cc
-  tower.cc
-  unread.cc
-  value.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+target_sources(mortar PRIVATE ${sources})
 target_include_directories(mortar SYSTEM PRIVATE ${json_dir})
 if(MORTAR_SANITIZE) # RapidJSON adds to the null pointer of its empty stack, which Clang reports
   set_property(SOURCE json.cc TARGET_DIRECTORY mortar APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=pointer-overflow)

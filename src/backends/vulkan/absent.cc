@@ -3,8 +3,9 @@
 
 namespace mortar::vulkan {
 
-constexpr core::Outcome kAbsent{Status::unsupported, "no Vulkan device",
-                                "Mortar was built without Vulkan"};
+constexpr core::Outcome kAbsent{
+    Status::unsupported, "no Vulkan device",
+    "Mortar was built without Vulkan, or for a machine without a driver"};
 
 int device_count() { return 0; }
 
