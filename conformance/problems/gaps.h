@@ -13,7 +13,7 @@ struct Gap {
   std::string_view word;  // in the name of a check or a workload
 };
 
-constexpr Gap kGaps[] = {{"vulkan", "backward"}, {"vulkan", "gradient"}};
+inline constexpr Gap kGaps[] = {{"vulkan", "backward"}, {"vulkan", "gradient"}};
 
 inline bool is_known_gap(const Context& context, std::string_view name) {
   return std::ranges::any_of(kGaps, [&](const Gap& gap) {

@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MORTAR_VERSION "1.0.0"
+#define MORTAR_VERSION "1.1.0"
 #define MORTAR_MAX_RANK 8
 #define MORTAR_API __attribute__((visibility("default")))
 
@@ -134,6 +134,14 @@ typedef struct mortar_launch {
   int32_t prepare; /* 1: like a query, but it makes the pipelines that the call needs on Vulkan */
 } mortar_launch;
 
+/* Where a 16-bit result is rounded on its way, so that it has a host's own bits. */
+enum {
+  MORTAR_ROUNDING_ONCE = 0,
+  MORTAR_ROUNDING_BEFORE_WEIGHT = 1, /* norms: Llama's and ONNX's order */
+  MORTAR_ROUNDING_EACH_STEP = 2,     /* RoPE and activations: transformers' RoPE and gpt-oss */
+  MORTAR_ROUNDING_BEFORE_UP = 3      /* activations: transformers' MLPs */
+};
+
 /* ---- Quantisation ---- */
 
 enum {
@@ -231,13 +239,6 @@ MORTAR_API mortar_status mortar_rescale(const mortar_context* context,
                                         const mortar_launch* launch, mortar_error* error);
 
 /* ---- Activations ---- */
-
-enum {
-  MORTAR_ROUNDING_ONCE = 0,
-  MORTAR_ROUNDING_BEFORE_WEIGHT = 1, /* norms: Llama's and ONNX's order */
-  MORTAR_ROUNDING_EACH_STEP = 2,     /* RoPE and activations: transformers' RoPE and gpt-oss */
-  MORTAR_ROUNDING_BEFORE_UP = 3      /* activations: transformers' MLPs */
-};
 
 enum {
   MORTAR_ACTIVATION_SILU = 0,
@@ -655,7 +656,7 @@ typedef struct mortar_cross_entropy_backward_args {
   const mortar_tensor* stats;   /* optional: a split row's, or the forward call's stats_out */
   int64_t first_column;         /* for a split row: as in mortar_partial_stats_args */
   const mortar_tensor* dlogits; /* may be the logits */
-  const mortar_tensor* loss;    /* optional: the forward call's output as well */
+  const mortar_tensor* loss;    /* optional out: the forward call's result as well */
 } mortar_cross_entropy_backward_args;
 
 typedef struct mortar_apply_rope_backward_args {

@@ -28,13 +28,13 @@ struct Quantized {
   Tensor outer_scale;
 };
 
-// The rows and groups that a layout has room for.
 struct ScaleCounts {
   int64_t rows;
   int64_t groups;
 };
 
-constexpr ScaleCounts padded(ScaleLayout layout, ScaleCounts counts) {
+// The rows and groups that a layout has room for. Their product is the size of `scale`.
+constexpr ScaleCounts padded_counts(ScaleLayout layout, ScaleCounts counts) {
   const auto up = [](int64_t count, int64_t step) { return (count + step - 1) / step * step; };
   if (layout == ScaleLayout::rows) return counts;
   return {up(counts.rows, layout == ScaleLayout::swizzled ? 128 : 4),

@@ -22,7 +22,8 @@ typedef struct mortar_vulkan_options {
   mortar_vulkan_function (*get_instance_proc_addr)(struct VkInstance_T*, const char*);
   /* 1 if the device was made with storageBuffer16BitAccess and storageBuffer8BitAccess */
   int32_t small_storage;
-  /* 1 if it was made with VK_KHR_shader_float_controls, or for Vulkan 1.2 or later */
+  /* 1 if it was made with VK_KHR_shader_float_controls, or for Vulkan 1.2 or later. It is this
+   * wide so that it starts past the padding of release 1.0's struct. */
   int64_t float_controls;
 } mortar_vulkan_options;
 

@@ -41,14 +41,8 @@ target_link_libraries(mortar_executorch PUBLIC PkgConfig::executorch)
 target_link_options(mortar_executorch PRIVATE LINKER:-z,nodelete)
 
 if(SKBUILD)
-  # An empty library of the same name stands in for the base package's. Python loads ExecuTorch's.
-  file(WRITE ${CMAKE_BINARY_DIR}/empty.cc "")
-  add_library(mortar SHARED ${CMAKE_BINARY_DIR}/empty.cc)
-  target_include_directories(mortar INTERFACE ../../include)
-  target_link_libraries(mortar_executorch PRIVATE -Wl,--no-as-needed mortar)
-  set_target_properties(mortar_executorch PROPERTIES INSTALL_RPATH "$ORIGIN/..")
-  install(TARGETS mortar_executorch LIBRARY DESTINATION mortar/executorch)
-  install(DIRECTORY package/ DESTINATION mortar/executorch FILES_MATCHING PATTERN *.py)
+  include(../../cmake/plug_in.cmake)
+  mortar_install_in_wheel(mortar_executorch executorch) # Python loads ExecuTorch's own libraries
   return()
 endif()
 

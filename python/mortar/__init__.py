@@ -4,7 +4,6 @@ Arrays are NumPy, PyTorch or anything with DLPack, on the CPU or on CUDA. None i
 results are of the input's kind. `out=` is written and returned, and `out=x` is in place.
 """
 
-import importlib as _importlib
 from types import ModuleType as _Module
 
 from mortar._activations import activate
@@ -14,6 +13,7 @@ from mortar._errors import Error, InvalidArgument, Status, Unsupported
 from mortar._formats import Quant, Quantized
 from mortar._gpus import synchronize
 from mortar._norms import add, add_layer_norm, add_rms_norm, l2_norm, layer_norm, rms_norm
+from mortar._plug_ins import imported as _imported
 from mortar._qkv import qk_norm_rope, write_cache
 from mortar._quantize import choose_qparams, dequantize, quantize, rescale
 from mortar._rope import Rope, apply_rope
@@ -59,13 +59,4 @@ __all__ = [
 
 def __getattr__(name: str) -> _Module:
     """A host's plug-in is imported on first use."""
-    missing = f"module 'mortar' has no attribute {name!r}"
-    if name not in ("torch", "onnxruntime", "executorch"):
-        raise AttributeError(missing)
-    try:
-        return _importlib.import_module(f"mortar.{name}")
-    except ModuleNotFoundError as cause:
-        if cause.name != f"mortar.{name}":
-            raise AttributeError(f"{missing}: the plug-in needs {cause.name}") from cause
-        advice = f"install the plug-in from Mortar's sources: pip install ./integrations/{name}"
-        raise AttributeError(f"{missing}: {advice}") from cause
+    return _imported(name)

@@ -5,11 +5,7 @@ from typing import Any, Literal, TypeAlias
 from mortar import _core
 from mortar._arrays import Array, DTypeLike, as_kind_of, float_output
 from mortar._formats import Quant, Quantized, as_quant
-from mortar._quantize import (
-    quantized_arrays,
-    quantized_result,
-    rounding_dtype,
-)
+from mortar._quantize import quantized_arrays, quantized_result, rounding_dtype
 
 Activation: TypeAlias = Literal["silu", "gelu", "gelu_tanh", "relu", "relu2", "sigmoid"]
 ActivationRounding: TypeAlias = Literal["once", "before_up", "each_step"]

@@ -123,13 +123,8 @@ class Quant:
         if self.scale is self.outer_scale is None or _core.gpu_of(x) is None:
             return self._fields
         scale, zero_point = as_f32(self.scale, x), as_f32(self.zero_point, x)
-        return (
-            *self._fields[:6],
-            scale,
-            zero_point,
-            as_f32(self.outer_scale, x),
-            self.scale_layout,
-        )
+        outer_scale = as_f32(self.outer_scale, x)
+        return *self._fields[:6], scale, zero_point, outer_scale, self.scale_layout
 
 
 @dataclass(eq=False)

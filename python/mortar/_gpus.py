@@ -73,8 +73,8 @@ class Loan:
 def synchronize(array: Any) -> None:
     """Waits for the stream on which a call on this array would run now.
 
-    Then raises, once, for any position id, slot, static scale or statistics that a kernel on that
-    GPU has refused. For a host array there is nothing to wait for.
+    Then raises, once, for any position id, slot, target, static scale or statistics that a kernel
+    on that GPU has refused. For a host array there is nothing to wait for.
     """
     if not hasattr(array, "__dlpack__"):
         expected = "array must be an array with DLPack"

@@ -7,11 +7,7 @@ from mortar import _core
 from mortar._activations import Activation
 from mortar._arrays import Array, DTypeLike, as_kind_of, describe, empty, float_output
 from mortar._formats import Quant, Quantized, as_quant
-from mortar._quantize import (
-    quantized_arrays,
-    quantized_result,
-    rounding_dtype,
-)
+from mortar._quantize import quantized_arrays, quantized_result, rounding_dtype
 
 NormRounding: TypeAlias = Literal["once", "before_weight"]
 

@@ -16,9 +16,17 @@ from mortar._arrays import (
 )
 from mortar._errors import error
 from mortar._formats import Quant, Quantized, as_quant, scale_shape
+from mortar._plug_ins import require_release
 
 if TYPE_CHECKING:
     from mortar._core import QuantizedArrays
+else:
+
+    def __getattr__(name: str) -> None:
+        """Release 1.0's PyTorch plug-in does not say which release it is, but it alone asks so."""
+        if name == "Scheme":
+            require_release("torch", "1.0")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def rounding_dtype(operation: str, out_dtype: DTypeLike | None) -> str | None:
@@ -185,9 +193,7 @@ def rescale(
     wanted = "f32" if out is None and out_dtype is None else out_dtype
     y = float_output("rescale", product, out, wanted, "product")
     arrays = x.values, as_f32(x.scale, product), as_f32(x.zero_point, product), x.code_sums, None
-    weight_scale, weight_zero_point = (
-        as_f32(weight_scale, product),
-        as_f32(weight_zero_point, product),
-    )
+    weight_scale = as_f32(weight_scale, product)
+    weight_zero_point = as_f32(weight_zero_point, product)
     _core.rescale(product, arrays, weight_scale, weight_sums, weight_zero_point, bias, y)
     return as_kind_of(product, y) if out is None else out

@@ -8,13 +8,13 @@
 namespace mortar::ops {
 namespace {
 
-constexpr DTypes kCodes{DType::int8, DType::fp8_e4m3, DType::fp8_e5m2};
+constexpr DTypes kCacheCodes{DType::int8, DType::fp8_e4m3, DType::fp8_e5m2};
 constexpr DTypes kCached{DType::f32,  DType::f16,      DType::bf16,
                          DType::int8, DType::fp8_e4m3, DType::fp8_e5m2};
 
 bool lower_cache(Checker& check, const LayoutFacts& layout, const mortar_tensor* given, Named cache,
                  Named scale, std::optional<core::CacheStage>& result) {
-  const bool has_codes = cache.tensor != nullptr && kCodes.has(DType{cache.tensor->dtype});
+  const bool has_codes = cache.tensor != nullptr && kCacheCodes.has(DType{cache.tensor->dtype});
   if (!check.goes_with(scale, "an fp8 or int8 cache", has_codes)) return false;
   if (cache.tensor == nullptr) return true;
   if (cache.tensor->rank != 4) {

@@ -48,7 +48,7 @@ bool Groups::choose(Checker& check, const Shape& rows, DType scale, int64_t grou
                       word(ScaleLayout{layout}));
   }
   const ScaleCounts own{rows.leading().count(), shape.last()};
-  const ScaleCounts room = mortar::padded(ScaleLayout{layout}, own);
+  const ScaleCounts room = padded_counts(ScaleLayout{layout}, own);
   padded = {ScaleLayout{layout}, own.rows, own.groups, room.rows, room.groups};
   return true;
 }

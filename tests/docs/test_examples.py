@@ -7,18 +7,9 @@ import pytest
 
 import gpus
 from project import ROOT, WITH_LIBRARY, WITH_MORTAR, run
-from samples import PAGES, said_by, samples
+from samples import PAGES, fetch_smollm2, said_by, samples
 
 WITH_TORCH = ("README.md", "patch.md", "torch.md")
-
-
-def fetch_smollm2():
-    pytest.importorskip("transformers")
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M", "model.safetensors")
-    except OSError as error:
-        pytest.skip(f"the model can't be downloaded: {type(error).__name__}")
 
 
 @pytest.mark.parametrize(

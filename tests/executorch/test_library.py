@@ -91,3 +91,10 @@ def test_a_refusal_is_an_error_with_mortars_message(function, code, message):
     program = program_of(function, x)
     with pytest.raises(RuntimeError, match=f"{code}.*Mortar.*{message}"):
         execute(program, [[x]])
+
+
+def test_the_operators_that_released_programs_name_keep_their_arguments():
+    files = list(project.ROOT.glob("tests/frozen/*/executorch.schemas"))
+    frozen = {line for file in files for line in file.read_text().splitlines()}
+    assert len(frozen) >= 5
+    assert frozen <= {str(getattr(ours, name).out._schema) for name in OWN}

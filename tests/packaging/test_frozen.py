@@ -1,5 +1,6 @@
 """What each release promised: its ABI, and programs that were written against it."""
 
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -15,6 +16,12 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: f
 
 def test_this_version_is_frozen():
     assert mortar.__version__ in [release.name for release in RELEASES]
+
+
+def test_the_plug_ins_are_of_this_version():
+    for file in ROOT.glob("integrations/*/pyproject.toml"):
+        versions = re.findall(r'(?:^version = "|mortar-kernels==)([\d.]+)', file.read_text(), re.M)
+        assert versions == [mortar.__version__] * 2, file
 
 
 @each_release

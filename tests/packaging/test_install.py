@@ -6,38 +6,46 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+from contextlib import contextmanager
 
 import pytest
 
 import mortar
 from gpus import EMULATOR
 from project import ROOT, program, run
-from samples import first_on_path, said_by, samples, shell
+from samples import fetch_smollm2, first_on_path, said_by, samples, shell
 
 pytestmark = pytest.mark.slow
 
-_, README_EXAMPLE = samples("README.md", "python")
+TORCH_EXAMPLE, NUMPY_EXAMPLE = samples("README.md", "python")
 ONNXRUNTIME = ROOT / "build" / "onnxruntime"
 C_OUTPUT = "0.2 0.2 1.4 1.4\n"
 CPP_OUTPUT = "-97 17 84 127 times 0.01104\n"  # from the formulas in float64
 
 
-def pip_builds(python, *words, options=""):
-    """Builds in a new folder, with the dev build's compiler and relative paths, for ccache."""
+@contextmanager
+def cached_builds(options=""):
+    """pip then builds in a new folder, with the dev build's compiler and paths, for ccache."""
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
-        setting = f"--config-settings=build-dir={os.path.relpath(folder, ROOT)}"
-        environment = {"CXX": os.environ.get("CXX", "c++"), "CMAKE_ARGS": options}
-        environment["NVCC_APPEND_FLAGS"] = "-Ofc=max"  # these images are never run
-        run(python, "-m", "pip", *words, setting, cwd=folder, **environment)
+        yield {
+            "PIP_CONFIG_SETTINGS": f"build-dir={os.path.relpath(folder, ROOT)}",
+            "CXX": os.environ.get("CXX", "c++"),
+            "CMAKE_ARGS": options,
+            "NVCC_APPEND_FLAGS": "-Ofc=max",  # these images are never run
+        }
 
 
-def assert_installs(source, folder, options=""):
+def new_environment(folder):
     run(sys.executable, "-m", "venv", folder / "venv")
-    scripts = folder / "venv" / "bin"
-    pip_builds(scripts / "python", "install", source, options=options)
+    return folder / "venv" / "bin"
+
+
+def assert_installs(wheel, folder):
+    scripts = new_environment(folder)
+    run(scripts / "pip", "install", wheel)
     assert "torch" not in run(scripts / "pip", "list")
-    printed = run(scripts / "python", "-c", README_EXAMPLE, cwd=folder)
-    assert printed.splitlines() == said_by(README_EXAMPLE)
+    printed = run(scripts / "python", "-c", NUMPY_EXAMPLE, cwd=folder)
+    assert printed.splitlines() == said_by(NUMPY_EXAMPLE)
     assert run(scripts / "mortar", "check", "--only", "N4").endswith(" 0 failed, 0 skipped\n")
     (package,) = folder.glob("venv/lib/*/site-packages/mortar")
     assert {"py.typed", "_core.pyi"} <= {path.name for path in package.iterdir()}
@@ -45,10 +53,10 @@ def assert_installs(source, folder, options=""):
     assert set(needed) <= {"libmortar", "libstdc++", "libgcc_s", "libm", "libc"}
 
 
-def with_this_environments_hosts(folder, *command, **environment):
+def with_this_environments_hosts(folder, *command, cwd=None, **environment):
     """Runs in a folder's own environment. Another PyTorch would be gigabytes to fetch."""
     path, hosts = first_on_path(folder / "venv" / "bin"), sysconfig.get_path("platlib")
-    return run(*command, cwd=folder, PATH=path, PYTHONPATH=hosts, **environment)
+    return run(*command, cwd=cwd or folder, PATH=path, PYTHONPATH=hosts, **environment)
 
 
 def assert_the_torch_plug_in_installs(folder):
@@ -56,7 +64,9 @@ def assert_the_torch_plug_in_installs(folder):
     assert (
         run(python, "-c", "import mortar; print(hasattr(mortar, 'torch'))", cwd=folder) == "False\n"
     )
-    with_this_environments_hosts(folder, *shell("torch.md"))
+    with_this_environments_hosts(
+        folder, "pip", "install", "--no-build-isolation", "./integrations/torch"
+    )
     code = "import mortar, torch; print(mortar.torch.l2_norm(torch.tensor([3.0, 4.0])))"
     assert with_this_environments_hosts(folder, python, "-c", code) == "tensor([0.6000, 0.8000])\n"
 
@@ -75,8 +85,8 @@ def test_the_source_distribution_its_wheel_and_the_plug_ins(card, tmp_path):
     sdist = tmp_path / run(sys.executable, "-c", code, cwd=ROOT).split()[-1]
     assert sdist.stat().st_size < 2e6
     run("tar", "-xf", sdist, "--strip-components=1", cwd=tmp_path)  # for the plug-ins
-    options = f"-DMORTAR_CUDA_ARCHITECTURES={card}"
-    pip_builds(sys.executable, "wheel", "--no-deps", "-w", tmp_path, sdist, options=options)
+    with cached_builds(f"-DMORTAR_CUDA_ARCHITECTURES={card}") as cached:
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, sdist, **cached)
     (wheel,) = tmp_path.glob("mortar_kernels-*.whl")
     assert_installs(wheel, tmp_path)
     assert_the_torch_plug_in_installs(tmp_path)
@@ -91,9 +101,25 @@ def test_the_source_distribution_its_wheel_and_the_plug_ins(card, tmp_path):
 
 @pytest.mark.release
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
-def test_a_git_url_without_a_cuda_toolkit(tmp_path):
-    assert_installs(f"git+file://{ROOT}", tmp_path, "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON")
-    assert "built without the CUDA toolkit" in run(tmp_path / "venv" / "bin" / "mortar", "info")
+@pytest.mark.parametrize("origin", ["checkout", "URL"])
+def test_one_command_installs_both_without_a_cuda_toolkit(origin, tmp_path):
+    bash, flags, commands = shell("torch.md")
+    from_checkout, from_url = commands.splitlines()
+    scripts = new_environment(tmp_path)
+    if origin == "checkout":
+        run("git", "clone", ROOT, tmp_path / "checkout")
+    with cached_builds("-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON") as cached:
+        command = from_checkout if origin == "checkout" else from_url
+        cwd = tmp_path / "checkout" if origin == "checkout" else None
+        with_this_environments_hosts(
+            tmp_path, bash, flags, command, cwd=cwd, URL=f"file://{ROOT}", **cached
+        )
+    assert "no CUDA device: Mortar was built without" in run(scripts / "mortar", "info")
+    fetch_smollm2()
+    code = TORCH_EXAMPLE + NUMPY_EXAMPLE + "print(mortar.torch.__file__)"
+    *printed, file = with_this_environments_hosts(tmp_path, "python", "-c", code).splitlines()
+    assert printed == said_by(code)
+    assert file.startswith(str(tmp_path / "venv"))
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,9 @@
 """Mortar's functions as PyTorch operators, with autograd, torch.compile and DTensor."""
 
+from mortar._plug_ins import require_release
+
+require_release("torch", "1.1")
+
 from mortar import Quant, Quantized, synchronize
 
 from . import _release_1_0  # noqa: F401 - so that its files load

@@ -92,7 +92,7 @@ constexpr OptionBits kNvfp4Open = kOwnOuterScale | kPaddedScales;
   {Family::family, #name "_f32", kF32 | (fixed), open},  \
   MORTAR_16_BIT(family, name, fixed, open)
 
-constexpr Kernel kKernels[] = {
+inline constexpr Kernel kKernels[] = {
     MORTAR_16_BIT(norm, rms_norm, kNormalizes, kWeight | kRmsStyles | kAdds),
     MORTAR_16_BIT(norm, layer_norm, kWeighted | kCentres, kBias | kAdds),
     MORTAR_16_BIT(norm, scaled_layer_norm, kWeighted | kCentres | kAdds | kScalesX, kBias | kRmsStyles | kAxes),

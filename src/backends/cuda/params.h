@@ -217,8 +217,8 @@ struct Spectrum {
   float gain;
   bool exact;
   bool one_axis;
-  uint64_t
-      rates[kSpectrumPairs];  // revolutions if exact, and otherwise the bits of f64 frequencies
+  // Revolutions if exact, and otherwise the bits of f64 frequencies.
+  uint64_t rates[kSpectrumPairs];
   uint8_t axes[kSpectrumPairs];
 };
 
