@@ -3,7 +3,6 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from mortar._arrays import Array
-from mortar._rope import Angles, Pairing
 
 # dtype, scheme, quant_min, quant_max, group_size, eps, scale, zero_point, outer_scale, scale_layout
 QuantFields: TypeAlias = tuple[
@@ -34,8 +33,8 @@ class Rope:
     gain: float
     frequencies: list[float]
     axes: list[int]
-    pairing: Pairing
-    angles: Angles
+    pairing: str
+    angles: str
     explanation: str
 
 def version() -> str: ...

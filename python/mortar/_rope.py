@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar, get_args
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -291,11 +291,11 @@ class Rope:
 
     @property
     def pairing(self) -> Pairing:
-        return self._native.pairing
+        return cast(Pairing, self._native.pairing)
 
     @property
     def angles(self) -> Angles:
-        return self._native.angles
+        return cast(Angles, self._native.angles)
 
     @property
     def explanation(self) -> str:
