@@ -22,6 +22,7 @@ HWY_INLINE void sum_along(int64_t columns, double& first, double& second, const 
     const int64_t end = std::min(i + kSumSegment, columns);
     WideSum sums[2];
     // add_terms(add_unit) adds all of a block's terms for the unit of lanes that column i is in.
+    // This gives the step to the next unit.
     const auto sum_lanes = [&](const auto& add_terms) MORTAR_INLINED {
       V a = splat(-0.0F);
       V b = a;
@@ -32,16 +33,16 @@ HWY_INLINE void sum_along(int64_t columns, double& first, double& second, const 
       const int64_t lane = i & (kMaxUnit - 1);
       sums[0].add<kOrder>(lane, a, b);
       if (kHasSecond) sums[1].add<kOrder>(lane, second_a, second_b);
-      i += lane + unit() < kMaxUnit ? unit() : unit() + kBlock - kMaxUnit;
+      return lane + unit() < kMaxUnit ? unit() : unit() + kBlock - kMaxUnit;
     };
     while (kUnrolls && i < (end & -kBlock)) {
-      sum_lanes([&](const auto& add_unit) MORTAR_INLINED {
+      i += sum_lanes([&](const auto& add_unit) MORTAR_INLINED {
 #pragma GCC unroll 4
         for (int64_t term = 0; term < kTerms; ++term) add_unit(i + term * kMaxUnit, Whole{});
       });
     }
     while (i < end) {
-      sum_lanes([&](const auto& add_unit) MORTAR_INLINED {
+      i += sum_lanes([&](const auto& add_unit) MORTAR_INLINED {
         const int64_t last = std::min((i & -kBlock) + kBlock, end);
         const int64_t last_whole = last - unit();
         int64_t at = i;
