@@ -105,7 +105,7 @@ def test_the_source_distribution_its_wheel_and_the_plug_ins(card, tmp_path):
 def test_one_command_installs_both_without_a_cuda_toolkit(origin, tmp_path):
     bash, flags, commands = shell("torch.md")
     from_checkout, from_url = commands.splitlines()
-    scripts = new_environment(tmp_path)
+    new_environment(tmp_path)
     if origin == "checkout":
         run("git", "clone", ROOT, tmp_path / "checkout")
     with cached_builds("-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON") as cached:
@@ -114,7 +114,8 @@ def test_one_command_installs_both_without_a_cuda_toolkit(origin, tmp_path):
         with_this_environments_hosts(
             tmp_path, bash, flags, command, cwd=cwd, URL=f"file://{ROOT}", **cached
         )
-    assert "no CUDA device: Mortar was built without" in run(scripts / "mortar", "info")
+    devices = with_this_environments_hosts(tmp_path, "mortar", "info")
+    assert "no CUDA device: Mortar was built without" in devices
     fetch_smollm2()
     code = TORCH_EXAMPLE + NUMPY_EXAMPLE + "print(mortar.torch.__file__)"
     *printed, file = with_this_environments_hosts(tmp_path, "python", "-c", code).splitlines()
