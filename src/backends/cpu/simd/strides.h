@@ -80,7 +80,9 @@ HWY_NOINLINE void transpose_near(const T* from, int64_t from_stride, T* to, int6
 // The compiler vectorises these two, which part and join a few interleaved lines.
 template <int64_t kLines, class T>
 void part_lines(const T* HWY_RESTRICT from, T* HWY_RESTRICT to, int64_t stride, int64_t length) {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
   for (int64_t i = 0; i < length; ++i) {
     for (int64_t line = 0; line < kLines; ++line) to[line * stride + i] = from[i * kLines + line];
   }
