@@ -76,7 +76,9 @@ bool are_alternate(const core::Grid& grid, const core::View& first, const core::
   bool alike = first.column_strides[0] == 2 * size && second.column_strides[0] == 2 * size;
   for (int axis = 0; axis < grid.rows.rank; ++axis)
     alike &= first.row_strides[axis] == second.row_strides[axis];
-  return alike && first.data + size == second.data;
+  // By their numbers, since a query's data may be null.
+  return alike &&
+         reinterpret_cast<uintptr_t>(first.data) + size == reinterpret_cast<uintptr_t>(second.data);
 }
 
 // Of x and up, or of their gradients.
