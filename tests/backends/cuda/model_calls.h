@@ -18,9 +18,10 @@ inline Array draw_model_rows(Random& random, DType dtype, const Shape& shape) {
       {0, 0}, {0, 3}, {1, 5}, {huge, 0}, {1e-7, 0}, {1e-30, 0}, {0, std::nan("")}, {0, HUGE_VAL}};
   for (int64_t count = random.integer(0, 2); count > 0; --count) {
     const auto [deviation, mean] = kinds[random.integer(0, std::ssize(kinds) - 1)];
-    x.slice(kTokenAxis, random.integer(0, shape[kTokenAxis] - 1), 1)
-        .slice(kHeadAxis, random.integer(0, shape[kHeadAxis] - 1), 1)
-        .assign(bell_array(random, dtype, {x.width()}, deviation, mean));
+    const Array rows = x.slice(kTokenAxis, random.integer(0, shape[kTokenAxis] - 1), 1)
+                           .slice(kHeadAxis, random.integer(0, shape[kHeadAxis] - 1), 1);
+    const Array row = bell_array(random, dtype, {x.width()}, deviation, mean);
+    for (int64_t batch = 0; batch < shape[0]; ++batch) rows.slice(0, batch, 1).assign(row);
   }
   return x;
 }
