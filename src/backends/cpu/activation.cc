@@ -2,6 +2,7 @@
 
 #include "backends/cpu/panel.h"
 #include "backends/cpu/pipelines.h"
+#include "core/zipped.h"
 
 namespace mortar::cpu {
 namespace {
@@ -45,12 +46,8 @@ BulkViews bulk_of(const core::ActivationGradientTask& task) {
 }  // namespace
 
 bool are_zipped(const core::Grid& grid, const core::View& first, const core::View& second) {
-  if (!first || first.dense || second.dtype != first.dtype || grid.columns.rank != 1) return false;
-  const int64_t size = size_of(first.dtype);
-  return first.column_strides[0] == 2 * size && second.column_strides[0] == 2 * size &&
-         (first.data + size == second.data || second.data + size == first.data) &&
-         std::equal(first.row_strides.begin(), first.row_strides.begin() + grid.rows.rank,
-                    second.row_strides.begin());
+  return first && !first.dense &&
+         (core::zips_before(grid, first, second) || core::zips_before(grid, second, first));
 }
 
 void run(const Kernels& kernels, const core::ActivationGradientTask& task, int64_t begin,

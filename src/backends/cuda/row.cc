@@ -1,4 +1,5 @@
 #include "backends/cuda/pipelines.h"
+#include "core/zipped.h"
 
 namespace mortar::cuda {
 namespace {
@@ -70,23 +71,12 @@ OptionBits options_of(const core::RowTask& task) {
          (task.quant ? options_of(*task.quant, width) | when(!task.out, kNoCodes) : 0);
 }
 
-bool are_alternate(const core::Grid& grid, const core::View& first, const core::View& second) {
-  if (!first || second.dtype != first.dtype) return false;
-  const int64_t size = size_of(first.dtype);
-  bool alike = first.column_strides[0] == 2 * size && second.column_strides[0] == 2 * size;
-  for (int axis = 0; axis < grid.rows.rank; ++axis)
-    alike &= first.row_strides[axis] == second.row_strides[axis];
-  // By their numbers, since a query's data may be null.
-  return alike &&
-         reinterpret_cast<uintptr_t>(first.data) + size == reinterpret_cast<uintptr_t>(second.data);
-}
-
 // Of x and up, or of their gradients.
 template <class L>
 ViewPair<L> pair_of(const core::Grid& grid, const core::View& x, const core::View& up,
                     Views<L>& views) {
-  const bool x_first = are_alternate(grid, x, up);
-  if (std::is_same_v<L, Strided> || !(x_first || are_alternate(grid, up, x)))
+  const bool x_first = core::zips_before(grid, x, up);
+  if (std::is_same_v<L, Strided> || !(x_first || core::zips_before(grid, up, x)))
     return {views.chunks(x), views.chunks(up), Packing::apart};
   core::View both = x_first ? x : up;
   both.dense = true;

@@ -7,13 +7,8 @@
 INPUT(x, kInput)
 RECORDS(stats, kStats)
 
-// Each is the high and the low part of the exponentials' sum, then of the depths'.
-vec4 added(vec4 a, vec4 b) {
-  Wide total = accumulated(Wide(a.x, a.y), Wide(b.x, b.y));
-  Wide depth = accumulated(Wide(a.z, a.w), Wide(b.z, b.w));
-  return vec4(total.high, total.low, depth.high, depth.low);
-}
-
+// Of the exponentials, then of the depths.
+bool needs_first_sum() { return true; }
 #include "sums.glsl"
 
 vec4 logits_at(Row row, Span span) {

@@ -10,13 +10,8 @@ bool is_l2() { return norm_kind() == MORTAR_NORM_L2 || norm_kind() == MORTAR_NOR
 
 shared bool needs_another_pass;
 
-// Each is the high and the low part of a sum, then of a sum of squares.
-vec4 added(vec4 a, vec4 b) {
-  Wide sum = centres() ? accumulated(Wide(a.x, a.y), Wide(b.x, b.y)) : Wide(0, 0);
-  Wide squares = accumulated(Wide(a.z, a.w), Wide(b.z, b.w));
-  return vec4(sum.high, sum.low, squares.high, squares.low);
-}
-
+// Of the values, then of their squares.
+bool needs_first_sum() { return centres(); }
 #include "sums.glsl"
 
 vec4 centred(vec4 x, int exponent, float pivot) {

@@ -1,5 +1,11 @@
-// Two wide sums over a row, as the high and the low part of each. Needs added(vec4, vec4).
+// Two wide sums over a row, as the high and the low part of each. Needs needs_first_sum().
 shared vec4 partial_sums[kWorkgroup];
+
+vec4 added(vec4 a, vec4 b) {
+  Wide first = needs_first_sum() ? accumulated(Wide(a.x, a.y), Wide(b.x, b.y)) : Wide(0, 0);
+  Wide second = accumulated(Wide(a.z, a.w), Wide(b.z, b.w));
+  return vec4(first.high, first.low, second.high, second.low);
+}
 
 vec4 lane_sum(WideChunk first, WideChunk second) {
   mat4 lanes = transpose(mat4(first.high, first.low, second.high, second.low));
