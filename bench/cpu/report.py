@@ -118,7 +118,7 @@ class Output:
             f"{prefix}losers": losers(cells),
         }
         self._write(name, [cell._asdict() for cell in cells], sections)
-        if name == "grid" and not self.avx2:
+        if name == "grid":
             draw(cells, (self.docs or self.folder) / "speed.svg")
 
     def awkward(self, cases: list[Case]) -> None:
@@ -137,7 +137,7 @@ class Output:
             return
         page = (self.docs / "performance.md").read_text()
         for section, text in sections.items():
-            before, marker, after = page.partition(f"<!-- {section}{suffix} -->\n")
+            before, marker, after = page.partition(f"<!-- {section} -->\n")
             if marker:
                 page = f"{before}{marker}\n{text}\n\n{after[after.index('<!-- end -->') :]}"
         (self.docs / "performance.md").write_text(page)

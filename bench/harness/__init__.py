@@ -1,1 +1,1 @@
-"""What the Python benchmarks share: the timing, the peers' formulas and a binding of ggml."""
+"""What the Python benchmarks share: time, memory, the peers' formulas and a binding of ggml."""

@@ -5,7 +5,6 @@ The peak is that of PyTorch's allocator, above the weights and their gradients, 
 
 import argparse
 import copy
-import itertools
 import os
 import statistics
 import time
@@ -20,6 +19,7 @@ import numpy as np
 import torch
 import transformers
 
+from harness.memory import peak_bytes
 from harness.timing import keep_freed_memory
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -94,14 +94,16 @@ def step(model: Any, ids: torch.Tensor) -> float:
 
 def measured(model: Any, ids: torch.Tensor) -> tuple[float, float, float]:
     """The loss, the peak in MiB, and the seconds."""
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+    loss = seconds = 0.0
+
+    def timed_step() -> None:
+        nonlocal loss, seconds
         start = time.perf_counter()
         loss = step(model, ids)
         seconds = time.perf_counter() - start
-    results: Any = profile.kineto_results
-    events = sorted(results.events(), key=lambda event: event.start_ns())
-    changes = (event.nbytes() for event in events if event.name() == "[memory]")
-    return loss, max(itertools.accumulate(changes)) / 2**20, seconds
+
+    peak = peak_bytes(timed_step)
+    return loss, peak / 2**20, seconds
 
 
 def twin_of(model: Any) -> Any:

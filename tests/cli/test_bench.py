@@ -46,7 +46,7 @@ def test_publishing_rewrites_the_tables_alone(tmp_path):
 
     page = tmp_path / "docs" / "performance.md"
     page.parent.mkdir()
-    names = ("summary", "operations", "losers", "summary-avx2")
+    names = ("summary", "operations", "losers", "formats-summary")
     page.write_text("".join(f"kept\n<!-- {name} -->\nstale\n<!-- end -->\n" for name in names))
     report.Output(tmp_path, publish=True, avx2=False).grid(
         "grid", [cell(1, 8), cell(8192, 0.5)], "1.0"

@@ -7,13 +7,12 @@ import re
 import subprocess
 from collections import Counter
 from ctypes import c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
-from pathlib import Path
 
 import numpy as np
 
 from harness.ggml import TYPES, Ggml, Handle
+from project import ROOT
 
-ROOT = Path(__file__).parents[2]
 WORK = ROOT / "build" / "llama.cpp"
 PROGRAMS = WORK / "check" / "bin"
 PLUGIN = PROGRAMS / "libggml-mortar.so"

@@ -27,7 +27,7 @@ from gpus import DRIVER
 
 pytestmark = pytest.mark.slow
 
-OLDEST = project.ROOT / "build" / "onnxruntime" / "lib"
+OLDEST = project.ONNXRUNTIME / "lib"
 NORM = model("(float[n,4] x) => (float[n,4] y)", "y = LpNormalization (x)").SerializeToString()
 ROPE = model(
     "(float[1,1,?,?] x, float[?,?] cos, float[?,?] sin, int64[1,?] ids) => (float[1,1,?,?] y)",

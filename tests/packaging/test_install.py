@@ -12,13 +12,12 @@ import pytest
 
 import mortar
 from gpus import EMULATOR
-from project import ROOT, program, run
+from project import ONNXRUNTIME, ROOT, program, run
 from samples import fetch_smollm2, first_on_path, said_by, samples, shell
 
 pytestmark = pytest.mark.slow
 
 TORCH_EXAMPLE, NUMPY_EXAMPLE = samples("README.md", "python")
-ONNXRUNTIME = ROOT / "build" / "onnxruntime"
 C_OUTPUT = "0.2 0.2 1.4 1.4\n"
 CPP_OUTPUT = "-97 17 84 127 times 0.01104\n"  # from the formulas in float64
 

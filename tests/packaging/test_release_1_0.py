@@ -7,11 +7,10 @@ import sys
 import pytest
 
 import mortar
-from project import LIBRARIES, ROOT, WITH_LIBRARY, run
+from project import LIBRARIES, ONNXRUNTIME, ROOT, WITH_LIBRARY, run
 from samples import said_by, samples
 
 COMMIT = "a2d482e"
-ONNXRUNTIME = ROOT / "build" / "onnxruntime"
 
 pytestmark = pytest.mark.slow
 

@@ -65,6 +65,14 @@ def test_no_rows():
     assert mortar.Rope(128)(x.reshape(0, 56, 128), [], layout="thd").shape == (0, 56, 128)
 
 
+def test_an_empty_batch_returns_at_once_however_long_its_other_axes():
+    def empty(width):
+        row = np.zeros(width, np.float32)
+        return np.lib.stride_tricks.as_strided(row, (2**40, 0, width), (32, 32, 4))
+
+    assert mortar.rms_norm(empty(4), stats=empty(8)).shape == (2**40, 0, 4)
+
+
 @pytest.mark.parametrize("name", ["bf16", "bfloat16", "torch.bfloat16"])
 def test_dtype_names(name):
     assert mortar.l2_norm(np.ones(4, np.float32), out_dtype=name).dtype.name == "bfloat16"

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 WITH_MORTAR = {"PYTHONPATH": str(ROOT / "build" / "dev" / "python")}
 LIBRARIES = ROOT / "build" / "dev" / "lib"
 WITH_LIBRARY = [f"-I{ROOT / 'include'}", f"-L{LIBRARIES}", f"-Wl,-rpath,{LIBRARIES}", "-lmortar"]
+ONNXRUNTIME = ROOT / "build" / "onnxruntime"
 NO_VULKAN = {"VK_ICD_FILENAMES": "none"}  # its software drivers are slow
 
 

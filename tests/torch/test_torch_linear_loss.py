@@ -3,10 +3,10 @@
 import mortar.torch as mt
 import pytest
 import torch
-from peak_memory import peak_bytes
 from torch.nn import functional
 
 import mortar
+from harness.memory import peak_bytes
 
 pytestmark = pytest.mark.usefixtures("torch_seed")
 

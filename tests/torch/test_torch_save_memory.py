@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import mortar.torch as mt
 import pytest
 import torch
-from peak_memory import peak_bytes
 from small_models import FAMILIES, GROUPED, inputs_for, small_model, transformers
 from torch import nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import mortar
+from harness.memory import peak_bytes
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("torch_seed")]
 

@@ -115,7 +115,7 @@ TEST_F(Capture, EagerCallsTakeNoDeviceMemory) {
 
 // In a process of its own, where no test has opened the device yet.
 TEST(CaptureDeathTest, TheFirstContextCanBeMadeDuringACapture) {
-  if (!has_gpu()) GTEST_SKIP() << "there is no CUDA device";
+  if (!has_gpu()) GTEST_SKIP() << kNoGpu;
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto open = [] {
     const Graph graph(Stream(), [](const Launch&) { const Context first({.device = "cuda"}); });

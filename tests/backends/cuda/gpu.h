@@ -3,13 +3,13 @@
 
 #include <cuda.h>
 #include <dlfcn.h>
-#include <gtest/gtest.h>
 
-#include <algorithm>
+namespace mortar::tools {
+constexpr const char* kGpu = "cuda";
+constexpr const char* kNoGpu = "there is no CUDA device";
+}  // namespace mortar::tools
 
-#include "problems/compare.h"
-#include "problems/families.h"
-#include "problems/mirror.h"
+#include "../gpu/fixtures.h"
 
 // The driver's function, by the name of its current version.
 #define QUOTE(name) #name
@@ -113,22 +113,6 @@ class Graph {
  private:
   Stream stream_;
   std::shared_ptr<CUgraph_st> graph_;
-};
-
-inline bool has_gpu() { return std::ranges::count(devices(), "cuda") == 1; }
-
-class OnGpu : public testing::Test {
- protected:
-  void SetUp() override {
-    if (!has_gpu()) GTEST_SKIP() << "there is no CUDA device";
-    gpu = Context({.device = "cuda"});
-    staged = Context({.device = "cuda", .host_tensors = true});
-  }
-
-  Context gpu{{.threads = 1}};
-  Context staged{{.threads = 1}};  // the conformance suite checks this one's results
-  const Context reference{{.device = "reference", .threads = 1}};
-  Random random{5};
 };
 
 }  // namespace mortar::tools

@@ -6,7 +6,7 @@
 namespace mortar::tools {
 namespace {
 
-using Device = WithVulkan;
+using Device = NeedsGpu;
 using Numbers = std::vector<uint32_t>;
 
 // Those of the last shader that take a width of 32 bits.

@@ -11,7 +11,7 @@
 namespace mortar::tools {
 namespace {
 
-class Errors : public WithVulkan {
+class Errors : public NeedsGpu {
  protected:
   static void expect_refusal(Embedded& on, const Problem& moved, Status status,
                              const std::string& cause) {

@@ -7,7 +7,7 @@
 namespace mortar::tools {
 namespace {
 
-using Example = WithVulkan;
+using Example = NeedsGpu;
 
 TEST_F(Example, PrintsTheReferencesCodesAndScales) {
   constexpr int64_t kWidth = 896;

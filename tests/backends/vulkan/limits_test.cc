@@ -38,7 +38,7 @@ void expect_close(const Problem& problem, const Array& got, const Array& want) {
   EXPECT_LE(error, 1e-3 * size) << problem.describe();
 }
 
-class Limits : public WithVulkan {
+class Limits : public NeedsGpu {
  protected:
   std::vector<Solved> solve_plainly(const std::vector<Problem>& problems) {
     std::vector<Solved> all;

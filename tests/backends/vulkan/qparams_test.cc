@@ -3,6 +3,7 @@
 #include <list>
 
 #include "../gpu/expect_error.h"
+#include "core/grid.h"
 #include "embedded.h"
 #include "gpu.h"
 #include "image.h"
@@ -25,8 +26,6 @@ constexpr Case kCases[] = {
     {8, 64, 8},        {1, 1, 1},           {7, 5, 3}, {30, 67, 4, -8, 7}, {13, 1022, 2, 0, 255},
     {5, 130, 7, -127}, {263, 3, 50, {}, 15}};
 
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // Rows take turns: centred, above zero, below zero, tiny, all zero, lopsided, and with a NaN.
 Array draw_rows(Random& random, DType dtype, const Case& given) {
   return Array::generate(dtype, {given.rows, given.width}, [&](int64_t i) {
@@ -40,12 +39,13 @@ Array draw_rows(Random& random, DType dtype, const Case& given) {
 // The image is larger than the rows need. What lies outside them would spoil any scale.
 Array packed(const Array& x, int64_t height) {
   const int64_t rows = x.shape[0];
-  const int64_t padded = 4 * (ceil_div(x.width(), 4) + 1);
-  return Array::generate(x.type(), {ceil_div(rows, height) + 1, height, padded}, [&](int64_t i) {
-    const int64_t row = i / padded;
-    const int64_t column = i % padded;
-    return row < rows && column < x.width() ? x[row * x.width() + column] : 6e4;
-  });
+  const int64_t padded = 4 * (core::divide_up(x.width(), 4) + 1);
+  return Array::generate(
+      x.type(), {core::divide_up(rows, height) + 1, height, padded}, [&](int64_t i) {
+        const int64_t row = i / padded;
+        const int64_t column = i % padded;
+        return row < rows && column < x.width() ? x[row * x.width() + column] : 6e4;
+      });
 }
 
 // Room for the rows and at least a texel more, along all three axes.
@@ -53,13 +53,13 @@ Array output_texels(int64_t rows) { return {DType::f32, {rows / 24 + 2, 2, 12}};
 
 Array as_texels(const Array& values) {
   Array texels = output_texels(values.count());
-  for (int64_t i = 0; i < 4 * ceil_div(values.count(), 4); ++i) {
+  for (int64_t i = 0; i < 4 * core::divide_up(values.count(), 4); ++i) {
     texels.set(i, i < values.count() ? values[i] : 0);
   }
   return texels;
 }
 
-class QParams : public WithVulkan {
+class QParams : public NeedsGpu {
  protected:
   void check(bool from_image, bool to_images) {
     Embedded on;

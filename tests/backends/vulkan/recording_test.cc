@@ -8,7 +8,7 @@
 namespace mortar::tools {
 namespace {
 
-class Recording : public WithVulkan {
+class Recording : public NeedsGpu {
  protected:
   // Fails if recording makes any call that creates or allocates.
   static void record(Embedded& on, const std::vector<Problem>& problems) {
