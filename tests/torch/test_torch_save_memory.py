@@ -253,3 +253,11 @@ def test_it_halves_the_peak_with_no_more_matrix_products():
     peak, products = measured()
     assert peak < 0.5 * stock_peak
     assert 0.9 * stock_products < products <= stock_products
+
+
+def test_a_tied_weights_two_gradients_are_summed_in_place():
+    sizes = GROUPED | {"vocab_size": 20000, "tie_word_embeddings": True}
+    model, ids = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)), torch.arange(8)
+    mt.patch(model, save_memory=True)
+    peak = peak_bytes(lambda: model(ids[None], labels=ids[None]).loss.backward())
+    assert peak < 2.5 * model.lm_head.weight.nbytes

@@ -103,7 +103,8 @@ def stand_ins(tensors: Sequence[Any]) -> list[Any]:
     One tensor may come from another, as hidden states do from a tied weight. Asked about the
     tensors themselves, autograd would count that path, and the outer pass would count it again.
     """
-    return [None if each is None else each.view_as(each) for each in tensors]
+    # Any other view passes back a view of its gradient, which autograd can't add to in place.
+    return [None if each is None else torch.ops.aten.alias(each) for each in tensors]
 
 
 def gradients_by_graph(
