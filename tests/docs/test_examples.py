@@ -24,6 +24,8 @@ def test_a_page_prints_what_it_says(page):
     code = "\n".join(samples(page, "python"))
     if "SmolLM2" in code:
         fetch_smollm2()
+    if "mortar.onnxruntime" in code:
+        pytest.importorskip("mortar.onnxruntime")
     assert run(sys.executable, "-c", code, **WITH_MORTAR).splitlines() == said_by(code)
 
 
